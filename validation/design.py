@@ -53,12 +53,15 @@ class Design:
     runs: int = 1000
     score: Callable = main_effect
 
+    def fit(self, simulation, **keywords):
+        function = getattr(pc, self.function) if isinstance(self.function, str) else self.function
+        return function(simulation.data, **{**simulation.roles, **self.keywords, **keywords})
+
     def run(self, seed):
         """One sample's (error, covered, width) for each number; NaN where it was refused."""
         simulation = self.simulate(seed=seed)
-        function = getattr(pc, self.function) if isinstance(self.function, str) else self.function
         try:
-            result = function(simulation.data, **{**simulation.roles, **self.keywords})
+            result = self.fit(simulation)
         except (pc.NotIdentifiedError, pc.DataError):
             return np.full((1, 3), math.nan)
         found = [
