@@ -13,12 +13,12 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def reference_data():
     """Finds a file of real data. These are not ours to ship; the manual says where they come from."""
-    folder = Path(os.environ.get("PROXICAUSAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    folder = os.environ.get("PROXICAUSAL_DATA")
 
     def find(name):
-        if not (folder / name).exists():
+        if not folder or not Path(folder, name).exists():
             pytest.skip(f"{name} is not here; set PROXICAUSAL_DATA to the folder that holds it")
-        return folder / name
+        return Path(folder, name)
 
     return find
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from proxicausal.results import plots
+from proxicausal.presentation import plots
 
 from .families.selection import COMPARED, GAUSSIAN, SIZES, SKEWED, comparison
 from .pages import DOCS

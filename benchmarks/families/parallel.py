@@ -13,7 +13,7 @@ from validation.pages import Figure
 from ..case import Case, best_time, seconds
 
 TITLE = "Parallel outcomes"
-DATA = Path(os.environ.get("PROXICAUSAL_DATA", Path(__file__).parents[3] / "shared" / "data"))
+DATA = Path(os.environ.get("PROXICAUSAL_DATA", "data"))
 # StepMix stops when the mean log-likelihood gains less than its default 1e-10; it needs this many steps to get there.
 STEPMIX_STEPS = 10_000
 

@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from .studies import instruments as instruments
     from .studies import parallel as parallel
     from .studies import selection as selection
+    from .studies.bridges.api import proximal as proximal
     from .studies.bridges.distribution import proximal_distribution as proximal_distribution
     from .studies.bridges.longitudinal import proximal_longitudinal as proximal_longitudinal
     from .studies.bridges.negative_control import negative_control_test as negative_control_test
     from .studies.bridges.no_effect import no_effect_test as no_effect_test
-    from .studies.bridges.proximal import proximal as proximal
     from .studies.bridges.restoration import restore_effect as restore_effect
     from .studies.bridges.sensitivity import sensitivity as sensitivity
     from .studies.graphs import identify as identify
-    from .studies.instruments.study import instrumental as instrumental
-    from .studies.parallel.study import parallel_outcomes as parallel_outcomes
+    from .studies.instruments.api import instrumental as instrumental
+    from .studies.parallel.api import parallel_outcomes as parallel_outcomes
     from .studies.selection import gin_test as gin_test
     from .studies.selection import rank_test as rank_test
     from .studies.selection import select_proxies as select_proxies
@@ -33,7 +33,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a call pays only for the method that it runs.
 _ADDRESSES = {
-    "proximal": ".studies.bridges.proximal:proximal",
+    "proximal": ".studies.bridges.api:proximal",
     "proximal_distribution": ".studies.bridges.distribution:proximal_distribution",
     "proximal_longitudinal": ".studies.bridges.longitudinal:proximal_longitudinal",
     "Period": ".periods:Period",

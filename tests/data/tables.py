@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 import proxicausal as pc
-from proxicausal.data import streams
-from proxicausal.data.chunks import Coded
-from proxicausal.data.names import Header
-from proxicausal.data.tables import open_table
+from proxicausal.io import streams
+from proxicausal.io.chunks import Coded
+from proxicausal.io.names import Header
+from proxicausal.io.tables import open_table
 
 ROLES = {
     "outcome": "y",
@@ -73,8 +73,8 @@ def stream_small_files(monkeypatch):
     """Make a few thousand rows take the path of many millions."""
     monkeypatch.setattr(streams, "KEPT_ROWS", 500)
     monkeypatch.setattr(streams, "BATCH_ROWS", (256, 256))
-    monkeypatch.setattr("proxicausal.data.delimited.BLOCK_BYTES", 2**12)
-    monkeypatch.setattr("proxicausal.data.delimited.BLOCK_BYTES_A_COLUMN", 2**7)
+    monkeypatch.setattr("proxicausal.io.delimited.BLOCK_BYTES", 2**12)
+    monkeypatch.setattr("proxicausal.io.delimited.BLOCK_BYTES_A_COLUMN", 2**7)
     monkeypatch.setattr("proxicausal.data.rows.CACHED_CELLS", 0)
 
 

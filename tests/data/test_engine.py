@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxicausal.data import Role, prepare
-from proxicausal.data.chunks import Chunk
+from proxicausal.data import Role, prepare, row_folds
+from proxicausal.io.chunks import Chunk
 from proxicausal.numerics.merging import KeyedSums, Moments, merge_all
 
 ROWS = 120
@@ -87,6 +87,6 @@ def test_a_sample_of_a_sorted_table_is_spread_and_folds_keep_clusters_whole():
     data = pd.DataFrame({"x": np.arange(100_000.0), "site": np.arange(100_000) // 100})
     rows = prepare(data, {"first": Role("x")}, cluster="site")
     assert np.quantile(rows.sample(2000).column("x"), [0.25, 0.75]) == pytest.approx([25_000, 75_000], abs=3000)
-    folds = pd.Series(rows.collect(["first"]).fold(5))
+    folds = pd.Series(row_folds(rows.collect(["first"]), 5))
     assert folds.groupby(data.site).nunique().max() == 1
     assert folds.value_counts(normalize=True).between(0.15, 0.25).all()

@@ -164,7 +164,7 @@ def test_text_full_of_signs_and_accents_keeps_its_encoding(label, encoding, save
 
 
 def test_another_encoding_after_the_first_rows_is_named(save, monkeypatch):
-    monkeypatch.setattr("proxicausal.data.delimited.HEAD_BYTES", 40)
+    monkeypatch.setattr("proxicausal.io.delimited.HEAD_BYTES", 40)
     with pytest.raises(pc.DataError, match="a later row is in another encoding"):
         read(save(lines("x,n", *["Bonn,1"] * 50, "Köln,1").encode("cp1252")))
 

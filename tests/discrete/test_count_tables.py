@@ -4,7 +4,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.data import Role, prepare
-from proxicausal.estimators.count_tables import CellRows, CountTable
+from proxicausal.equations.tables import CellRows, CountTable
 from proxicausal.numerics.tables import Correspondence
 
 ROLES = {"labels": Role(["a", "b"], "category"), "value": Role("v", "number")}

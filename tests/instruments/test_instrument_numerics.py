@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from proxicausal.estimators.conditional_moments import MomentEquations
-from proxicausal.estimators.relevance import FREE, Relevance
-from proxicausal.numerics.characteristic import Kotlarski, gram_charlier, waves
+from proxicausal.equations.ard_ridge import FREE, ARDRidge
+from proxicausal.equations.minimax import MomentEquations
+from proxicausal.studies.instruments.characteristic import Kotlarski, gram_charlier, waves
 
 FREQUENCIES = 0.3 * np.arange(1, 21)
 ORDERS = np.arange(2, 6)
@@ -49,7 +49,7 @@ def test_relevance_finds_the_group_that_matters():
     table = np.column_stack([features, 3 * features[:, 0] + features[:, 1:21] @ rng.normal(0, 0.5, 20)])
     table[:, -1] += rng.normal(size=2000)
     equations = MomentEquations.regression(table.T @ table / 2000, 2000)
-    found = Relevance.of(equations, np.repeat([FREE, 0, 1], [1, 20, 20]))
+    found = ARDRidge.of(equations, np.repeat([FREE, 0, 1], [1, 20, 20]))
     assert found.variances[0] == np.inf
     assert found.variances[1] == pytest.approx(0.25, rel=0.6)
     assert 0 < found.variances[-1] < 1e-3

@@ -6,14 +6,14 @@ from scipy.interpolate import CubicSpline
 from scipy.stats import multivariate_normal
 
 from benchmarks.baselines import kernel as dense
-from proxicausal.estimators.additive import AdditiveBlock
-from proxicausal.estimators.conditional_moments import MomentEquations
-from proxicausal.numerics.interpolation import spline_weights
-from proxicausal.numerics.kernels import Gaussian, Matern, Nystrom, Product, thinned
+from proxicausal.equations.minimax import MomentEquations
+from proxicausal.features.nystrom import Gaussian, Matern, Nystrom, Product, thinned
+from proxicausal.features.splines import AdditiveBlock
+from proxicausal.features.transforms import Warp, tail_imbalance
 from proxicausal.numerics.order_statistics import weighted_quantiles
 from proxicausal.numerics.ridge import RidgePath
-from proxicausal.numerics.warps import Warp, tail_imbalance
 from proxicausal.results.dose_response import Doses
+from proxicausal.studies.bridges.kernel.interpolation import spline_weights
 
 
 @pytest.fixture

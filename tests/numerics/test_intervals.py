@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from proxicausal.estimators.inference import Estimates, Weakness
+from proxicausal.inference.estimates import Estimates, FirstStage
+from proxicausal.inference.intervals import ConfidenceSet, fieller_level, uniform_critical_value
 from proxicausal.numerics.arrays import independent_columns
-from proxicausal.numerics.intervals import ConfidenceSet, fieller_level, uniform_critical_value
 
 
 @given(st.floats(-3, 3), st.floats(-0.95, 0.95), st.floats(0.5, 500), st.integers(0, 6), st.sampled_from([12, 1e6]))
 def test_the_p_value_is_alpha_at_every_edge_of_the_set(estimate, correlation, strength, excess, df):
-    weakness = Weakness(1 / strength, np.array([correlation / np.sqrt(strength)]), excess)
-    estimates = Estimates(np.array([estimate]), np.eye(1), df, weakness)
+    first_stage = FirstStage(1 / strength, np.array([correlation / np.sqrt(strength)]), excess)
+    estimates = Estimates(np.array([estimate]), np.eye(1), df, first_stage)
     pieces = estimates.infer(0.05)[0].confidence_set
     assert estimate in pieces
     for edge in filter(np.isfinite, np.ravel(pieces)):

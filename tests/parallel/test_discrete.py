@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import proxicausal as pc
 from proxicausal.datasets.parallel import categorical_outcomes
-from proxicausal.numerics import latent_classes as latent
+from proxicausal.studies.parallel.discrete import latent_classes as latent
 from proxicausal.studies.parallel.discrete.logits import ClassRegression
 
 

@@ -8,8 +8,8 @@ from scipy.linalg import hadamard
 import proxicausal as pc
 from benchmarks.families.parallel import fit_leukaemia, leukaemia
 from proxicausal.datasets.parallel import many_outcomes
-from proxicausal.numerics.factor_analysis import FactorModel, Spectrum
 from proxicausal.studies.parallel.factor import residuals
+from proxicausal.studies.parallel.factor.factor_analysis import FactorModel, Spectrum
 
 
 def fit(data, **keywords):

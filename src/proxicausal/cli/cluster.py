@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
-from ..data.tables import OnCluster
 from ..errors import DataError
+from ..io.tables import OnCluster
 
 # A scheduler that is running answers at once; Dask's own 30 seconds would look like a hang.
 CONNECT_SECONDS = 10

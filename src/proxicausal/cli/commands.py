@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (DataError, NotIdentifiedError, OSError) as error:
-        from ..results.text import printable
+        from ..results.wording import printable
 
         print("proxicausal: error:", *map(printable, str(error).splitlines()), file=sys.stderr)
         return ERROR_STATUS

@@ -1,13 +1,16 @@
 """From a table or a file to `Rows`: reading, roles, checks, encoding and scaling."""
 
+from ..io.names import listing
+from ..io.tables import Data, column_names
 from .block import Block
 from .copies import without_copies
 from .layout import Layout, Level, Polynomial, Variable, level_text
-from .names import listing
+from .new_rows import new_blocks
 from .prepare import prepare
 from .roles import Columns, Role, as_names
-from .rows import Rows, SampleSummary, Sandwich
-from .tables import Data, column_names
+from .rows import Rows, SampleSummary
+from .sampling import Sampling, Sandwich
+from .subsamples import row_folds
 from .variables import natural_order
 
 __all__ = [
@@ -20,6 +23,7 @@ __all__ = [
     "Role",
     "Rows",
     "SampleSummary",
+    "Sampling",
     "Sandwich",
     "Variable",
     "as_names",
@@ -27,6 +31,8 @@ __all__ = [
     "level_text",
     "listing",
     "natural_order",
+    "new_blocks",
     "prepare",
+    "row_folds",
     "without_copies",
 ]

@@ -5,18 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import DataError
+from ..io.chunks import Chunk, Coded, is_missing
 from ..numerics.arrays import Array, weighted_gram
-from ..numerics.merging import scramble
-from .cells import looks_numeric
-from .chunks import Chunk, Coded, Reading, is_missing
 from .layout import Layout
-from .names import Header, listing
-from .profile import MISSING_LEVEL
-from .tables import Data, open_table
-
-# Small enough that a few hundred kernel features for each row stay in cache.
-NEW_BLOCK_ROWS = 2048
 
 
 class Block:
@@ -50,20 +41,6 @@ class Block:
             else:
                 resolved[name] = column.labels[column.codes] if isinstance(column, Coded) else column
         return cls(layout, Chunk(resolved, chunk.positions))
-
-    @classmethod
-    def from_new_rows(cls, layout: Layout, data: Data, roles: Sequence[str]) -> list["Block"]:
-        """Encode the `roles` of another table as the fitted one was. Missing numbers stay NaN."""
-        names = layout.inputs(*roles)
-        table = open_table(data, names)
-        header = Header(table.header)
-        variables = {name: layout.variables[name] for name in names}
-        readings: dict[str, Reading] = {name: "category" if v.levels else "number" for name, v in variables.items()}
-        source = table.select({name: header.position(name, "The fit") for name in names}, readings)
-        blocks = source.reduce(lambda chunk: [cls(layout, _conform(layout, chunk))], NEW_BLOCK_ROWS)
-        if not blocks:
-            raise DataError("The table has no rows.")
-        return blocks
 
     @classmethod
     def concatenate(cls, blocks: Sequence["Block"]) -> "Block":
@@ -134,16 +111,6 @@ class Block:
         name = self.layout.sampling.cluster
         return None if name is None else self._columns[name]
 
-    @cached_property
-    def key(self) -> Array:
-        """A hash of the seed and the row's number."""
-        return scramble(self.row_numbers, self.layout.seed)
-
-    def fold(self, folds: int) -> Array:
-        """Each row's fold; a cluster is never split."""
-        key = self.key if self.cluster is None else scramble(self.cluster, self.layout.seed)
-        return (key % np.uint64(folds)).astype(np.intp)
-
     def sum(self, values: Array) -> Array:
         """Σᵢ wᵢ vᵢ."""
         return self.weight @ values
@@ -155,20 +122,3 @@ class Block:
     def cross(self, left: Array, right: Array) -> Array:
         """Σᵢ wᵢ lᵢ rᵢ'; the weights multiply `right`, so make it the narrower."""
         return left.T @ ((right.T * self.weight).T if self.weighted else right)
-
-
-def _conform(layout: Layout, chunk: Chunk) -> Chunk:
-    """Resolve new rows, whose categories may be typed differently or be unknown."""
-    columns = {}
-    for name, column in chunk.columns.items():
-        variable = layout.variables[name]
-        if not isinstance(column, Coded):
-            columns[name] = column
-        elif not variable.levels:
-            text = [label for label in column.labels if not looks_numeric(label)]
-            raise DataError(f"Column {name!r} held numbers in the fit, but now holds {listing(text)}.")
-        else:
-            used, codes = np.unique(column.codes, return_inverse=True)
-            labels = [*column.labels.tolist(), MISSING_LEVEL]
-            columns[name] = np.array([variable.index(labels[code]) for code in used], dtype=np.int16)[codes]
-    return Chunk(columns, chunk.positions)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import DataError
+from ..io.names import listing
 from ..numerics.arrays import Array, independent_columns
-from .names import listing
 from .roles import Role
 from .rows import BLOCK_ROWS, Rows
 

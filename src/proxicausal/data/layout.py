@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ..errors import DataError
+from ..io.chunks import Coded, Column
+from ..io.names import fold, listing
 from ..numerics.arrays import Array
-from .chunks import Coded, Column
-from .names import fold, listing
-from .profile import MISSING_LEVEL, Sampling
+from .profile import MISSING_LEVEL, SamplingColumns
 
 if TYPE_CHECKING:
     from .terms import Term
@@ -149,7 +149,7 @@ class Layout:
 
     roles: Mapping[str, tuple[Part, ...]]
     variables: Mapping[str, Variable]
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingColumns = field(default_factory=SamplingColumns)
     redundant: frozenset[tuple[str, int]] = frozenset()
     mean_weight: float = 1.0
     seed: int = 0

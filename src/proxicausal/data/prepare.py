@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from ..errors import DataError
-from .chunks import Reading, Source, Table
+from ..io.chunks import Reading, Source, Table
+from ..io.names import Header, listing
+from ..io.tables import Data, open_table
 from .copies import without_copies
 from .layout import Layout, Variable, level_text
-from .names import Header, listing
-from .profile import MISSING_LEVEL, Profile, Sampling, profile_chunk
+from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .roles import Columns, Role, as_names
 from .rows import Rows, SampleSummary, block_rows
-from .tables import Data, open_table
 from .terms import TERM_SAMPLE_ROWS, Term, term_inputs, wrapped_as_category
 from .variables import categorical_variable, numeric_variable
 
@@ -47,7 +47,9 @@ def prepare(
     for keyword, role in roles.items():
         for name in names[keyword]:
             request.add(name, keyword, role)
-    sampling = Sampling(**{key: request.add_design(found[0], key) for key, found in design_names.items() if found})
+    sampling = SamplingColumns(
+        **{key: request.add_design(found[0], key) for key, found in design_names.items() if found}
+    )
     request.add_term_inputs()
     for name in as_names(categorical, "categorical"):
         request.force_category(name)
@@ -133,7 +135,7 @@ class _Request:
         self.positions[name], self.readings[name] = position, reading
 
 
-def _first_pass(table: Table, request: _Request, sampling: Sampling) -> tuple[Source, Profile]:
+def _first_pass(table: Table, request: _Request, sampling: SamplingColumns) -> tuple[Source, Profile]:
     covariates = frozenset(name for name, role in request.roles.items() if role.covariate)
     others = request.roles.keys() - covariates
     if len(others) > MAX_TALLIED:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..io.cells import looks_numeric
+from ..io.chunks import Chunk, Coded, is_missing
 from ..numerics.arrays import Array
 from ..numerics.merging import KeyedSums, Moments, merge
-from .cells import looks_numeric
-from .chunks import Chunk, Coded, is_missing
 
 # A thousand sites or diagnoses are more than studies adjust for; indicators for more would not fit in memory.
 MAX_LEVELS = 1000
@@ -21,7 +21,7 @@ MISSING_LEVEL = "(missing)"
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingColumns:
     """The columns that say how the rows were drawn."""
 
     weights: str | None = None
@@ -71,7 +71,9 @@ class Profile:
         return Profile(**{name: join(value, getattr(other, name)) for name, value in vars(self).items()})
 
 
-def profile_chunk(chunk: Chunk, sampling: Sampling, covariates: Collection[str], tallied: Collection[str]) -> Profile:
+def profile_chunk(
+    chunk: Chunk, sampling: SamplingColumns, covariates: Collection[str], tallied: Collection[str]
+) -> Profile:
     """Profile some rows. A missing category in one of the `covariates` does not cost its row."""
     coded = {name: column for name, column in chunk.columns.items() if isinstance(column, Coded)}
     kinds = {"coded": frozenset(coded), "numeric": frozenset(chunk.columns.keys() - coded.keys())}

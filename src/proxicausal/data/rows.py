@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
-from ..numerics.merging import KeyedSums, Mergeable, merge_all, scramble
+from ..numerics.merging import Mergeable, merge_all
 from .block import Block
-from .chunks import Chunk, Source
 from .layout import Layout
+from .sampling import Sampling, Sandwich, cluster_totals
+from .subsamples import Smallest
 
 # A block of this many numbers (2 MB) stays near the processor while it is worked on.
 BLOCK_CELLS = 2**18
@@ -53,20 +55,6 @@ class SampleSummary:
 
 
 @dataclass(frozen=True)
-class Sandwich:
-    """The mean of some scores and the covariance of that mean, taking their true mean as zero.
-
-    Attributes:
-        df: For each score, Satterthwaite's degrees of freedom of its variance: the number of
-            clusters or rows less one where they contribute alike, and fewer where a few dominate.
-    """
-
-    mean: Array
-    covariance: Array
-    df: Array
-
-
-@dataclass(frozen=True)
 class Rows:
     """A checked table that can be passed over any number of times, a block at a time.
 
@@ -91,9 +79,13 @@ class Rows:
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.layout.sampling, self.n, self.effective_n, self.summary.n_clusters, self.arm_clusters)
+
+    @property
     def units(self) -> float:
         """How many independent units there are: clusters, or else rows."""
-        return self.summary.n_clusters or self.n
+        return self.sampling.units
 
     def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
         """One pass: merge the summaries of all blocks (see `numerics.merging.merge`).
@@ -125,24 +117,8 @@ class Rows:
         return np.asarray(self._cache[roles])
 
     def sandwich(self, scores: Callable[[Block], Array], width: int | None = None) -> Sandwich:
-        """One pass over influence values φ (one row a row): Σ (wφ)(wφ)' / n², summed within clusters first.
-
-        With G clusters the covariance is multiplied by G / (G − 1).
-        """
-        if self.summary.n_clusters is None:
-            return self.sandwich_of(*self.reduce(partial(_row_powers, scores), width))
-        _, sums = self.reduce(partial(_cluster_sums, scores), width).totals()
-        return self.sandwich_of(*_powers(sums))
-
-    def sandwich_of(self, total: Array, products: Array, fourths: Array) -> Sandwich:
-        """The sandwich from Σ s, Σ s s' and Σ s⁴ over the independent units' weighted scores s."""
-        correction = 1.0 if self.summary.n_clusters is None else self.units / (self.units - 1)
-        squares = np.diag(products) ** 2
-        # The variance of the sum of squares, were the units alike; 2 (Σs²)² / units for normal scores.
-        spread = np.maximum(fourths - squares / self.units, np.finfo(float).tiny)
-        with np.errstate(over="ignore"):
-            df = np.clip(2 * squares / spread, 1, max(min(self.units, self.arm_clusters) - 1, 1))
-        return Sandwich(total / self.n, products * correction / self.n**2, df)
+        """The mean of some influence values and its covariance, from one pass."""
+        return self.sampling.covariance(self, scores, width)
 
     def score_covariance(self, scores: Callable[[Block], Array], width: int | None = None) -> Array:
         """The covariance of an estimate whose influence values are `scores`."""
@@ -151,7 +127,7 @@ class Rows:
     def sample(self, size: int, seed: int | None = None) -> Block:
         """The rows with the smallest keys, in the order of their keys. They keep their weights."""
         seed = self.layout.seed if seed is None else seed
-        return self.reduce(lambda block: _Smallest.of(block, size, seed)).block
+        return self.reduce(lambda block: Smallest.of(block, size, seed)).block
 
     def collect(self, roles: Sequence[str]) -> Block:
         """Every row at once, holding only what `roles` need."""
@@ -166,9 +142,7 @@ class Rows:
         arms = np.arange(len(self.layout.variable(role).levels))
         if self.summary.n_clusters is None or not len(arms):
             return self
-        _, sizes = self.reduce(
-            partial(_cluster_sums, lambda block: (block.values(role)[:, None] == arms) * 1.0)
-        ).totals()
+        sizes = cluster_totals(self, lambda block: (block.values(role)[:, None] == arms) * 1.0)
         return replace(self, arm_clusters=float((sizes.sum(axis=0) ** 2 / (sizes**2).sum(axis=0)).min()))
 
     def require(self, parameters: int, spare: int = 10) -> None:
@@ -186,39 +160,3 @@ def _summarise_chunk(
     _reuse_memory()
     block = Block.from_chunk(layout, chunk, incomplete)
     return summarise(block) if len(block) else None
-
-
-def _powers(values: Array) -> tuple[Array, Array, Array]:
-    squares = np.square(values.T)
-    return np.ones(len(values)) @ values, values.T @ values, np.vecdot(squares, squares)
-
-
-def _row_powers(scores: Callable[[Block], Array], block: Block) -> tuple[Array, Array, Array]:
-    values = scores(block)
-    if not block.weighted:
-        return _powers(values)
-    each = values * (block.weight / block.count)[:, None]
-    counted = each * block.count[:, None]
-    return counted.sum(axis=0), counted.T @ each, block.count @ np.square(np.square(each))
-
-
-def _cluster_sums(scores: Callable[[Block], Array], block: Block) -> KeyedSums:
-    assert block.cluster is not None
-    values = scores(block)
-    return KeyedSums.of(block.cluster, values * block.weight[:, None] if block.weighted else values)
-
-
-@dataclass(frozen=True)
-class _Smallest:
-    block: Block
-    size: int
-    seed: int
-
-    @classmethod
-    def of(cls, block: Block, size: int, seed: int) -> "_Smallest":
-        keys = scramble(block.row_numbers, seed)
-        chosen = np.argpartition(keys, size)[:size] if len(keys) > size else np.arange(len(keys))
-        return cls(block.take(chosen[np.argsort(keys[chosen])]), size, seed)
-
-    def merge(self, other: "_Smallest") -> "_Smallest":
-        return self.of(Block.concatenate([self.block, other.block]), self.size, self.seed)

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
+from ..io.names import Header
 from ..numerics.arrays import Array
 from .block import Block
 from .layout import Variable, level_text
-from .names import Header
 
 # Knots and scales come from this many rows, which places a quantile to within half a percent.
 TERM_SAMPLE_ROWS = 20_000

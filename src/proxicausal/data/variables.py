@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from .cells import MISSING_AMONG_NUMBERS, looks_numeric
+from ..io.cells import MISSING_AMONG_NUMBERS, MISSING_CODES, looks_numeric
+from ..io.names import fold, listing
 from .layout import Level, Variable, level_text
-from .names import fold, listing
 from .profile import MAX_LEVELS, MISSING_LEVEL, Tally
 from .roles import Role
 
@@ -20,8 +20,6 @@ MAGNITUDES = (1e-60, 1e60)
 ROUNDING = 8 * np.finfo(float).eps
 # Two values that hold more than this share of a treatment, with the rest far off, are a miscoded 0/1.
 BINARY_SHARE = 0.95
-# In a column that is otherwise binary, surveys use these for "refused" and "not known".
-MISSING_CODES = frozenset([8, 9, 77, 88, 97, 98, 99, 888, 999, 9999, -7, -8, -9, -99, -999])
 # Categories with under this many rows a level, and more levels than the second, identify rows.
 ROWS_A_LEVEL, FEW_LEVELS = 2, 15
 

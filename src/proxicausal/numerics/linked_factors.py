@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from .arrays import Array
-from .intervals import chi2_tail
 from .stacked_blocks import blocks
 
 # Scoring stops when a step would lower the χ² statistic by less than this: loosely while links
@@ -87,7 +87,7 @@ class LinkedFactors:
 
     @property
     def p_value(self) -> float:
-        return chi2_tail(self.misfit, self.df)
+        return float(special.chdtrc(self.df, max(self.misfit, 0.0)))
 
     @property
     def bic(self) -> float:

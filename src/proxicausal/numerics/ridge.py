@@ -90,6 +90,6 @@ class RidgePath:
         return self.eigenvalues + penalties[:, None]
 
 
-def likely_penalty(deviance: Array, penalties: Array = PENALTIES) -> float:
+def select_penalty(deviance: Array, penalties: Array = PENALTIES) -> float:
     """The geometric mean of the penalties, weighted by likelihood. Unlike the best one, it never jumps."""
     return float(np.exp(np.average(np.log(penalties), weights=np.exp((deviance.min() - deviance) / 2))))

@@ -29,7 +29,7 @@ class ComparedFits(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """One row a fit."""
-        from .plots import GUIDE, forest
+        from ..presentation.plots import GUIDE, forest
 
         ax = forest(self, ax, self.effects)
         if len({effect.no_effect for effect in self.effects}) > 1:

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from ..data import Block, Data, Layout
+from ..data import Block, Data, Layout, new_blocks
 from ..errors import DataError
-from ..estimators.inference import Estimates
+from ..inference.estimates import Estimates
 from ..numerics.arrays import Array
 
 # A band needs the joint covariance of its points; this many already draw a smooth curve.
@@ -83,4 +83,4 @@ class FittedBridge:
     evaluate: Callable[[Block], Array]
 
     def __call__(self, rows: Data) -> Array:
-        return np.concatenate([self.evaluate(block) for block in Block.from_new_rows(self.layout, rows, self.roles)])
+        return np.concatenate([self.evaluate(block) for block in new_blocks(self.layout, rows, self.roles)])

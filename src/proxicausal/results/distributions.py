@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import special
 
 from ..data import Level, Variable, level_text
-from ..estimators.inference import Estimates
+from ..inference.estimates import Estimates
+from ..inference.intervals import uniform_critical_value
 from ..numerics.arrays import Array
-from ..numerics.intervals import uniform_critical_value
 from ..numerics.step_functions import StepFunction
 from . import wording
 from .curves import as_points
@@ -195,7 +195,7 @@ class Distribution(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each arm's counterfactual distribution function and its band, against the observed one."""
-        from .distribution_plots import distribution_functions
+        from ..presentation.distribution_plots import distribution_functions
 
         return distribution_functions(self, ax)
 

@@ -83,7 +83,7 @@ class DoseResponse(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The curve with its intervals and band, the crude curve, and where the data lie."""
-        from .curve_plots import dose_response
+        from ..presentation.curve_plots import dose_response
 
         return dose_response(self, ax)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..numerics.intervals import Inference
+from ..inference.intervals import Inference
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ import pandas as pd
 
 from ..data import Data, SampleSummary
 from ..errors import DataError
+from ..inference.intervals import ConfidenceSet
 from ..numerics.arrays import Array
-from ..numerics.intervals import ConfidenceSet
-from . import serialise, text, wording
+from . import wording
 from .call import Call
 from .curves import Curve, FittedBridge, curve_table
 from .effects import Diagnostics, Effect, effects_table
@@ -96,13 +96,15 @@ class Result(PaperTable):
         """The effects that summaries and plots show."""
         return self.effects
 
-    def summary(self) -> text.Text:
+    def summary(self) -> str:
         """The answer, its checks and its assumptions, as text."""
+        from ..presentation import text
+
         return text.summary(self)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The estimates, each beside the one that ignores hidden confounding."""
-        from .plots import forest
+        from ..presentation.plots import forest
 
         return forest(self, ax)
 
@@ -112,22 +114,26 @@ class Result(PaperTable):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page: the answer, its plots and checks, and how to repeat it."""
-        from . import report
+        from ..presentation import report
 
         report.write(self, Path(path).expanduser())
 
     def to_dict(self) -> dict[str, Any]:
         """What `to_json()` writes."""
+        from ..presentation import serialise
+
         return serialise.contents(self)
 
     def to_json(self) -> str:
         """Strict JSON: NaN is null, and infinite bounds are "inf" and "-inf"."""
+        from ..presentation import serialise
+
         return serialise.dumps(self.to_dict())
 
     def __repr__(self) -> str:
-        return text.printable(f"<{self.title}. {self.headline()}>")
+        return wording.printable(f"<{self.title}. {self.headline()}>")
 
     def _repr_html_(self) -> str:
-        from .html import fragment
+        from ..presentation.html import fragment
 
         return fragment(self)

@@ -32,7 +32,7 @@ class SubgroupCurves(DoseResponse):
 
     def plot_subgroups(self, ax: "Axes | None" = None) -> "Axes":
         """The subgroups' curves, with pointwise intervals."""
-        from .curve_plots import subgroup_curves
+        from ..presentation.curve_plots import subgroup_curves
 
         if not self.subgroups:
             raise DataError("There are no subgroups to plot; fit with by= first.")

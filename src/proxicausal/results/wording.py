@@ -5,12 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..data import SampleSummary
-from ..numerics.intervals import WHOLE_LINE, ConfidenceSet, Inference
+from ..inference.intervals import WHOLE_LINE, ConfidenceSet, Inference
 from .effects import Effect
 
 SIGNIFICANT_DIGITS = 4
 # Smaller p-values are shown as a bound: no approximation here is good that far out.
 SMALLEST_P = 0.001
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a label can never act on the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def number(value: float) -> str:

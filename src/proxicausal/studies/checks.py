@@ -1,7 +1,7 @@
 """The diagnostics that proxies and instruments share, in plain sentences."""
 
-from ..estimators.linear_iv import ChiSquare
-from ..numerics.intervals import Inference
+from ..equations.iv import ChiSquare
+from ..inference.intervals import Inference
 from ..results import Diagnostic, Effect
 from ..results.wording import number, p_equals
 

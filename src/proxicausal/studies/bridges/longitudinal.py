@@ -11,9 +11,9 @@ from ...errors import DataError, NotIdentifiedError
 from ...numerics.arrays import Array
 from ...periods import Period
 from ...results import Result
+from ...results.estimand import Comparison, Contrast, check_scale
 from ...results.wording import in_words
 from ..calls import Methods, study
-from ..contrasts import Comparison, Contrast, check_scale
 from .linear.design import SPARSE_ROWS
 from .parametric.analysis import MeanOutcomes, Omissions, select
 from .parametric.extremes import allowing_for_extremes

@@ -7,15 +7,15 @@ import numpy as np
 from scipy import special
 
 from ...data import Columns, Data, Role, level_text, prepare
+from ...equations.iv import chi_square
+from ...equations.m_estimation import Predictor, Quantities, solve_linear, stacked_estimates
 from ...errors import DataError
-from ...estimators.inference import Estimates
-from ...estimators.linear_iv import chi_square, small_sample_factor
-from ...estimators.stacked import Predictor, Quantities, solve_linear, stacked_estimates
-from ...numerics.intervals import Inference
+from ...inference.estimates import Estimates
+from ...inference.intervals import Inference
 from ...results import Diagnostic, Diagnostics, Effect, Result
+from ...results.estimand import check_treatment
 from ...results.wording import in_words, level, p_equals, with_interval
 from ..calls import study
-from ..contrasts import check_treatment
 from .parametric.space import ROLES, Space
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _test(space: Space, alpha: float) -> NegativeControlResult:
         raise DataError(f"There are {count:,} associations to test, and the limit is {MAX_ASSOCIATIONS:,}. Use fewer.")
     regressions = [*tested, *((position, "treatment") for position in outcomes)]
     estimates = stacked_estimates(rows, space.features, [_slopes(space, *each) for each in regressions])
-    estimates = replace(estimates, inflation=small_sample_factor(coefficients / rows.effective_n))
+    estimates = replace(estimates, inflation=rows.sampling.small_sample_factor(coefficients))
     pairs = [(response, cause) for response, role in regressions for cause in space.positions[role].tolist()]
     effects = [_effect(space, *pair, found) for pair, found in zip(pairs, estimates.infer(alpha), strict=True)]
     diagnostics = [_verdict(estimates.take(slice(count)), effects[:count], rows.units, alpha)]

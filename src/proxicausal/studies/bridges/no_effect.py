@@ -9,13 +9,13 @@ import pandas as pd
 
 from ...data import Columns, Data, Role, listing, prepare
 from ...errors import NotIdentifiedError
-from ...numerics.intervals import Inference
+from ...inference.intervals import Inference
 from ...numerics.tables import Correspondence
+from ...presentation.outline import ROWS_SHOWN
 from ...results import Diagnostics, Effect, Result
-from ...results.outline import ROWS_SHOWN
+from ...results.estimand import check_treatment
 from ...results.wording import number, p_equals
 from ..calls import study
-from ..contrasts import check_treatment
 from .discrete.categories import as_categories
 from .discrete.levels import HiddenLevels
 from .discrete.restrictions import bridge_test
@@ -53,7 +53,7 @@ class NoEffectTest(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each stratum's part of the statistic, beside its expected value under no effect."""
-        from ...results import plots
+        from ...presentation import plots
 
         table = self.tables[BY_STRATUM].nlargest(ROWS_SHOWN, "statistic")
         ax, rows = plots.axes(ax, height=1.7 + 0.33 * len(table)), np.arange(len(table))

@@ -9,9 +9,9 @@ from ...data import Block, Layout, Role, Rows, level_text, natural_order
 from ...errors import DataError
 from ...numerics.arrays import Array
 from ...results import Result
+from ...results.estimand import Contrast
 from ...results.wording import in_words
 from ..calls import Method
-from ..contrasts import Contrast
 
 # Each subgroup adds rows to the table and scores to the pass; nobody reads more than this.
 MAX_SUBGROUPS = 100

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from ...data import Rows, Variable, level_text
+from ...equations.m_estimation import Quantities, Solution
 from ...errors import DataError
-from ...estimators.stacked import Quantities, Solution
+from ...inference.intervals import Inference
 from ...numerics.arrays import Array
-from ...numerics.intervals import Inference
 from ...results import Effect, Result
 from .parametric.extremes import allowing_for_extremes
 from .parametric.first_stage import first_stage_space

@@ -12,12 +12,12 @@ import pandas as pd
 
 from ...data import Data, Rows
 from ...errors import DataError, NotIdentifiedError
-from ...numerics.intervals import Inference
+from ...inference.intervals import Inference
 from ...results import Effect, Result
 from ...results.wording import level, number
+from .api import proximal, read_study
 from .linear import GFormula, TwoStageLeastSquares
 from .linear.violations import Violation, violations
-from .proximal import proximal, read_study
 from .question import Question
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Sensitivity(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The effect against the size of each violation."""
-        from ...results import plots
+        from ...presentation import plots
 
         ax = plots.axes(ax)
         # An infinite bound would leave its band undrawn, so it is put at the edge of the plot.

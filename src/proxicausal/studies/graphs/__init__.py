@@ -1,6 +1,6 @@
 """Studies that start from a causal graph: which effects it allows to be found, by which steps and proxies."""
 
-from .identification import identify
+from .api import identify
 from .plan import Plan
 from .proxies import ProxyCheck, Violation
 from .result import PlanResult

@@ -11,7 +11,7 @@ import numpy as np
 from ...data import Variable, level_text, listing
 from ...errors import DataError
 from ...numerics.arrays import Array
-from ..contrasts import MAX_ARMS, Contrast, arm_pairs
+from ...results.estimand import MAX_ARMS, Contrast, arm_pairs
 
 # Joins the values of several treatments in a label or a contrast: "1:0".
 JOINER = ":"

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.text import Text
 
 from ...numerics.arrays import Array
-from ...results import plots
+from ...presentation import plots
 from .dag import Dag, each
 from .query import Query
 from .reading import sketch_of

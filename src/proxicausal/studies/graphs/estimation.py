@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from ...data import Data, Role, Rows, Variable, prepare
+from ...equations.tables import CountTable
 from ...errors import DataError, NotIdentifiedError
-from ...estimators.count_tables import CountTable
-from ...estimators.inference import Estimates
-from ...estimators.proportions import allowing_few_events
-from ...estimators.weak_tables import CERTAIN, DOUBTFUL, REFUTED
+from ...inference.estimates import Estimates
+from ...inference.proportions import allowing_few_events
+from ...inference.weak_tables import CERTAIN, DOUBTFUL, REFUTED
 from ...numerics.arrays import Array
 from ...results import Diagnostics, Effect
+from ...results.estimand import Comparison, Contrast, check_scale
 from ..calls import study
-from ..contrasts import Comparison, Contrast, check_scale
 from . import verdicts
 from .arms import Measure, compared_arms, joint_treatment, measures_of
 from .evaluation import Evaluation, Inversion

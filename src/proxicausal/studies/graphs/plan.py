@@ -9,10 +9,11 @@ import pandas as pd
 
 from ...data import Columns, Data, as_names
 from ...errors import DataError
-from ...results import Call, serialise, text
-from ...results.outline import Section, sections
+from ...presentation import serialise, text
+from ...presentation.outline import Section, sections
+from ...results import Call
+from ...results.estimand import Contrast
 from ...results.wording import plural
-from ..contrasts import Contrast
 from . import dagitty
 from .proxies import VERDICT_COLUMNS, ProxyCheck
 from .query import Query
@@ -181,7 +182,7 @@ class Plan:
         return text.printable(f"<{TITLE}. {self.headline()}>")
 
     def _repr_html_(self) -> str:
-        from ...results.html import templates
+        from ...presentation.html import templates
 
         template = templates().get_template("summary.html")
         return template.render(title=TITLE, headline=self.headline(), sections=self._sections())

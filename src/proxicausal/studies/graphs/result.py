@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ...data import Level
-from ...estimators.inference import Estimates
+from ...inference.estimates import Estimates
 from ...results import Result
 from .query import Query
 

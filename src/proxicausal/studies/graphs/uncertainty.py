@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...estimators.count_tables import CountTable
-from ...estimators.inference import Estimates, Weakness
-from ...estimators.weak_tables import Denominator
+from ...equations.tables import CountTable
+from ...inference.estimates import Estimates, FirstStage
+from ...inference.intervals import chi2_tail
+from ...inference.weak_tables import Denominator
 from ...numerics.arrays import Array
-from ...numerics.intervals import chi2_tail
 from ...numerics.tables import Correspondence
 from .evaluation import Evaluation, Inversion
 from .tables import Table, gradients
@@ -60,7 +60,7 @@ def estimates_of(
     }
     sandwich = counts.sandwich(_influence(shares, np.concatenate([own, *gradients(seeds, [shares])])))
     joint, excess = sandwich.covariance, math.ceil(round(sum(each.excess for each in pooled), 6))
-    return Estimates(values, joint[:-1, :-1], sandwich.df[:-1], Weakness(joint[-1, -1], joint[:-1, -1], excess))
+    return Estimates(values, joint[:-1, :-1], sandwich.df[:-1], FirstStage(joint[-1, -1], joint[:-1, -1], excess))
 
 
 def row_steps(counts: CountTable, shares: Table, law: Table, arms: list[int]) -> Array:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...estimators.inference import Estimates
-from ...estimators.weak_tables import DOUBTFUL
-from ...numerics.intervals import chi2_tail
+from ...inference.estimates import Estimates
+from ...inference.intervals import chi2_tail
+from ...inference.weak_tables import DOUBTFUL
 from ...results import Diagnostic
 from ...results.wording import number, p_equals
 from .evaluation import Evaluation, Inversion
@@ -39,12 +39,12 @@ def _strength(evaluation: Evaluation, means: Estimates, alpha: float) -> Diagnos
         own = np.where(bridge.scores.ranks >= bridge.rank, bridge.scores.correlations[:, bridge.rank - 1], math.inf)
         if own.min() < correlation:
             correlation, place = own.min(), evaluation.stratum(bridge.cells, int(own.argmin()))
-    assert means.weakness is not None
+    assert means.first_stage is not None
     strength, bounded = means.strength, means.infer(alpha)[0].confidence_set.bounded
     verdict = f"F = {number(strength)}. The proxies are least related where {place}: correlation {correlation:.2f}."
     if strength < WEAK_STRENGTH:
         verdict += f" They are weak, and the intervals are {'wide' if bounded else 'unbounded'} to allow for it."
-    p_value = chi2_tail(strength, 1 + means.weakness.excess)
+    p_value = chi2_tail(strength, 1 + means.first_stage.excess)
     return Diagnostic("proxy_strength", strength, p_value, verdict, strength < WEAK_STRENGTH)
 
 

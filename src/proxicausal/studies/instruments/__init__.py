@@ -10,5 +10,5 @@ METHODS = Methods(__name__, {"kernel": ".kernel:Kernel", "2sls": ".linear:TwoSta
 
 __getattr__ = exports(
     __name__,
-    {"instrumental": ".study:instrumental", "InstrumentedCurve": ".result:InstrumentedCurve", **METHODS.exported},
+    {"instrumental": ".api:instrumental", "InstrumentedCurve": ".result:InstrumentedCurve", **METHODS.exported},
 )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import Block, Rows
-from ...estimators.additive import AdditiveBlock
-from ...estimators.conditional_moments import MomentEquations
-from ...estimators.relevance import FREE, Relevance
+from ...equations.ard_ridge import FREE, ARDRidge
+from ...equations.minimax import MomentEquations
+from ...features.splines import AdditiveBlock
 from ...numerics.arrays import COLLINEAR_SHARE, Array
 from ...numerics.ridge import RidgePath
 from .plan import Plan
@@ -99,7 +99,7 @@ class Embedding:
         features = Conditioners.fit(plan, readings.average(plan.sample))
         gram = rows.gram(lambda block: np.vstack([features(block).T, readings.average(block)]).T, features.size)
         equations = MomentEquations.regression(gram, plan.n)
-        relevance = Relevance.of(equations, features.groups)
+        relevance = ARDRidge.of(equations, features.groups)
         path = RidgePath.of(equations.gram, equations.target, relevance.variances)
         penalty = relevance.noise / equations.n
         root = np.hstack([path.free, path.basis / np.sqrt(path.eigenvalues + penalty)])

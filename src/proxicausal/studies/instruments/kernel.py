@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data import Layout, Rows, listing
+from ...equations.iv import ChiSquare
 from ...errors import DataError, NotIdentifiedError
-from ...estimators.inference import Weakness
-from ...estimators.linear_iv import ChiSquare
-from ...numerics.intervals import chi2_tail
+from ...inference.estimates import FirstStage
+from ...inference.intervals import chi2_tail
 from ...progress import track
 from ...results import Diagnostic, Diagnostics, FittedBridge, Result
 from ...results.dose_response import Doses
+from ...results.estimand import dose_pair
 from ...results.wording import number
 from .. import checks
 from ..calls import require_whole
-from ..contrasts import dose_pair
 from . import verdicts
 from .embedding import Embedding
 from .laws import Law, ObservedLaw, RecoveredLaw, TakenAsGiven
@@ -190,7 +190,7 @@ class _Analysis:
         outcome, constant = self.rows.layout.variable("outcome"), np.eye(len(fit.curve.values))[0]
         estimates = replace(
             fit.curve.linear(np.eye(len(constant)) * outcome.scale, outcome.centre * constant),
-            weakness=Weakness(1 / max(fit.strength, 1), np.zeros(len(constant))),
+            first_stage=FirstStage(1 / max(fit.strength, 1), np.zeros(len(constant))),
             informative=fit is self.crude or not checks.contradicts(self.overidentification),
         )
         return WaveCurve(estimates, self.surface.frequencies, self.law.readings, doses)

@@ -10,10 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from ...data import Block, Rows
-from ...estimators.conditional_moments import MomentEquations
+from ...equations.minimax import MomentEquations
 from ...numerics.arrays import Array, row_products
-from ...numerics.characteristic import Kotlarski, gram_charlier, normal_envelope, series_scales, waves
-from ...numerics.ridge import RidgePath, likely_penalty
+from ...numerics.ridge import RidgePath, select_penalty
+from .characteristic import Kotlarski, gram_charlier, normal_envelope, series_scales, waves
 from .embedding import Centres, Embedding
 from .plan import Plan
 from .readings import Readings
@@ -85,7 +85,7 @@ class ObservedLaw:
         weighted = RidgePath.of(
             embedding.gram, cross * np.sqrt(np.repeat(spectrum(frequencies, PILOT_LENGTH), 2)), prior
         )
-        penalty = likely_penalty(weighted.cross_validation(1.0, plan.n))
+        penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
         return cls(embedding, weighted.inverse(penalty) @ cross)
 
     @property
@@ -133,7 +133,7 @@ class RecoveredLaw:
         prior[0, 0] *= VARIANCE_FREEDOM
         path, n = RidgePath.of(equations.gram, equations.target, prior.ravel()), equations.n
         penalties = 1 / (n * SHAPE_SPREADS**2)
-        penalty = likely_penalty(path.log_determinant(penalties) - n * path.explained(penalties), penalties)
+        penalty = select_penalty(path.log_determinant(penalties) - n * path.explained(penalties), penalties)
         root = path.basis / np.sqrt(n * (path.eigenvalues + penalty))
         coefficients = path.coefficients(penalty).reshape(prior.shape)
         return cls(spread, orders, directions, coefficients, root.reshape(*prior.shape, -1))

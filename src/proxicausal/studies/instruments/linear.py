@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data import Block, Layout, Rows, listing
+from ...equations.iv import IVInference, LinearIV, iv_inference
 from ...errors import DataError, NotIdentifiedError
-from ...estimators.inference import Estimates
-from ...estimators.linear_iv import Judged, LinearIV, judge
+from ...inference.estimates import Estimates
 from ...numerics.arrays import Array
 from ...results import Diagnostics, Effect, FittedBridge, LinearCurve, Result
+from ...results.estimand import arm_pairs, dose_pair
 from .. import checks
-from ..contrasts import arm_pairs, dose_pair
 from . import verdicts
 from .question import ROLES, InstrumentMethod, Question, instrument_assumptions
 from .readings import READING_ROLES, Readings
@@ -36,7 +36,7 @@ class TwoStageLeastSquares(InstrumentMethod):
         layout, alpha = rows.layout, question.alpha
         model = _Model.of(rows)
         fit = model.solve(model.instruments)
-        main, crude = model.judge(rows, [fit, model.least_squares()])
+        main, crude = model.iv_inference(rows, [fit, model.least_squares()])
         estimates, remedy = main.estimates, ""
         if checks.contradicts(main.overidentification):
             estimates, remedy = _allow_for_an_invalid_instrument(rows, model, estimates)
@@ -126,14 +126,14 @@ class _Model:
                 "the covariates, and here they do not at all."
             ) from error
 
-    def judge(self, rows: Rows, fits: Sequence[LinearIV]) -> list[Judged]:
+    def iv_inference(self, rows: Rows, fits: Sequence[LinearIV]) -> list[IVInference]:
         """Inference for the mean outcome where the treatment's columns are 0, and for their coefficients."""
         level = self.exogenous @ self.exogenous.T @ self.gram[0]
         targets = np.column_stack([level, np.linalg.pinv(self.treatment).T])
         averaged = np.hstack([self.exogenous, self.treatment - self.unbiased])
         forms = np.array([averaged @ fit.coefficients for fit in fits])
         forms[:, 0] -= forms @ self.gram[0]
-        return judge(rows, _features, fits, targets, lambda _, features: list((forms @ features.T)[:, None]))
+        return iv_inference(rows, _features, fits, targets, lambda _, features: list((forms @ features.T)[:, None]))
 
     def prediction(self, fit: LinearIV) -> "_Combination":
         """The first stage's prediction of a dose."""
@@ -176,7 +176,7 @@ def _allow_for_an_invalid_instrument(rows: Rows, model: _Model, estimates: Estim
     except NotIdentifiedError:
         return unbounded
     remedy = "The interval is widened to cover the answers with each left out, which is enough if just one is at fault."
-    return replace(estimates, rivals=tuple(each.estimates for each in model.judge(rows, subsets))), remedy
+    return replace(estimates, rivals=tuple(each.estimates for each in model.iv_inference(rows, subsets))), remedy
 
 
 def _main_difference(layout: Layout, question: Question) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...estimators.conditional_moments import MomentEquations
+from ...equations.minimax import MomentEquations
 from ...numerics.arrays import Array
 from ...numerics.ridge import RidgePath
 

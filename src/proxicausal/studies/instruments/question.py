@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...data import Layout, Level, Rows
-from ...estimators.inference import Estimates
+from ...inference.estimates import Estimates
 from ...results import Effect, Result
+from ...results.estimand import Comparison, Contrast
 from ...results.wording import in_words
 from ..calls import Method
-from ..contrasts import Comparison, Contrast
 
 # In the order in which `prepare` checks them, so that their Gram matrix is already there.
 ROLES = ("covariates", "treatment", "second_reading", "instruments", "outcome")

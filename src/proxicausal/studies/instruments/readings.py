@@ -9,8 +9,8 @@ from scipy import special
 
 from ...data import Block, Rows
 from ...errors import DataError, NotIdentifiedError
+from ...inference.intervals import wald
 from ...numerics.arrays import Array, residual_forms
-from ...numerics.intervals import wald
 from ...results import Diagnostic
 from ...results.wording import number, p_equals
 from .question import ROLES

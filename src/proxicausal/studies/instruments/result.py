@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...data import Block, Data, Layout
+from ...data import Block, Data, Layout, new_blocks
 from ...errors import DataError
-from ...estimators.inference import Estimates
+from ...inference.estimates import Estimates
 from ...numerics.arrays import Array
 from ...results.curves import as_points
 from ...results.dose_response import DoseResponse, Doses
@@ -74,6 +74,6 @@ class InstrumentedCurve(DoseResponse):
         if self.law is None:
             raise DataError("The treatment was observed, so no law was recovered; that needs second_reading.")
         frequencies, readings = as_points(at), self.law.readings
-        blocks = Block.from_new_rows(self.layout, rows, GIVEN_ROLES)
+        blocks = new_blocks(self.layout, rows, GIVEN_ROLES)
         values = np.hstack([self.law.characteristic_function(block, frequencies * readings.scale) for block in blocks])
         return values.T * np.exp(1j * frequencies * readings.centre)

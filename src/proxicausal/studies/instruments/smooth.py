@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from ...estimators.conditional_moments import MomentEquations
+from ...equations.minimax import MomentEquations
+from ...features.nystrom import Matern, Nystrom
+from ...inference.intervals import chi2_tail
 from ...numerics.arrays import Array, row_products, weighted_gram
-from ...numerics.intervals import chi2_tail
-from ...numerics.kernels import Matern, Nystrom
 from ...numerics.order_statistics import weighted_quantiles
 from ...numerics.ridge import RidgePath
 from ...progress import track
@@ -37,7 +37,7 @@ SCORES = np.linspace(-3, 3, 25)
 
 
 @dataclass(frozen=True)
-class Taming:
+class Asinh:
     """asinh of the distance from the median: even near the middle, and logarithmic in the tails.
 
     Without it, skew or a few outliers would crowd most rows into a fraction of the kernel's length.
@@ -47,7 +47,7 @@ class Taming:
     spread: float
 
     @classmethod
-    def fit(cls, column: Array, weight: Array) -> "Taming":
+    def fit(cls, column: Array, weight: Array) -> "Asinh":
         """The column is standardised or 0/1, so a spread of 1 serves where its quartiles are tied."""
         lower, centre, upper = weighted_quantiles(column, weight, np.array([0.25, 0.5, 0.75])).tolist()
         return cls(centre, (upper - lower) / NORMAL_QUARTILE_RANGE or 1.0)
@@ -76,7 +76,7 @@ class NormalScores:
         return np.interp(column, self.knots, self.scores)
 
 
-Transform: TypeAlias = Taming | NormalScores
+Transform: TypeAlias = Asinh | NormalScores
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Sample:
         return self.plan.sample_n
 
     def transform(self, j: int) -> Transform:
-        kind = Taming if j < self.plan.sample.layout.width("covariates") else NormalScores
+        kind = Asinh if j < self.plan.sample.layout.width("covariates") else NormalScores
         return kind.fit(self.columns[:, j], self.weight)
 
     def deviance(self, features: Array) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from ...data import Block, Rows
 from ...numerics.arrays import Array
 from ...numerics.order_statistics import weighted_quantiles
-from ...numerics.ridge import RidgePath, likely_penalty
+from ...numerics.ridge import RidgePath, select_penalty
 from .embedding import Embedding
 from .plan import Plan
 
@@ -37,7 +37,7 @@ class LocalScale:
         path = RidgePath.of(
             sample.gram(features) / total, sample.cross(features, logs) / total, embedding.smoothing_prior()
         )
-        coefficients = path.coefficients(likely_penalty(path.deviance(sample.weight @ logs**2 / total, plan.sample_n)))
+        coefficients = path.coefficients(select_penalty(path.deviance(sample.weight @ logs**2 / total, plan.sample_n)))
         fitted = features @ coefficients
         return cls(coefficients, (float(fitted.min()), float(fitted.max())))
 
@@ -76,7 +76,7 @@ class Spread:
         cross, squares = (total / rows.n for total in rows.reduce(sums, embedding.features.size))
         paths = [RidgePath.of(embedding.gram, target, embedding.smoothing_prior()) for target in cross.T[:2]]
         coefficients = [
-            path.coefficients(likely_penalty(path.deviance(total, plan.n)))
+            path.coefficients(select_penalty(path.deviance(total, plan.n)))
             for path, total in zip(paths, squares[:2], strict=True)
         ]
         # A variance too small to be told from zero could be as large as its standard error.

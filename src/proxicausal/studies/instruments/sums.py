@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from ...data import Block
-from ...estimators.conditional_moments import SMALLEST_NOISE, MomentEquations
-from ...estimators.relevance import FREE, Relevance
+from ...equations.ard_ridge import FREE, ARDRidge
+from ...equations.minimax import SMALLEST_NOISE, MomentEquations
 from ...numerics.arrays import Array
 from .laws import Law
 from .surface import COMMON_WAVES, PILOT_LENGTH, Surface, dose_basis, spectrum
@@ -102,9 +102,9 @@ class Sums:
         return replace(equations, residual_gram=self._sides.T @ self.gram @ self._sides)
 
     @cached_property
-    def pilot(self) -> Relevance:
+    def pilot(self) -> ARDRidge:
         shape = self.surface.shape(spectrum(self.surface.frequencies, PILOT_LENGTH))
-        return Relevance.of(self._regression, self.surface.groups, shape)
+        return ARDRidge.of(self._regression, self.surface.groups, shape)
 
     def prior(self, length: float) -> Array:
         """For the common waves. `equations` has the other features' penalties built in."""

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ...data import Block
-from ...estimators.additive import AdditiveBlock
-from ...estimators.relevance import FREE
+from ...equations.ard_ridge import FREE
+from ...features.splines import AdditiveBlock
 from ...numerics.arrays import Array
-from ...numerics.characteristic import waves
 from ...numerics.order_statistics import weighted_quantiles
 from ...results.dose_response import STRAY_SHARE
+from .characteristic import waves
 from .embedding import Embedding
 from .plan import Plan
 from .smooth import NORMAL_QUARTILE_RANGE, Sample, Smooth

@@ -11,4 +11,4 @@ METHODS = Methods(
     {"linear": ".linear.method:Linear", "discrete": ".discrete.method:Discrete", "factor": ".factor.method:Factor"},
 )
 
-__getattr__ = exports(__name__, {"parallel_outcomes": ".study:parallel_outcomes"} | METHODS.exported)
+__getattr__ = exports(__name__, {"parallel_outcomes": ".api:parallel_outcomes"} | METHODS.exported)

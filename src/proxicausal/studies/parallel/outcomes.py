@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...data import Columns, Data, as_names, column_names, listing
-from ...data.names import Header
 from ...errors import DataError
+from ...io.names import Header
 
 _WILDCARD = re.compile(r"[*?\[]")
 

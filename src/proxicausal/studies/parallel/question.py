@@ -7,9 +7,9 @@ from typing import ClassVar
 from ...data import Layout, Rows, Variable, level_text
 from ...errors import DataError
 from ...results import Result
+from ...results.estimand import Contrast, dose_pair
 from ...results.wording import in_words, plural
 from ..calls import Method
-from ..contrasts import Contrast, dose_pair
 from .outcomes import OutcomeNames
 
 CRUDE_LABEL = "Crude"

@@ -3,10 +3,10 @@
 The settings classes of `select_proxies`'s methods are found here, as in `pc.selection.GIN(level=0.05)`.
 """
 
+from .api import METHODS, select_proxies
 from .conditions import ConditionTest, gin_test, rank_test
 from .methods import GIN, Auto, FindNC, Naive, Rank, StructureFirst
 from .result import Selection
-from .select import METHODS, select_proxies
 
 __all__ = [
     "GIN",

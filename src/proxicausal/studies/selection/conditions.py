@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ...data import Block, Columns, Data, Role, Rows, prepare
+from ...equations.iv import ChiSquare, rank_tests
 from ...errors import DataError
-from ...estimators.linear_iv import ChiSquare, rank_tests
+from ...inference.intervals import Inference, chi2_tail
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms
-from ...numerics.intervals import Inference, chi2_tail
 from ...results import Diagnostic, Diagnostics, Effect, Result
 from ...results.wording import in_words, number, p_equals
 from ..calls import require_whole, study

@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from ...inference.intervals import chi2_tail
 from ...numerics.arrays import Array
-from ...numerics.intervals import chi2_tail
 from ...numerics.linked_factors import RIDGE
 from .evidence import Evidence
 

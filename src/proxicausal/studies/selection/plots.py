@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from ...results import plots
-from ...results.outline import ROWS_SHOWN
+from ...presentation import plots
+from ...presentation.outline import ROWS_SHOWN
 
 if TYPE_CHECKING:
     from .result import Selection

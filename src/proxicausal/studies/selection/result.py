@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...numerics.intervals import Inference, wald
+from ...inference.intervals import Inference, wald
 from ...results import Diagnostics, Effect, Result, wording
 from .findings import Finding, ProxySet, Question, Search
 from .moments import Moments
@@ -115,7 +115,7 @@ class Selection(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each effect beside plain regression."""
-        from ...results.plots import plain
+        from ...presentation.plots import plain
 
         ax, main = super().plot(ax), self.effects[0]
         words = f"{main.estimand.capitalize()} effect on {main.outcome}, per unit"

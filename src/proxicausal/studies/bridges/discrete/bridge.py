@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Layout, listing
+from ....equations.tables import Cells
 from ....errors import NotIdentifiedError
-from ....estimators.count_tables import Cells
-from ....estimators.ratio_sums import RatioSums, variance_shares
-from ....estimators.weak_tables import Denominator
+from ....inference.ratio_sums import RatioSums, variance_shares
+from ....inference.weak_tables import Denominator
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from ....results import FittedBridge

@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from ....data import Layout
-from ....estimators.inference import Estimates
-from ....estimators.ratio_sums import RatioSums
+from ....inference.estimates import Estimates
+from ....inference.ratio_sums import RatioSums
 from ....numerics.arrays import Array
 from ....results import Effect
-from ...contrasts import Comparison, arm_pairs
+from ....results.estimand import Comparison, arm_pairs
 from ..question import Population, Question, subgroups
 from .bridge import ArmTerms, arm_means
 from .strata import Strata

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ....data import listing
 from ....errors import NotIdentifiedError
-from ....estimators.weak_tables import CERTAIN, DOUBTFUL, REFUTED
-from ....numerics.intervals import Inference
+from ....inference.intervals import Inference
+from ....inference.weak_tables import CERTAIN, DOUBTFUL, REFUTED
 from ....results import Diagnostic
 from ....results.wording import p_equals, with_interval
 from .restrictions import Verdict, bridge_test, proxy_rank_test

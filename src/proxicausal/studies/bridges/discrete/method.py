@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from ....data import Role, Rows
 from ....errors import DataError
 from ....results import Diagnostics, Result
+from ....results.estimand import check_treatment
 from ...checks import confounding
-from ...contrasts import check_treatment
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .bridge import TableBridge
 from .categories import as_categories

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....estimators.count_tables import CountTable
-from ....estimators.linear_iv import ChiSquare
+from ....equations.iv import ChiSquare
+from ....equations.tables import CountTable
+from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
-from ....numerics.intervals import chi2_tail
 from ....numerics.tables import Correspondence, reciprocal
 from .strata import Strata
 

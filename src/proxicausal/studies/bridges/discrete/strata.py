@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Layout, Rows, SampleSummary, level_text, listing
+from ....equations.tables import CountTable
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.count_tables import CountTable
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, Correspondence, reciprocal
 from ..question import Population

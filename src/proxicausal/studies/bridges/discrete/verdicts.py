@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
+from ....inference.intervals import fieller_p_value
 from ....numerics.arrays import Array
-from ....numerics.intervals import fieller_p_value
 from ....results import Diagnostic
 from ....results.wording import number
 from ...checks import STRONG_F
@@ -26,9 +26,9 @@ def weakest_table(bridge: TableBridge, needed: Array) -> str:
 
 def proxy_strength(main: Estimates, alpha: float, weakest: str) -> Diagnostic:
     """The test of the pooled denominator behind some estimates: it rejects when their sets are bounded."""
-    assert main.weakness is not None
+    assert main.first_stage is not None
     strength, df = main.strength, float(np.min(main.df))
-    p_value = fieller_p_value(math.sqrt(strength), 1 / strength, main.weakness.excess, df)
+    p_value = fieller_p_value(math.sqrt(strength), 1 / strength, main.first_stage.excess, df)
     figure = f"F = {number(round(strength, 1))}"
     if p_value >= alpha:
         verdict = f"The proxies are too weakly related to each other to bound the effect ({figure})."

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ....data import Level, level_text
-from ....estimators.inference import Estimates
-from ....estimators.proportions import allowing_few_events
-from ....estimators.quantiles import Quantile, compare_quantiles
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
+from ....inference.proportions import allowing_few_events
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from ....numerics.step_functions import StepFunction
 from ....results import Effect
+from ....results.estimand import Comparison
 from ....results.wording import label
-from ...contrasts import Comparison
 from ..discrete.effects import among
 from .laws import Laws
+from .quantiles import Quantile, compare_quantiles
 
 # The band's critical value is simulated at this many points of each curve, or at fewer if the
 # arms are so many that they would pass the second number in all.

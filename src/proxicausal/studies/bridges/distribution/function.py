@@ -12,8 +12,8 @@ from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Diagnostics
 from ....results.distributions import ArmCurve, Curves, Distribution
+from ....results.estimand import Contrast, check_scale, check_treatment
 from ...calls import study
-from ...contrasts import Contrast, check_scale, check_treatment
 from ..discrete.categories import with_codes_as_levels
 from ..discrete.effects import NO_TREATED, Target, comparison_of, targets_of
 from ..discrete.strata import arm_name

@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from ....data import Block, Rows
-from ....estimators.count_tables import CellRows
-from ....estimators.ratio_sums import RatioSums
+from ....equations.tables import CellRows
+from ....inference.ratio_sums import RatioSums
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....numerics.tables import reciprocal

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ....data import Rows, SampleSummary
+from ....equations.tables import MAX_CELLS, CellRows, CountTable
 from ....errors import DataError
-from ....estimators.count_tables import MAX_CELLS, CellRows, CountTable
 from ....results import Diagnostic
 from ....results.wording import plural
 from ..discrete.bridge import TableBridge

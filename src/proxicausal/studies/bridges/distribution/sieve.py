@@ -7,8 +7,7 @@ import numpy as np
 
 from ....data import Block, Rows, level_text
 from ....errors import NotIdentifiedError
-from ....estimators.linear_iv import small_sample_factor
-from ....estimators.weak_tables import table_excess
+from ....inference.weak_tables import table_excess
 from ....numerics.arrays import (
     COLLINEAR_SHARE,
     Array,
@@ -106,8 +105,15 @@ class SieveBridges:
             arms.append(sieve)
         spare_z, spare_w = (np.array(rows.layout.width(role) - basis.factors) for role in PROXY_ROLES)
         excess = table_excess(spare_z, spare_w, effective * [own.correlation**2 for own in arms]) * (basis.factors > 0)
-        spent = [own.regressors.shape[1] for own in arms] / effective
-        return cls(target, totals[0] / rows.n, excess, np.array([small_sample_factor(p) for p in spent]), basis, arms)
+        spent = [own.regressors.shape[1] for own in arms] / effective * rows.effective_n
+        return cls(
+            target,
+            totals[0] / rows.n,
+            excess,
+            np.array([rows.sampling.small_sample_factor(p) for p in spent]),
+            basis,
+            arms,
+        )
 
     @property
     def width(self) -> int:

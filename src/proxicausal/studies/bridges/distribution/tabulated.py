@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....data import Block
-from ....estimators.count_tables import Cells
+from ....equations.tables import Cells
 from ....numerics.arrays import Array
 from ..discrete.bridge import TableBridge, cells_of
 from ..discrete.effects import Target

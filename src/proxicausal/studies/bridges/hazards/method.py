@@ -7,18 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Level, Role, Rows
+from ....equations.m_estimation import Predictor, Quantities, Solution
 from ....errors import DataError
-from ....estimators.additive_hazards import Cause, RiskSets, SortedRows, Standardisation
-from ....estimators.stacked import Predictor, Quantities, Solution
 from ....numerics.arrays import Array
 from ....results import Diagnostics, Effect, Result
-from ...contrasts import arm_pairs, dose_pair
+from ....results.estimand import arm_pairs, dose_pair
 from ..parametric.factors import HINT_LEVEL
 from ..parametric.first_stage import first_stage_space
 from ..parametric.space import Space
 from ..parametric.two_stage import TwoStage, TwoStageMethod
 from ..question import Question
 from .events import Events, check_times
+from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
 from .result import HazardCurves, SurvivalResult
 
 # Curves are estimated at this many quantiles of the event times, and at as many evenly spaced times.

@@ -12,7 +12,7 @@ from scipy import special
 
 from ....data import Level, level_text
 from ....errors import DataError
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.curves import as_points
@@ -159,7 +159,7 @@ class SurvivalResult(RegressionResult):
         return self._draw(table[table["cause"] == cause], f"Cumulative incidence of cause {cause}", ax)
 
     def _draw(self, table: pd.DataFrame, quantity: str, ax: "Axes | None") -> "Axes":
-        from ....results import plots
+        from ....presentation import plots
 
         ax = plots.axes(ax)
         for i, (value, curve) in enumerate(table.groupby("treatment", sort=False)):

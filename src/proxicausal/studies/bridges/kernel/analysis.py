@@ -9,12 +9,12 @@ import numpy as np
 
 from ....data import Block
 from ....errors import DataError
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Effect, FittedBridge, Result
 from ....results.dose_response import Doses
+from ....results.estimand import Comparison, arm_pairs, dose_pair
 from ....results.subgroup_curves import SubgroupCurves
-from ...contrasts import Comparison, arm_pairs, dose_pair
 from ..question import Population, proxy_assumptions, subgroups
 from .arms import FOLDS, ArmMeans, CrossFit
 from .averaging import Membership, average

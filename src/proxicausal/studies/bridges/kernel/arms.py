@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from ....data import Block, level_text
+from ....data import Block, level_text, row_folds
+from ....equations.iv import ChiSquare
 from ....errors import DataError
-from ....estimators.linear_iv import ChiSquare
+from ....features.nystrom import Gaussian, Nystrom
 from ....numerics.arrays import Array, weighted_gram
-from ....numerics.kernels import Gaussian, Nystrom
 from ..question import Population
 from .design import Design
 from .features import padded
@@ -106,7 +106,7 @@ class CrossFit:
 
     def evaluate(self, block: Block, treatment: Array) -> tuple[Array, Array, Array]:
         """Out of fold: h (one row an arm), the row's weight under `treatment` (one row a target), and its residual."""
-        points, folds, arms = self.inputs(block), block.fold(FOLDS), block.values("treatment")
+        points, folds, arms = self.inputs(block), row_folds(block, FOLDS), block.values("treatment")
         z, w = self.z(points), self.w(points)
         bridges, weights = np.empty((self.outcome.shape[1], len(block))), np.empty((len(self.targets), len(block)))
         for fold in range(FOLDS):
@@ -141,7 +141,7 @@ def _cell_grams(inputs: Inputs, z: Side, w: Side, block: Block) -> Array:
     """Σ f f' for f = (Z's features, W's features, y), by fold and arm."""
     points, arms = inputs(block), len(inputs.layout.variable("treatment").levels)
     columns = np.vstack([z(points), w(points), points.y]).T
-    cells = block.fold(FOLDS) * arms + block.values("treatment")
+    cells = row_folds(block, FOLDS) * arms + block.values("treatment")
     grams = [weighted_gram(columns[own], block.weight[own]) for own in (cells == np.arange(FOLDS * arms)[:, None])]
     return np.reshape(grams, (FOLDS, arms, *grams[0].shape))
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ....data import Block, Sandwich
-from ....estimators.linear_iv import ChiSquare, small_sample_factor
+from ....equations.iv import ChiSquare
 from ....numerics.arrays import Array
 from ....results.dose_response import Doses
 from .curves import Averaged, KernelCurve
@@ -67,8 +67,8 @@ def average(
 
 
 def _sampling(design: Design, fits: Sequence[Fit], sandwich: Sandwich, part: slice) -> tuple[Array, Array]:
-    spent = float(np.mean([fit.solution.degrees_of_freedom for fit in fits])) / design.rows.effective_n
-    return sandwich.covariance[part, part] * small_sample_factor(spent), sandwich.df[part]
+    spent = float(np.mean([fit.solution.degrees_of_freedom for fit in fits]))
+    return sandwich.covariance[part, part] * design.rows.sampling.small_sample_factor(spent), sandwich.df[part]
 
 
 def _knots(design: Design) -> tuple[Array, Array, Array]:

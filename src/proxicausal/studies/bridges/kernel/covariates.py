@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ....data import Block
-from ....estimators.additive import AdditiveBlock
+from ....features.splines import AdditiveBlock
 from ....numerics.arrays import Array, weighted_gram
 
 # A needless term costs one degree of freedom, so single terms are let in at a mild level.

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....data import Block, Layout
-from ....estimators.inference import Estimates, Weakness
+from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array
-from ....numerics.interpolation import spline_weights
 from ....results.dose_response import Doses
 from .fits import Columns, Fit
 from .inputs import Inputs
+from .interpolation import spline_weights
 
 # Degrees of freedom stop growing once sampling is this small a share of the variance.
 SMALLEST_SAMPLING_SHARE = 1e-6
@@ -35,9 +35,9 @@ class Doubts:
     def estimates(self, layout: Layout, values: Array, covariance: Array, df: Array) -> Estimates:
         """From standard units to the user's."""
         outcome = layout.variable("outcome")
-        weakness = Weakness(1 / (self.strength * self.inflation), 0 * values) if self.strength < math.inf else None
+        first_stage = FirstStage(1 / (self.strength * self.inflation), 0 * values) if self.strength < math.inf else None
         values, covariance = outcome.centre + outcome.scale * values, outcome.scale**2 * covariance
-        return Estimates(values, covariance, df, weakness, self.inflation, informative=self.informative)
+        return Estimates(values, covariance, df, first_stage, self.inflation, informative=self.informative)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ....data import Block, Rows, level_text
 from ....errors import DataError
+from ....features.nystrom import TOLERANCE, Gaussian, Kernel, Nystrom, Product, thinned
 from ....numerics.arrays import Array
-from ....numerics.kernels import TOLERANCE, Gaussian, Kernel, Nystrom, Product, thinned
 from ..question import Question
 from .features import CONTEXT_KERNEL, BridgeFeatures, Instruments, LinearTerms
 from .inputs import Inputs, Points, dose_resolution, stretch

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
+from ....features.nystrom import Gaussian, Kernel, Nystrom
 from ....numerics.arrays import Array
-from ....numerics.kernels import Gaussian, Kernel, Nystrom
 from .inputs import Points
 
 # `Points.context` is already in units of its length scales.

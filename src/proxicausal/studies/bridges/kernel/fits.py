@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ....data import Block
-from ....estimators.conditional_moments import MomentEquations, Solution
+from ....equations.minimax import MomentEquations, Solution
+from ....features.nystrom import Cosine, Gaussian, Matern, Nystrom
 from ....numerics.arrays import Array
-from ....numerics.kernels import Cosine, Gaussian, Matern, Nystrom
-from ....numerics.ridge import PENALTIES, RidgePath, likely_penalty
+from ....numerics.ridge import PENALTIES, RidgePath, select_penalty
 from .design import Design, Lengths
 from .features import BridgeFeatures, Instruments, padded
 from .inputs import Inputs, Points
@@ -161,7 +161,7 @@ def _first_stage(design: Design, instruments: Instruments, embedding: Nystrom, p
     k, features = instruments.size, slice(instruments.size, instruments.size + embedding.size)
     path = RidgePath.of(gram[:k, :k], gram[:k, features], instruments.prior)
     if penalty is None:
-        penalty = likely_penalty(path.cross_validation(np.trace(gram[features, features]), design.rows.effective_n))
+        penalty = select_penalty(path.cross_validation(np.trace(gram[features, features]), design.rows.effective_n))
     slopes = np.linalg.solve(whitener.T, gram[k:-1, :k] @ path.inverse(penalty)) @ instruments.whitener.T
     return np.split(slopes, [embedding.size])
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from ....data import Block, Layout, Variable
 from ....data.layout import Part
+from ....features.nystrom import Gaussian, Nystrom, thinned
+from ....features.transforms import Warp, tail_imbalance
 from ....numerics.arrays import Array, row_products
-from ....numerics.kernels import Gaussian, Nystrom, thinned
-from ....numerics.ridge import RidgePath, likely_penalty
-from ....numerics.warps import Warp, tail_imbalance
+from ....numerics.ridge import RidgePath, select_penalty
 from .covariates import CovariateTerms, Screen, effective_rows, least_squares, residuals
 
 # The pilot regression that screens covariates has to be quick, not sharp.
@@ -245,5 +245,5 @@ def _pilot_residual(sample: Block, linear: Array, shapes: Array, y: Array) -> Ar
     columns = np.column_stack([linear, shapes, y])
     gram = sample.gram(columns) / sample.weight.sum()
     path = RidgePath.of(gram[:-1, :-1], gram[:-1, -1], np.repeat([np.inf, 1], [linear.shape[1], shapes.shape[1]]))
-    coefficients = path.coefficients(likely_penalty(path.deviance(gram[-1, -1], effective_rows(sample))))
+    coefficients = path.coefficients(select_penalty(path.deviance(gram[-1, -1], effective_rows(sample))))
     return (columns @ np.append(-coefficients, 1))[:, None]

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Rows, listing
+from ....equations.iv import IVInference, LinearIV
 from ....errors import NotIdentifiedError
-from ....estimators.inference import Estimates
-from ....estimators.linear_iv import Judged, LinearIV
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from ....results import Diagnostic, Diagnostics, FittedBridge, Result
 from ... import checks
 from ..question import proxy_assumptions
 from . import verdicts
 from .averages import Averages
 from .design import BRIDGE_ROLES, LinearBridge
-from .scarcity import Scarcity
+from .scarcity import LeverageCorrection
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Analysis:
     directions: Array
     inflation: float
     fit: LinearIV
-    judged: Judged
+    judged: IVInference
     estimates: Estimates
     crude: Estimates
     one_more: Estimates | None
     one_more_effect: Inference | None
-    scarcity: Scarcity | None
+    scarcity: LeverageCorrection | None
     verdicts: tuple[Diagnostic, ...] = ()
 
     @classmethod
@@ -52,17 +52,17 @@ class Analysis:
         if larger is not None:
             with suppress(NotIdentifiedError):  # the smaller bridge still stands
                 fits.append(design.bridge(larger, instruments))
-        main, *others, crude = averages.judge(rows, [*fits, design.crude()], inflation)
+        main, *others, crude = averages.iv_inference(rows, [*fits, design.crude()], inflation)
         scarcity = averages.scarcity(rows, fits[0])
 
-        def widened(judged: Judged) -> Estimates:
+        def widened(judged: IVInference) -> Estimates:
             return scarcity.widen(judged.estimates) if scarcity else judged.estimates
 
         estimates, test = widened(main), main.overidentification
         if checks.contradicts(test):
             try:
                 subsets = [design.bridge(directions, np.delete(instruments, j, 1)) for j in range(instruments.shape[1])]
-                rivals = map(widened, averages.judge(rows, subsets, inflation))
+                rivals = map(widened, averages.iv_inference(rows, subsets, inflation))
                 estimates = replace(estimates, rivals=(*estimates.rivals, *rivals))
             except NotIdentifiedError:
                 estimates = replace(estimates, informative=False)

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Layout, Rows
+from ....equations.iv import IVInference, LinearIV, iv_inference
 from ....errors import DataError
-from ....estimators.inference import Estimates
-from ....estimators.linear_iv import Judged, LinearIV, judge
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Effect, LinearCurve
+from ....results.estimand import Comparison, arm_pairs, dose_pair
 from ....results.wording import number
-from ...contrasts import Comparison, arm_pairs, dose_pair
 from ..question import Population, Question, subgroups
 from .design import SPARSE_ROWS, Design
-from .scarcity import Scarcity, may_be_scarce
+from .scarcity import LeverageCorrection, may_be_scarce
 
 CURVE_POINTS = 21
 
@@ -46,7 +46,7 @@ class Averages:
         lifts = self.design.features.lifts
         return np.asarray(np.einsum("sfm,pm->fps", lifts, self.design.means).reshape(lifts.shape[1], -1))
 
-    def scarcity(self, rows: Rows, fit: LinearIV) -> Scarcity | None:
+    def scarcity(self, rows: Rows, fit: LinearIV) -> LeverageCorrection | None:
         """How little data lies behind each average; `None` where there is surely enough."""
         if not self.question.by and not may_be_scarce(rows):
             return None
@@ -54,7 +54,7 @@ class Averages:
         to_means = np.eye(1 + features.treatment_columns)
         to_means[1:, 0] = arms
         leverages = fit.leverage @ (fit.regressors.T @ self.targets)
-        return Scarcity.of(rows, features, leverages, np.kron(np.eye(len(self.populations)), to_means))
+        return LeverageCorrection.of(rows, features, leverages, np.kron(np.eye(len(self.populations)), to_means))
 
     def extrapolation(self) -> list[str]:
         """A note, if the contrast names a dose beyond those observed."""
@@ -66,9 +66,9 @@ class Averages:
         seen = f"{number(treatment.low)} to {number(treatment.high)}"
         return [f"The contrast extends a straight line beyond the observed doses ({seen})."]
 
-    def judge(
+    def iv_inference(
         self, rows: Rows, fits: Sequence[LinearIV], inflation: float, further: Array | None = None
-    ) -> list[Judged]:
+    ) -> list[IVInference]:
         """Each fit's averages, followed by any `further` targets."""
         design, populations = self.design, self.populations
         lifts, size = design.features.lifts, design.features.size
@@ -86,7 +86,7 @@ class Averages:
         # A surplus proxy counts once, although it is an instrument in every arm.
         copies = len(lifts) if design.interacts else 1
         excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
-        return judge(rows, design.features, fits, targets, averaging, excess, inflation)
+        return iv_inference(rows, design.features, fits, targets, averaging, excess, inflation)
 
     def effects(self, own: Estimates, crude: Estimates | None = None) -> list[Effect]:
         """Each population's contrasts, and then the mean outcome under each treatment value."""

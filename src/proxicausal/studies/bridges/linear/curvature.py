@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Polynomial, Role, Rows, Variable, without_copies
+from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
-from ....numerics.intervals import chi2_tail
 from .design import LinearBridge
 
 # A covariate is given a curve when it needs one at this level, allowing for how many were tried.

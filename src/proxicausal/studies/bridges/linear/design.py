@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Layout, Rows, level_text, listing
+from ....equations.iv import LinearIV
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.linear_iv import LinearIV, small_sample_factor
 from ....numerics.arrays import Array, canonical_forms, independent_columns, residual_forms
 from ..question import Population
 
@@ -204,7 +204,7 @@ class Design:
         coefficients = self._exogenous[0].shape[1] + self._lifted(np.zeros((self.features.size, factors))).shape[1]
         rows.require(coefficients)
         if self.arm_sums is None:
-            return small_sample_factor(coefficients / rows.effective_n)
+            return rows.sampling.small_sample_factor(coefficients)
         treatment, sizes = self.layout.variable("treatment"), self.arm_sums[:, 0]
         own = 1 + self.layout.width("covariates") - len(self.main_effect_only)
         if sizes.min() < own + self.layout.width("treatment_proxies") + SPARSE_ROWS:
@@ -214,7 +214,7 @@ class Design:
                 "merge levels, or use method='2sls', which assumes a constant effect."
             )
         spent = max(coefficients / rows.n, (own + factors) / sizes.min())
-        return small_sample_factor(spent * rows.n / rows.effective_n)
+        return rows.sampling.small_sample_factor(spent * rows.n)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ....data import Rows
+from ....equations.iv import ChiSquare, rank_tests
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.linear_iv import ChiSquare, rank_tests
 from ....results import Result
 from ....results.wording import plural
 from ..question import BridgeMethod, Question

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Rows
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 
 # With this many rows or events behind an estimate, the corrections change its interval by under 2%.
@@ -32,7 +32,7 @@ def may_be_scarce(rows: Rows) -> bool:
 
 
 @dataclass(frozen=True)
-class Scarcity:
+class LeverageCorrection:
     """How much data lies behind each of some estimates.
 
     Attributes:
@@ -48,7 +48,9 @@ class Scarcity:
     least_variances: Array
 
     @classmethod
-    def of(cls, rows: Rows, features: Callable[[Block], Array], leverages: Array, to_means: Array) -> "Scarcity":
+    def of(
+        cls, rows: Rows, features: Callable[[Block], Array], leverages: Array, to_means: Array
+    ) -> "LeverageCorrection":
         """One pass. `leverages` has the form of l for each estimate."""
         forms, count = np.hstack([leverages, leverages @ to_means.T]), len(to_means)
 

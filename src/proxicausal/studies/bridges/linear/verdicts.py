@@ -2,8 +2,8 @@
 
 import math
 
-from ....estimators.linear_iv import ChiSquare, Judged
-from ....numerics.intervals import Inference
+from ....equations.iv import ChiSquare, IVInference
+from ....inference.intervals import Inference
 from ....results import Diagnostic
 from ....results.wording import in_words, number, p_equals, plural, with_interval
 from ...checks import STRONG_F
@@ -13,7 +13,7 @@ from .curvature import Curvature
 FEW_UNITS = 8
 
 
-def proxy_strength(judged: Judged, bounded: bool, interacts: bool, factors: int = 1) -> Diagnostic:
+def proxy_strength(judged: IVInference, bounded: bool, interacts: bool, factors: int = 1) -> Diagnostic:
     assert judged.rank is not None
     strength = judged.estimates.strength
     figures = f"F = {number(round(strength, 1))}; joint rank test {p_equals(judged.rank.p_value)}"

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Variable
-from ....estimators.inference import Estimates
-from ....estimators.linear_iv import LinearIV
+from ....equations.iv import LinearIV
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from .analysis import Analysis
 
 # Halving the range this often places a tipping point to one part in a million.
@@ -65,7 +65,7 @@ def violations(analysis: Analysis) -> list[Violation]:
     design, (outcome, treatment) = averages.design, (layout.variable(role) for role in ("outcome", "treatment"))
     z, w = design.plain("treatment_proxies"), design.plain("outcome_proxies")
     fits = [analysis.fit, *(design.bridge(analysis.directions, z, outcome=column) for column in z.T)]
-    joint = averages.judge(analysis.rows, fits, analysis.inflation, _moved_by_treatment(analysis, w))[0].joint
+    joint = averages.iv_inference(analysis.rows, fits, analysis.inflation, _moved_by_treatment(analysis, w))[0].joint
 
     # Each fit's estimates are its averages, and then the slopes for the outcome proxies.
     each = np.eye(len(joint.values)).reshape(len(fits), -1, len(joint.values))

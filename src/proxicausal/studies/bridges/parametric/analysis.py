@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ....data import Block, level_text, listing
+from ....equations.m_estimation import Features
 from ....errors import DataError
-from ....estimators.inference import Estimates
-from ....estimators.stacked import Features
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from ....results import Diagnostic, Diagnostics, Effect
-from ...contrasts import Comparison
+from ....results.estimand import Comparison
 from .assessment import Assessment, Model, for_comparison
 from .balance import Weighting
 from .factors import Factors

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....equations.iv import ChiSquare, IVInference, chi_square
+from ....equations.m_estimation import Features, Quantities, Solution, stacked_estimates
 from ....errors import NotIdentifiedError
-from ....estimators.inference import Estimates, Weakness
-from ....estimators.linear_iv import ChiSquare, Judged, chi_square, small_sample_factor
-from ....estimators.stacked import Features, Quantities, Solution, stacked_estimates
+from ....inference.estimates import Estimates, FirstStage
+from ....inference.intervals import Inference, chi2_tail
 from ....numerics.arrays import Array, canonical_forms, residual_forms
-from ....numerics.intervals import Inference, chi2_tail
 from ....results import Diagnostic, Effect
 from ... import checks
 from ..linear import verdicts
-from ..linear.scarcity import Scarcity
+from ..linear.scarcity import LeverageCorrection
 from .space import Space
 
 
@@ -74,9 +74,9 @@ class Assessment:
         cuts = np.cumsum([sum(len(each.values) for each in group) for group in groups])
         own, crude, denominators, spare = np.split(np.arange(cuts[-1]), cuts[:-1])
         weakest = denominators[np.diag(joint.covariance)[denominators].argmax()]
-        joint = replace(joint, inflation=small_sample_factor(model.coefficients / rows.effective_n))
-        weakness = Weakness(float(joint.covariance[weakest, weakest]), joint.covariance[weakest], model.excess)
-        widened, unit = replace(joint, weakness=weakness), np.eye(cuts[-1])
+        joint = replace(joint, inflation=rows.sampling.small_sample_factor(model.coefficients))
+        first_stage = FirstStage(float(joint.covariance[weakest, weakest]), joint.covariance[weakest], model.excess)
+        widened, unit = replace(joint, first_stage=first_stage), np.eye(cuts[-1])
         test = chi_square(joint.values[spare], joint.covariance[spare][:, spare], rows.units) if len(spare) else None
         return cls(widened.take(own), joint.take(crude), widened.linear(unit[: len(crude)] - unit[crude]), test)
 
@@ -86,7 +86,7 @@ class Assessment:
         `leverages` has a form in the `features` for each crude estimate. Further estimates share the scarcest one's.
         """
         count, total = leverages.shape[1], len(self.estimates.values)
-        own = crude = Scarcity.of(space.rows, features, leverages, np.eye(count))
+        own = crude = LeverageCorrection.of(space.rows, features, leverages, np.eye(count))
         if not means:
             crude = replace(crude, least_variances=np.zeros(count))
             units = np.append(crude.units, np.full(total - count, crude.units.min()))
@@ -116,12 +116,12 @@ class Assessment:
 
     def diagnostics(self, space: Space, main: Effect, contrast: Array, alpha: float) -> list[Diagnostic]:
         """`contrast` makes the main effect, or its logarithm, of the estimates that have crude counterparts."""
-        assert self.estimates.weakness is not None
-        strength, df = self.estimates.strength, 1 + self.estimates.weakness.excess
+        assert self.estimates.first_stage is not None
+        strength, df = self.estimates.strength, 1 + self.estimates.first_stage.excess
         change = self.change.linear(contrast[None]).infer(alpha)[0]
         # The strength is at most the robust rank statistic, so this test errs towards "weak".
         rank = ChiSquare(strength, df, chi2_tail(strength, df))
-        judged = Judged(self.estimates, self.change, self.estimates, rank)
+        judged = IVInference(self.estimates, self.change, self.estimates, rank)
         units = math.inf if self.few_units is None else float(self.few_units[contrast != 0].min())
         return [
             verdicts.proxy_strength(judged, change.confidence_set.bounded, interacts=False),

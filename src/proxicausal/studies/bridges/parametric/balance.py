@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ....data import Block
-from ....estimators.stacked import RowValues
+from ....equations.m_estimation import RowValues
 from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import number

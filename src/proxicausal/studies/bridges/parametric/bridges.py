@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, listing
+from ....equations.iv import LinearIV
+from ....equations.m_estimation import Equations, Predictor, Quantities, RowValues, Solution, chained, solve_linear
 from ....errors import NotIdentifiedError
-from ....estimators.linear_iv import LinearIV
-from ....estimators.stacked import Equations, Predictor, Quantities, RowValues, Solution, chained, solve_linear
 from ....numerics.arrays import Array, residual_forms
 from .assessment import spare_moments
 from .space import Space

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....equations.iv import ChiSquare, chi_square
+from ....equations.m_estimation import Predictor, stacked_estimates
 from ....errors import DataError
-from ....estimators.linear_iv import ChiSquare, chi_square
-from ....estimators.stacked import Predictor, stacked_estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array, orthonormal_forms, residual_forms
-from ....numerics.intervals import Inference
 from ....results import Diagnostic
 from ..linear import verdicts
 from ..linear.methods import CERTAIN_FACTOR_LEVEL, POSSIBLE_FACTOR_LEVEL

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Rows, Variable, as_names, listing
+from ....equations.m_estimation import Predictor, Solution, solve_linear
 from ....errors import DataError
-from ....estimators.stacked import Predictor, Solution, solve_linear
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....results.wording import in_words
 from ..linear.design import MAX_FEATURES

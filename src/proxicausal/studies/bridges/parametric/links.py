@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, listing
+from ....equations.m_estimation import Equations, Predictor, RowValues, Solution, solve_linear
 from ....errors import NotIdentifiedError
-from ....estimators.stacked import Equations, Predictor, RowValues, Solution, solve_linear
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from ....numerics.newton import Search

@@ -17,7 +17,7 @@ from operator import mul
 import numpy as np
 
 from ....data import Block
-from ....estimators.stacked import Equations, Predictor, Quantities, RowFunction, RowValues, chained, means, summed
+from ....equations.m_estimation import Equations, Predictor, Quantities, RowFunction, RowValues, chained, means, summed
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from .assessment import Model

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Layout, Rows, Variable
-from ....estimators.stacked import Features
+from ....equations.m_estimation import Features
 from ....numerics.arrays import Array
 
 # The order in which `prepare` looks for copies, so that its Gram matrix is used again.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import listing
+from ....equations.m_estimation import Predictor, solve_linear
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.stacked import Predictor, solve_linear
 from ....numerics.arrays import Array, canonical_forms, residual_forms
 from .factors import Factors
 from .space import Space

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ....data import as_names, level_text, listing
+from ....equations.m_estimation import Predictor, Quantities, Solution, chained, summed
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.inference import Estimates
-from ....estimators.stacked import Predictor, Quantities, Solution, chained, summed
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
-from ....numerics.intervals import Inference
 from ....results import Diagnostics, Effect, Result
-from ...contrasts import arm_pairs, dose_pair
+from ....results.estimand import arm_pairs, dose_pair
 from ..linear.methods import CERTAIN_FACTOR_LEVEL
 from ..linear.scarcity import may_be_scarce
 from ..question import BridgeMethod, Question, proxy_assumptions

@@ -4,10 +4,10 @@ from typing import Any
 
 from ....data import Columns, Data, Layout, Role, as_names, prepare
 from ....results import Diagnostics, Result
+from ....results.estimand import Contrast, check_scale, check_treatment
 from ....results.wording import in_words
 from ...calls import study
 from ...checks import confounding
-from ...contrasts import Contrast, check_scale, check_treatment
 from ..discrete.bridge import TableBridge
 from ..discrete.categories import as_categories
 from ..discrete.effects import Means, comparison_of, effect_rows, needed_tables, targets_of

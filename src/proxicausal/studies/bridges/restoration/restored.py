@@ -8,8 +8,8 @@ import numpy as np
 
 from ....data import level_text
 from ....errors import NotIdentifiedError
-from ....estimators.ratio_sums import variance_shares
-from ....estimators.weak_tables import DOUBTFUL, REFUTED
+from ....inference.ratio_sums import variance_shares
+from ....inference.weak_tables import DOUBTFUL, REFUTED
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, reciprocal
 from ....results import Diagnostic

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from ....data import Block, level_text
+from ....equations.m_estimation import Equations, Predictor, Quantities, RowFunction, means
 from ....errors import DataError
-from ....estimators.stacked import Equations, Predictor, Quantities, RowFunction, means
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from ..linear.design import SPARSE_ROWS

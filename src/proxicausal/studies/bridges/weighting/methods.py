@@ -11,7 +11,7 @@ from ....data import Block, Layout, Rows, as_names
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....results import Diagnostic, FittedBridge, Result
-from ...contrasts import Comparison, arm_pairs
+from ....results.estimand import Comparison, arm_pairs
 from ..parametric.analysis import MeanOutcomes, Omissions, select
 from ..parametric.extremes import allowing_for_extremes
 from ..parametric.sequence import Regimes, Visit

@@ -52,7 +52,7 @@ class WeightingResult(Result):
 
     def plot_weights(self, ax: "Axes | None" = None) -> "Axes":
         """The distribution of the treatment bridge's weights in each arm."""
-        from ....results import plots
+        from ....presentation import plots
 
         ax = plots.axes(ax)
         used = np.flatnonzero(self.histogram.any(axis=0))
@@ -71,7 +71,7 @@ class WeightingResult(Result):
 
     def plot_balance(self, ax: "Axes | None" = None) -> "Axes":
         """The standardised differences between the arms, before and after weighting."""
-        from ....results import plots
+        from ....presentation import plots
 
         shown = self.balance.head(BALANCE_ROWS)
         ax = plots.axes(ax, height=1.7 + 0.22 * len(shown))

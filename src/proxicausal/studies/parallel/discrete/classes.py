@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
-from ....numerics.latent_classes import Levels
+from .latent_classes import Levels
 
 # Too few hidden levels leave much of the bias before the misfit is plain, so this level is not strict.
 FIT_LEVEL = 0.01

@@ -9,12 +9,12 @@ from itertools import product
 import numpy as np
 
 from ....data import Layout, Variable, level_text
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from ....results import Effect
+from ....results.estimand import Comparison, arm_pairs, check_scale, compare_means
 from ....results.wording import number
-from ...contrasts import Comparison, arm_pairs, check_scale, compare_means
 from ..question import Question
 from ..tables import LazyTable
 from .classes import Classes

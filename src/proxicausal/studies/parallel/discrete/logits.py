@@ -13,7 +13,7 @@ from scipy import special
 
 from ....data import Block
 from ....numerics.arrays import Array, row_products, weighted_gram
-from ....numerics.latent_classes import Levels
+from .latent_classes import Levels
 
 # exp() of a logit within this bound cannot overflow in a line search.
 LARGEST_LOGIT = 100

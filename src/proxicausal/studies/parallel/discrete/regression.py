@@ -9,12 +9,12 @@ from scipy import special
 
 from ....data import Block, Rows
 from ....errors import DataError, NotIdentifiedError
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
-from ....numerics.latent_classes import Levels
 from ....numerics.tables import reciprocal
 from ..question import variance_df
 from .classes import Classes, Misfit
+from .latent_classes import Levels
 from .logits import ClassRegression
 from .table import POPULATION_ROWS, OutcomeTable
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ....data import Level, level_text
-from ....estimators.inference import Estimates
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Result, wording
 
@@ -43,7 +43,7 @@ class DiscreteResult(Result):
 
     def plot_distributions(self, ax: "Axes | None" = None) -> "Axes":
         """The chance of each outcome level had everyone received each treatment."""
-        from ....results import plots
+        from ....presentation import plots
 
         arms = list(self.tables[DISTRIBUTIONS].groupby("treatment", sort=False))
         levels = arms[0][1].head(MOST_DRAWN)

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import special
 
 from ....data import Rows, level_text
+from ....equations.tables import MAX_CELLS, CountTable
 from ....errors import NotIdentifiedError
-from ....estimators.count_tables import MAX_CELLS, CountTable
-from ....estimators.inference import Estimates
-from ....numerics import latent_classes as latent
-from ....numerics import latent_trait
+from ....inference.estimates import Estimates
+from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array, residual_forms
-from ....numerics.intervals import chi2_tail
 from ....numerics.tables import reciprocal
 from ....results.wording import in_words, number, p_equals, plural
 from ..question import variance_df
+from . import latent_classes as latent
+from . import latent_trait
 from .classes import FIT_LEVEL, Classes, Misfit
 
 # Outcomes join the table while it has no more cells than this; tests on a sparser one lose their level.

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
-from ....numerics.factor_analysis import FactorModel
-from ....numerics.intervals import chi2_tail
-from ....numerics.null_search import NullSearch, gram_inverse
 from ..question import variance_df
+from .factor_analysis import FactorModel
+from .null_search import NullSearch, gram_inverse
 from .residuals import Residuals
 
 # A null outcome with more leverage than this is needed to find δ, so its own effect cannot be checked.

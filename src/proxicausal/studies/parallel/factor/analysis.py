@@ -8,14 +8,14 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ....inference.intervals import UNINFORMATIVE, Inference, wald
 from ....numerics.arrays import Array
-from ....numerics.intervals import UNINFORMATIVE, Inference, wald
-from ....numerics.null_search import q_values
 from ....results import Diagnostic, Effect
 from ..question import Question, outcome_variables
 from ..tables import LazyTable
 from . import gates
 from .adjustment import Adjustment, Slopes
+from .null_search import q_values
 from .nulls import Nulls
 from .residuals import Residuals
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....errors import DataError, NotIdentifiedError
-from ....numerics.factor_analysis import FactorModel, Spectrum, noise_edge
-from ....numerics.intervals import chi2_tail
+from ....inference.intervals import chi2_tail
 from ....results import Diagnostic
 from ....results.wording import p_equals, plural
+from .factor_analysis import FactorModel, Spectrum, noise_edge
 from .residuals import Residuals
 
 # From this many outcomes their bulk shows its own spread to about a tenth, so it is calibrated; and a

@@ -9,10 +9,9 @@ import numpy as np
 from ....data import Layout, Rows, level_text
 from ....errors import DataError
 from ....numerics.arrays import Array
-from ....numerics.factor_analysis import Spectrum, noise_edge
 from ....results import Diagnostics
+from ....results.estimand import arm_pairs
 from ....results.wording import in_words
-from ...contrasts import arm_pairs
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
@@ -24,6 +23,7 @@ from ..question import (
 )
 from . import gates
 from .analysis import Analysis
+from .factor_analysis import Spectrum, noise_edge
 from .gates import MANY_OUTCOMES
 from .residuals import DESIGN, Residuals
 from .result import EIGENVALUES_KEPT, FactorResult

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
+from ....presentation.outline import ROWS_SHOWN
 from ....results import Effect, Result, wording
-from ....results.outline import ROWS_SHOWN
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +56,7 @@ class FactorResult(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each adjusted estimate against its crude one, with the discoveries marked."""
-        from ....results import plots
+        from ....presentation import plots
 
         ax, table = plots.axes(ax), self.tidy()
         many = len(table) > ROWS_SHOWN
@@ -75,7 +75,7 @@ class FactorResult(Result):
 
     def plot_p_values(self, ax: "Axes | None" = None) -> "Axes":
         """Histograms of the p-values. Those of unaffected outcomes should be flat."""
-        from ....results import plots
+        from ....presentation import plots
 
         ax, edges = plots.axes(ax), np.linspace(0, 1, 21)
         answered = [each for each in self.effects if each.reason is None]
@@ -89,7 +89,7 @@ class FactorResult(Result):
 
     def plot_factors(self, ax: "Axes | None" = None) -> "Axes":
         """The residuals' largest eigenvalues, beside what noise alone would reach."""
-        from ....results import plots
+        from ....presentation import plots
 
         ax, used = plots.axes(ax), self.details["n_confounders"]
         ranks = np.arange(1, len(self.eigenvalues) + 1)

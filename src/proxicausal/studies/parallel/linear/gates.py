@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ....errors import NotIdentifiedError
-from ....numerics.intervals import Inference
+from ....inference.intervals import Inference
 from ....results import Diagnostic
 from ....results.wording import in_words, number, p_equals, with_interval
 from .moments import EXACT_SHARE, Moments

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ....data import Layout, Rows
 from ....errors import DataError, NotIdentifiedError
-from ....numerics.intervals import Inference
+from ....inference.intervals import Inference
 from ....results import Diagnostics, Effect
 from ....results.wording import in_words, reasons
 from ..question import (

@@ -12,11 +12,11 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
-from ....estimators.inference import Estimates
-from ....estimators.linear_iv import ChiSquare, small_sample_factor
+from ....equations.iv import ChiSquare
+from ....inference.estimates import Estimates
+from ....inference.intervals import wald_test
 from ....numerics.arrays import Array, residual_forms
-from ....numerics.intervals import wald_test
-from ....numerics.skewness import damped_cube_slopes, damped_cubes, most_skewed_direction
+from .skewness import damped_cube_slopes, damped_cubes, most_skewed_direction
 
 ROLES = ("covariates", "treatment", "outcomes")
 # The residuals are tallied in bins of a quarter of a standard deviation, out to five.
@@ -76,7 +76,7 @@ class Moments:
         # A few far rows make the loadings' variance, which is therefore itself uncertain. An effect's variance
         # depends on it only in part: twice its degrees of freedom gave the nominal coverage in simulations.
         loading_df = min(2 * float(np.median(sandwich.df[own][-d:])), df)
-        inflation = small_sample_factor((forms.shape[1] - d + 2) / rows.effective_n)
+        inflation = rows.sampling.small_sample_factor(forms.shape[1] - d + 2)
         return cls(
             *(covariance, loadings, slopes, units),
             sampling=Estimates(values, spread[own, own], loading_df, inflation=inflation),

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ....errors import DataError
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....numerics.intervals import Inference
 from ....results import Result, wording
 from .moments import BIN_EDGES
 from .slopes import Slope
@@ -57,7 +57,7 @@ class LinearResult(Result):
 
     def plot_sensitivity(self, ax: "Axes | None" = None) -> "Axes":
         """Each effect, with its interval, against the assumed correlation of the errors."""
-        from ....results import plots
+        from ....presentation import plots
 
         ax = plots.axes(ax)
         curves = list(self.sensitivity().groupby("outcome", sort=False))[:MOST_DRAWN]
@@ -75,7 +75,7 @@ class LinearResult(Result):
 
     def plot_asymmetry(self, ax: "Axes | None" = None) -> "Axes":
         """Each residual's histogram under its mirror image. They differ where it is skewed."""
-        from ....results import plots
+        from ....presentation import plots
 
         table = self.tables["Residual asymmetry"].head(MOST_DRAWN)
         ax = plots.axes(ax, height=1.5 + 0.9 * len(table))

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....estimators.inference import Estimates, Weakness
-from ....estimators.linear_iv import ChiSquare
+from ....equations.iv import ChiSquare
+from ....inference.estimates import Estimates, FirstStage
+from ....inference.intervals import chi2_tail, wald_test
 from ....numerics.arrays import Array
-from ....numerics.intervals import chi2_tail, wald_test
 from .moments import Moments
 
 # The places of the moments in `Slope.parts`.
@@ -119,7 +119,7 @@ class Slope:
         """`parts`, marked so that sets for a ratio with this denominator are Fieller's."""
         value = self.parts.values[denominator] or np.finfo(float).eps
         covariances = self.parts.covariance[denominator] / value
-        return replace(self.parts, weakness=Weakness(float(covariances[denominator] / value), covariances, excess))
+        return replace(self.parts, first_stage=FirstStage(float(covariances[denominator] / value), covariances, excess))
 
 
 def _slope(parts: Array, correlation: Array) -> Array:

@@ -1,0 +1,48 @@
+"""Rows of another table, encoded as the fitted one was."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import DataError
+from ..io.cells import looks_numeric
+from ..io.chunks import Chunk, Coded, Reading
+from ..io.names import Header, listing
+from ..io.tables import Data, open_table
+from .block import Block
+from .layout import Layout
+from .profile import MISSING_LEVEL
+
+# Small enough that a few hundred kernel features for each row stay in cache.
+NEW_BLOCK_ROWS = 2048
+
+
+def new_blocks(layout: Layout, data: Data, roles: Sequence[str]) -> list[Block]:
+    """Encode the `roles` of `data`. Missing numbers stay NaN."""
+    names = layout.inputs(*roles)
+    table = open_table(data, names)
+    header = Header(table.header)
+    variables = {name: layout.variables[name] for name in names}
+    readings: dict[str, Reading] = {name: "category" if v.levels else "number" for name, v in variables.items()}
+    source = table.select({name: header.position(name, "The fit") for name in names}, readings)
+    blocks = source.reduce(lambda chunk: [Block(layout, _conform(layout, chunk))], NEW_BLOCK_ROWS)
+    if not blocks:
+        raise DataError("The table has no rows.")
+    return blocks
+
+
+def _conform(layout: Layout, chunk: Chunk) -> Chunk:
+    """Resolve new rows, whose categories may be typed differently or be unknown."""
+    columns = {}
+    for name, column in chunk.columns.items():
+        variable = layout.variables[name]
+        if not isinstance(column, Coded):
+            columns[name] = column
+        elif not variable.levels:
+            text = [label for label in column.labels if not looks_numeric(label)]
+            raise DataError(f"Column {name!r} held numbers in the fit, but now holds {listing(text)}.")
+        else:
+            used, codes = np.unique(column.codes, return_inverse=True)
+            labels = [*column.labels.tolist(), MISSING_LEVEL]
+            columns[name] = np.array([variable.index(labels[code]) for code in used], dtype=np.int16)[codes]
+    return Chunk(columns, chunk.positions)

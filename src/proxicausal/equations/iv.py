@@ -1,0 +1,214 @@
+"""Two-stage least squares on a Gram matrix, with weak-instrument sets and diagnostics.
+
+Every variable is a *form*: a column c that stands for f'c, where f holds a row's features and the
+Gram matrix is Eₙ f f'. Fitting needs that matrix alone, and one more pass gives all the inference.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data import Block, Rows
+from ..errors import NotIdentifiedError
+from ..inference.estimates import Estimates, FirstStage
+from ..inference.intervals import chi2_tail, wald_test
+from ..numerics.arrays import COLLINEAR_SHARE, Array, canonical_forms, residual_forms, row_products
+
+# A full covariance of scores is trusted only with this many independent units for each score.
+UNITS_A_SCORE = 4
+# More products than this would make their covariance cost more than the whole fit.
+MAX_JOINT_PRODUCTS = 400
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    statistic: float
+    df: int
+    p_value: float
+
+
+@dataclass(frozen=True)
+class LinearIV:
+    """The solution b of Eₙ R̂ (y − R'b) = 0, where R̂ is R projected on the instruments.
+
+    Attributes:
+        regressors: R, the exogenous forms and then the endogenous ones.
+        fitted, residual: R'b and y − R'b.
+        leverage: R̂ (Eₙ R̂ R̂')⁻¹, whose product with the residual is the influence of b.
+        first_stage_residuals: The endogenous forms less their projections.
+        weakest_correlation: The smallest canonical correlation of the endogenous forms with the
+            excluded instruments, net of the exogenous forms.
+        weakest_residual: The first-stage residual of that canonical variate.
+        spare_instruments: Its partner, then the instruments that predict no regressor.
+    """
+
+    regressors: Array
+    coefficients: Array
+    fitted: Array
+    residual: Array
+    leverage: Array
+    first_stage_residuals: Array
+    weakest_correlation: float
+    weakest_residual: Array
+    spare_instruments: Array
+
+    @classmethod
+    def least_squares(cls, gram: Array, outcome: Array, regressors: Array) -> "LinearIV":
+        nothing = regressors[:, :0]
+        return cls(*_solve(gram, outcome, regressors, regressors), nothing, 1.0, nothing, nothing)
+
+    @classmethod
+    def solve(cls, gram: Array, outcome: Array, exogenous: Array, endogenous: Array, instruments: Array) -> "LinearIV":
+        """`instruments` are the excluded ones; redundant ones among them are ignored."""
+        needed = endogenous.shape[1]
+        net = residual_forms(gram, np.hstack([endogenous, instruments]), exogenous)
+        sizes = [np.vecdot(forms.T, forms.T @ gram) for forms in (net, np.hstack([endogenous, instruments]))]
+        net[:, sizes[0] <= COLLINEAR_SHARE * sizes[1]] = 0
+        left, right, correlations = canonical_forms(gram, net[:, needed:], net[:, :needed])
+        if len(correlations) < needed or correlations[-1] ** 2 <= COLLINEAR_SHARE:
+            raise NotIdentifiedError("The first stage is singular: the instruments do not move every regressor.")
+        unexplained = net[:, :needed] - left @ (left.T @ gram @ net[:, :needed])
+        regressors = np.hstack([exogenous, endogenous])
+        solution = _solve(gram, outcome, regressors, np.hstack([exogenous, endogenous - unexplained]))
+        weakest = right[:, -1:] - correlations[-1] * left[:, needed - 1 : needed]
+        return cls(*solution, unexplained, float(correlations[-1]), weakest, left[:, needed - 1 :])
+
+    @property
+    def n_endogenous(self) -> int:
+        return int(self.first_stage_residuals.shape[1])
+
+    def score_forms(self, targets: Array) -> Array:
+        """The forms whose values `scores` needs, for the estimates `targets.T @ fitted`."""
+        leverage = self.leverage @ (self.regressors.T @ targets)
+        own = self.leverage[:, self.leverage.shape[1] - self.n_endogenous :]
+        checks = [own, self.first_stage_residuals, self.weakest_residual, self.spare_instruments]
+        return np.column_stack([self.residual, leverage, *checks])
+
+    def scores(self, values: Array, n_targets: int) -> list[Array]:
+        """From the values of `score_forms` (one row a form), rows of scores.
+
+        They are the targets' influence, that of the log first-stage determinant, the rank test's
+        moments, and the over-identifying moments.
+        """
+        residual, start, m = values[0], 1 + n_targets, self.n_endogenous
+        influence = values[1:start] * residual
+        if not m:
+            return [influence]
+        determinant = np.einsum("ij,ij->j", values[start : start + m], values[start + m : start + 2 * m])
+        weakest, spare = values[start + 2 * m], values[start + 2 * m + 1 :]
+        return [influence, determinant[None], spare * weakest, spare[1:] * residual]
+
+
+def _solve(
+    gram: Array, outcome: Array, regressors: Array, projected: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    leverage = np.linalg.solve(projected.T @ gram @ projected, projected.T).T
+    coefficients = leverage.T @ (gram @ outcome)
+    fitted = regressors @ coefficients
+    return regressors, coefficients, fitted, outcome - fitted, leverage
+
+
+@dataclass(frozen=True)
+class IVInference:
+    """One fit's targets, with its diagnostics.
+
+    Attributes:
+        change: The targets less those of the last fit that was judged with it.
+        joint: The targets of all the fits, one fit after another, with this fit's first_stage.
+        rank: The robust (Kleibergen–Paap) test that the instruments miss some endogenous direction.
+        overidentification: Hansen's J, where there are instruments to spare.
+    """
+
+    estimates: Estimates
+    change: Estimates
+    joint: Estimates
+    rank: ChiSquare | None = None
+    overidentification: ChiSquare | None = None
+
+
+def iv_inference(
+    rows: Rows,
+    features: Callable[[Block], Array],
+    fits: Sequence[LinearIV],
+    targets: Array,
+    averaging: Callable[[Block, Array], Sequence[Array]] | None = None,
+    excess: Sequence[int] | None = None,
+    inflation: float | None = None,
+) -> list[IVInference]:
+    """Inference for `targets.T @ fit.fitted`, for several fits in one pass.
+
+    Args:
+        averaging: Where the targets are themselves sample means, gives from a block and its
+            features the influence that this adds for each fit, one row for each leading target.
+        excess: Each fit's surplus of instruments, if not the number of columns to spare.
+        inflation: The small-sample factor, if not n / (n − number of coefficients).
+    """
+    t = targets.shape[1]
+    forms = [fit.score_forms(targets) for fit in fits]
+    stacked, cuts = np.hstack(forms).T, np.cumsum([0, *(each.shape[1] for each in forms)])
+
+    def scores(block: Block) -> Array:
+        matrix = features(block)
+        values = stacked @ matrix.T
+        parts = [fit.scores(values[cuts[i] : cuts[i + 1]], t) for i, fit in enumerate(fits)]
+        for own, added in zip(parts, averaging(block, matrix) if averaging else (), strict=False):
+            own[0][: len(added)] += added
+        return np.vstack([own[0] for own in parts] + [check for own in parts for check in own[1:]]).T
+
+    sandwich = rows.sandwich(scores, width=len(targets))
+    start = t * len(fits)
+    values = np.concatenate([targets.T @ fit.fitted for fit in fits])
+    joint = Estimates(values, sandwich.covariance[:start, :start], sandwich.df[:start])
+    choose = np.eye(start).reshape(len(fits), t, start)
+    judged = []
+    for i, fit in enumerate(fits):
+        factor = inflation or rows.sampling.small_sample_factor(fit.regressors.shape[1])
+        own, rank, overidentification = replace(joint, inflation=factor), None, None
+        if fit.n_endogenous:
+            spare = fit.spare_instruments.shape[1]
+            determinant = sandwich.covariance[start]
+            surplus = spare - 1 if excess is None else excess[i]
+            variance = float(determinant[start])
+            noise_share = max(surplus - 1, 0) * variance / fit.n_endogenous
+            own = replace(own, first_stage=FirstStage(variance, determinant[: len(values)], surplus, noise_share))
+            ranks, others = slice(start + 1, start + 1 + spare), slice(start + 1 + spare, start + 2 * spare)
+            rank = chi_square(np.eye(spare)[0] * fit.weakest_correlation, sandwich.covariance[ranks, ranks], rows.units)
+            if spare > 1:
+                overidentification = chi_square(sandwich.mean[others], sandwich.covariance[others, others], rows.units)
+            start += 2 * spare
+        judged.append(
+            IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), own, rank, overidentification)
+        )
+    return judged
+
+
+def chi_square(means: Array, covariance: Array, units: float) -> ChiSquare:
+    """The test that all `means` are zero. With few `units`, their correlations are left out."""
+    if len(means) * UNITS_A_SCORE > units:
+        covariance = np.diag(np.diag(covariance))
+    statistic, p_value = wald_test(means, covariance)
+    return ChiSquare(statistic, len(means), p_value)
+
+
+def rank_tests(rows: Rows, features: Callable[[Block], Array], left: Array, right: Array) -> list[ChiSquare]:
+    """For j = 1, 2, …, the robust test that two sets of canonical variates share only j factors.
+
+    Under that null, every product of a left and a right variate beyond the j-th has mean zero.
+    """
+    k, m = left.shape[1] - 1, right.shape[1] - 1
+    if min(k, m) < 1:
+        return []
+
+    def products(block: Block) -> Array:
+        matrix = features(block).T
+        return row_products((left[:, 1:].T @ matrix).T, (right[:, 1:].T @ matrix).T)
+
+    grid = np.arange(k * m).reshape(k, m)
+    beyond = [grid[j:, j:].ravel() for j in range(min(k, m))]
+    if k * m > MAX_JOINT_PRODUCTS:
+        parts = [rows.sandwich(lambda block, i=i: products(block)[:, i], k * m) for i in grid]  # type: ignore[misc]
+        squares = np.concatenate([part.mean**2 / np.diag(part.covariance) for part in parts])
+        return [ChiSquare(total := float(squares[i].sum()), len(i), chi2_tail(total, len(i))) for i in beyond]
+    sandwich = rows.sandwich(products, width=max(k * m, len(left)))
+    return [chi_square(sandwich.mean[i], sandwich.covariance[np.ix_(i, i)], rows.units) for i in beyond]

@@ -1,1 +1,0 @@
-"""What studies share. Nothing here knows of causal roles or column names."""

@@ -1,0 +1,1 @@
+"""Bases in which bridges are written: splines, Nyström features and transforms."""

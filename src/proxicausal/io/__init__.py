@@ -1,0 +1,1 @@
+"""Tables and files, as chunks of typed cells. Nothing here knows of roles or of methods."""

@@ -1,0 +1,223 @@
+"""What a column's cells mean: numbers, dates, categories, or nothing."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as arrow
+
+from ..errors import DataError
+from ..numerics.arrays import Array
+from .chunks import Cells, Coded, Column, Reading
+from .names import listing
+from .spelling import DATE_PATTERN, Spelling, is_text, matches, number_pattern
+
+MISSING_MARKS = ("", ".", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n")
+# These can name a real category, so they are missing only among numbers.
+MISSING_AMONG_NUMBERS = ("none", "missing", "-", "--", "–", "—", "?")
+# In a column that is otherwise binary, surveys use these for "refused" and "not known".
+MISSING_CODES = frozenset([8, 9, 77, 88, 97, 98, 99, 888, 999, 9999, -7, -8, -9, -99, -999])
+# Small whole numbers serve as their own category codes, which saves hashing them.
+DIRECT_CODE_RANGE = 256
+# Arrow is slow to fail on a long column, so this many cells are tried first.
+PROBE_ROWS = 200
+# Up to this many values such as "10 mg" may be the arms of a study; more are measurements.
+FEW_AMOUNTS = 15
+SECONDS_A_DAY = 86_400
+
+_NUMBER = f"{number_pattern('.')}|{number_pattern(',').removeprefix('(?i)')}"
+_NO_NUMBER = pa.array(MISSING_MARKS + MISSING_AMONG_NUMBERS)
+_WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})(\.0)?$"
+
+
+def looks_numeric(label: object) -> bool:
+    return not isinstance(label, str) or re.match(_NUMBER, label) is not None
+
+
+def as_text(cell: object) -> str:
+    """A cell of a column that mixes numbers and text. A real 1.234 must not pass for thousands."""
+    if isinstance(cell, float):
+        text = str(cell).removesuffix(".0")
+        return f"{text}0" if text[-4:-3] == "." and "e" not in text else text
+    return str(cell)
+
+
+def read_columns(cells: Cells, readings: Mapping[str, Reading], spelling: Spelling) -> dict[str, Column]:
+    return {name: _read_column(name, column, readings[name], spelling) for name, column in cells.items()}
+
+
+def _read_column(name: str, cells: Array | pa.ChunkedArray, reading: Reading, spelling: Spelling) -> Column:
+    """Numbers (NaN where missing; dates as days) or categories. Plain numbers are not copied."""
+    if isinstance(cells, np.ndarray):
+        return _from_numbers(cells, reading)
+    kind, as_labels = cells.type, reading in ("category", "identifier")
+    if pa.types.is_dictionary(kind):
+        encoded = _joined(cells.unify_dictionaries())
+        if reading in ("auto", "category"):
+            return _categories(encoded, declared=True)
+        labels = encoded.dictionary.cast(pa.large_string()) if is_text(kind.value_type) else encoded.dictionary
+        if reading == "number" and kind.ordered and len(labels) == 2 and not all(map(looks_numeric, labels.tolist())):
+            return _categories(encoded, declared=True)  # the order says which of the two counts as 1
+        return _read_column(name, pa.chunked_array([labels.take(encoded.indices)]), reading, spelling)
+    if is_text(kind):
+        return _from_text(name, cells.cast(pa.large_string()) if kind == pa.string_view() else cells, reading, spelling)
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):  # how older Parquet writers store text
+        with suppress(pa.ArrowInvalid):
+            return _from_text(name, cells.cast(pa.large_string()), reading, spelling)
+    if pa.types.is_null(kind):
+        return _from_numbers(np.full(len(cells), np.nan), reading)
+    if pa.types.is_temporal(kind) or (pa.types.is_decimal(kind) and reading == "identifier"):
+        if as_labels:
+            return _from_text(name, _labels_as_text(cells), reading, spelling)
+        return _days(cells.to_pandas(date_as_object=False), name)
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
+        if cells.null_count and as_labels:
+            # Floats would merge neighbouring long identifiers.
+            coded = _categories(_joined(cells).dictionary_encode())
+            return coded if reading == "category" else Coded(coded.codes, coded.labels.astype(np.int64))
+        return _from_numbers((cells.cast(pa.float64(), safe=False) if cells.null_count else cells).to_numpy(), reading)
+    if pa.types.is_decimal(kind):  # by way of text, since Arrow's own cast is off in the last digit
+        cells = cells.cast(pa.string())
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return _from_numbers(cells.cast(pa.float64()).to_numpy(), reading)
+    raise DataError(f"Column {name!r} holds values of type {kind}; it must hold numbers, dates or text.")
+
+
+def _joined(cells: pa.ChunkedArray) -> pa.Array:
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
+def _from_numbers(values: Array, reading: Reading) -> Column:
+    if reading == "auto" or reading == "number":
+        return values
+    if values.dtype.kind == "i" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low < DIRECT_CODE_RANGE:
+            codes = np.subtract(values, low, dtype=np.int64).astype(np.int16)
+            return Coded(codes, low + np.arange(high - low + 1))
+    codes, labels = pd.factorize(values.astype(float, copy=False) if values.dtype.kind == "f" else values)
+    if reading == "identifier":
+        # Whole numbers stand for themselves, whether a part of the table holds them as floats or not.
+        with np.errstate(invalid="ignore"):
+            whole = labels.astype(np.int64)
+        labels = np.where(whole == labels, whole, labels.view(np.int64)) if labels.dtype.kind == "f" else whole
+    return Coded(codes.astype(np.int32), labels)
+
+
+def _from_text(name: str, cells: pa.ChunkedArray, reading: Reading, spelling: Spelling) -> Column:
+    as_values = reading in ("auto", "number")
+    if as_values and not spelling.doubt(name):
+        numbers = _plain_numbers(cells, spelling.decimal(name))
+        if numbers is not None:
+            return numbers
+    encoded = _joined(cells.cast(pa.large_string())).dictionary_encode()
+    if as_values:
+        values = _spelled_values(name, arrow.utf8_trim_whitespace(encoded.dictionary), reading, spelling)
+        if values is not None:
+            return (np.append(values, np.nan) if encoded.null_count else values)[
+                encoded.indices.fill_null(-1).to_numpy()
+            ]
+    coded = _categories(encoded)
+    return Coded(coded.codes, _identifiers(coded.labels)) if reading == "identifier" else coded
+
+
+def _plain_numbers(cells: pa.ChunkedArray, decimal: str | None) -> Array | None:
+    """The quick way, for numbers with no separators of thousands."""
+
+    def tidied(text: pa.ChunkedArray) -> pa.ChunkedArray:
+        text = arrow.ascii_trim_whitespace(text)
+        if decimal == ",":  # a point is then no part of a plain number
+            text = arrow.replace_substring(arrow.replace_substring(text, ".", "?"), ",", ".")
+        return arrow.if_else(arrow.is_in(arrow.ascii_lower(text), _NO_NUMBER), pa.scalar(None, text.type), text)
+
+    for prepare in (tidied,) if decimal == "," else (lambda text: text, tidied):
+        try:
+            if len(cells) > PROBE_ROWS:
+                prepare(cells[:PROBE_ROWS]).cast(pa.float64())
+            return np.asarray(prepare(cells).cast(pa.float64()).to_numpy())
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def _spelled_values(name: str, labels: pa.Array, reading: Reading, spelling: Spelling) -> Array | None:
+    """The value of each label if all are numbers, true or false, dates, or missing."""
+    lower = arrow.utf8_lower(labels)
+    present = ~np.asarray(arrow.is_in(lower, _NO_NUMBER))
+    values = np.full(len(labels), np.nan)
+    cells, lower = labels.filter(present), lower.filter(present)
+    numeric = matches(lower, _NUMBER)
+    cure = ", or list the column under categorical if it is a category" if reading == "auto" else ""
+    if numeric.all():
+        values[present] = spelling.numbers(name, lower)
+    elif matches(lower, "^(true|false)$").all():
+        values[present] = matches(lower, "true")
+        return values.astype(bool) if present.all() else values
+    elif numeric.mean() > 0.5:
+        stray = listing(cells.filter(~numeric).to_pylist())
+        raise DataError(
+            f"Column {name!r} holds numbers but also {stray}. Correct those cells or leave them empty{cure}."
+        )
+    elif len(cells) > FEW_AMOUNTS and _share_a_unit(cells):
+        raise DataError(f"Column {name!r} holds numbers with a unit, such as {cells[0].as_py()!r}. Remove it{cure}.")
+    elif matches(cells, DATE_PATTERN).mean() > 0.5:
+        values[present] = _days(spelling.dates(name, cells), name)
+    else:
+        return None
+    return values
+
+
+def _share_a_unit(cells: pa.Array) -> bool:
+    """As "$12.50" and "$7" do, or "45 kg" and "80 kg"; "site 3" and "site 4" do not."""
+    amounts = matches(cells, r"^-?[$€£¥] ?-?[0-9][0-9., ]*$|^[-+−]?[0-9][0-9., ]*[^0-9]+$")
+    return bool(amounts.all()) and len(arrow.replace_substring_regex(cells, "[-+−0-9., ]", "").unique()) == 1
+
+
+def _identifiers(labels: Array) -> Array:
+    """Whole numbers stand for themselves, so that a cluster has the same fold in a text file as in a frame."""
+    text = pa.array(labels, pa.large_string())
+    whole = matches(text, _WHOLE_NUMBER)
+    keys = np.empty(len(labels), dtype=np.int64)
+    keys[whole] = arrow.replace_substring(text.filter(whole), ".0", "").cast(pa.int64())
+    keys[~whole] = pd.util.hash_array(labels[~whole], categorize=False).view(np.int64)
+    return keys
+
+
+def _days(times: pd.Series, name: str) -> Array:
+    if times.dtype.kind == "M":
+        times = times - pd.Timestamp(0, tz=times.dt.tz).as_unit(times.dt.unit)
+    if times.dtype.kind != "m":
+        raise DataError(f"Column {name!r} holds times of day; convert them to numbers, such as hours.")
+    return np.asarray(times.dt.total_seconds().to_numpy(float, na_value=np.nan) / SECONDS_A_DAY)
+
+
+def _labels_as_text(labels: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_timestamp(labels.type) and labels.type.tz:  # older Arrow cannot write a zone such as +01:00
+        local = pa.array(labels.to_pandas().dt.tz_localize(None))
+        labels = pa.chunked_array([local]) if isinstance(labels, pa.ChunkedArray) else local
+    text = labels.cast(pa.large_string())
+    return arrow.replace_substring_regex(text, r" 00:00:00(\.0+)?$", "") if pa.types.is_timestamp(labels.type) else text
+
+
+def _composed(labels: pa.Array) -> pa.Array:
+    """One Unicode form for each accent. Asked for that form, older Arrow takes the accents apart instead."""
+    if arrow.all(arrow.string_is_ascii(labels), min_count=0).as_py():
+        return labels
+    return pa.array([label and unicodedata.normalize("NFC", label) for label in labels.to_pylist()], labels.type)
+
+
+def _categories(encoded: pa.DictionaryArray, declared: bool = False) -> Coded:
+    """Categories with their labels trimmed and the marks for missing taken out."""
+    labels = encoded.dictionary
+    if not (pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type) or pa.types.is_boolean(labels.type)):
+        labels = arrow.replace_substring(arrow.utf8_trim_whitespace(_labels_as_text(labels)), "\u00a0", " ")
+        blank = arrow.is_in(arrow.utf8_lower(labels), pa.array(MISSING_MARKS, labels.type))
+        labels = arrow.if_else(blank, pa.scalar(None, labels.type), _composed(labels))
+    distinct = labels.dictionary_encode()
+    recode = np.append(distinct.indices.fill_null(-1).to_numpy(), np.int32(-1))
+    codes = recode[encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
+    return Coded(codes, distinct.dictionary.to_numpy(False), declared, encoded.type.ordered)

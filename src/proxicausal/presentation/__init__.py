@@ -1,0 +1,1 @@
+"""Results as text, HTML, JSON, plots and reports. Results import these on first use."""

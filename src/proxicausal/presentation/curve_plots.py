@@ -1,0 +1,80 @@
+"""Plots of dose-response curves."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ..numerics.arrays import Array
+from ..results import wording
+from .plots import ADJUSTED, CRUDE, GUIDE, PALETTE, axes, legend_above, plain
+
+if TYPE_CHECKING:
+    from ..results.dose_response import DoseResponse, Doses
+    from ..results.subgroup_curves import SubgroupCurves
+
+# The histogram of the doses takes this share of the plot's height, below the curves.
+HISTOGRAM_HEIGHT = 0.12
+
+
+def dose_response(result: "DoseResponse", ax: Axes | None = None) -> Axes:
+    ax = axes(ax)
+    table, level = result.curve(), wording.level(result.alpha)
+    doses = table["treatment"].to_numpy()
+    ax.plot(doses, table["estimate"], color=ADJUSTED, linewidth=2, label="Estimate", zorder=3)
+    shown = [table[["estimate", "conf_low", "conf_high", "band_low", "band_high"]].to_numpy().ravel()]
+    if result.crude_curve is not None:
+        shown.append(result.crude_curve.estimates(doses).values)
+        ax.plot(doses, shown[-1], color=CRUDE, linestyle="--", label=plain(result.crude_label))
+    _fit_height(ax, np.concatenate(shown))
+    shade(ax, table, "conf", ADJUSTED, 0.25, f"{level} interval at each dose")
+    shade(ax, table, "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
+    unsupported = table[~table["supported"]]
+    if len(unsupported):
+        style = {"color": "black", "markersize": 5, "zorder": 4}
+        ax.plot(unsupported["treatment"], unsupported["estimate"], "x", label="Not supported by the data", **style)  # type: ignore[arg-type]
+    if not np.isfinite(table["band_high"]).any():
+        box = {"facecolor": "white", "edgecolor": "none"}
+        ax.text(0.5, 0.5, "The data do not bound this curve", transform=ax.transAxes, ha="center", bbox=box, zorder=5)
+    return _finish(ax, result)
+
+
+def subgroup_curves(result: "SubgroupCurves", ax: Axes | None = None) -> Axes:
+    """The first subgroups' curves, as many as there are colours, with pointwise intervals."""
+    ax = axes(ax)
+    tables = {name: result.curve(group=name) for name in list(result.subgroups)[: len(PALETTE)]}
+    _fit_height(ax, np.concatenate([table[["estimate", "conf_low", "conf_high"]] for table in tables.values()]))
+    for (name, table), colour in zip(tables.items(), PALETTE, strict=False):
+        ax.plot(table["treatment"], table["estimate"], color=colour, linewidth=2, label=plain(name, 30))
+        shade(ax, table, "conf", colour, 0.15)
+    return _finish(ax, result)
+
+
+def _fit_height(ax: Axes, values: Array) -> None:
+    """Show every finite value, and leave room below for the histogram."""
+    low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
+    span = (high - low) or 1.0
+    ax.set_ylim(low - 1.6 * HISTOGRAM_HEIGHT * span, high + 0.05 * span)
+
+
+def _finish(ax: Axes, result: "DoseResponse") -> Axes:
+    _histogram(ax, result.doses)
+    main, (first, last) = result.effects[0], result.doses.grid[[0, -1]]
+    ax.set(xlabel=plain(str(main.treatment)), ylabel=plain(f"Mean {main.outcome}", 40))
+    ax.set_xlim(first - 0.03 * (last - first), last + 0.03 * (last - first))
+    legend_above(ax, columns=3)
+    return ax
+
+
+def shade(ax: Axes, table: pd.DataFrame, bounds: str, colour: str, opacity: float, label: str | None = None) -> None:
+    """Fill between a curve table's "conf" or "band" bounds. Infinite ones reach the edge of the plot."""
+    bottom, top = ax.get_ylim()
+    low, high = (table[f"{bounds}_{side}"].clip(bottom, top) for side in ("low", "high"))
+    ax.fill_between(table["treatment"], low, high, color=colour, alpha=opacity, linewidth=0, label=label)
+
+
+def _histogram(ax: Axes, doses: "Doses") -> None:
+    heights = HISTOGRAM_HEIGHT * doses.rows / doses.rows.max()
+    place = ax.get_xaxis_transform()
+    ax.stairs(heights, doses.edges, fill=True, color=GUIDE, alpha=0.45, transform=place, label="Where the data lie")

@@ -1,0 +1,47 @@
+"""What a summary says, before it is set as text or as HTML."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ..results import wording
+
+if TYPE_CHECKING:
+    from ..results.result import Result
+
+# Longer tables are cut in summaries and plots; tidy() and the JSON have every row.
+ROWS_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading over a table (its header first), sentences, or both."""
+
+    heading: str
+    table: tuple[list[str], ...] = ()
+    sentences: tuple[str, ...] = ()
+
+
+def sections(result: "Result") -> list[Section]:
+    shown = result.shown_effects()[:ROWS_SHOWN]
+    notes = [*wording.reasons(shown), *_cut(len(shown), len(result.effects))]
+    table = wording.effect_rows(shown, result.alpha, result.crude_label)
+    verdicts = [f"{each.title}{' (!)' if each.concern else ''}: {each.verdict}" for each in result.diagnostics]
+    found = [
+        Section("Estimates", tuple(table), tuple(notes)),
+        *(frame_section(title, frame) for title, frame in result.tables.items()),
+        Section("Diagnostics", sentences=tuple(verdicts)),
+        Section("Assumed, and not testable from these data", sentences=result.assumptions),
+        Section("Rows", sentences=tuple(wording.sample_lines(result.sample))),
+    ]
+    return [section for section in found if section.table or section.sentences]
+
+
+def frame_section(title: str, frame: pd.DataFrame) -> Section:
+    body = [[wording.cell(value) for value in row] for row in frame.head(ROWS_SHOWN).itertuples(index=False)]
+    return Section(title, ([str(name) for name in frame.columns], *body), _cut(len(body), len(frame)))
+
+
+def _cut(shown: int, total: int) -> tuple[str, ...]:
+    return (f"{shown:,} of {total:,} rows are shown.",) if shown < total else ()

@@ -1,0 +1,109 @@
+"""The public function of proximal studies."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from ...data import Columns, Data, Role, Rows, as_names, prepare
+from ...results import Result
+from ...results.estimand import Contrast, check_scale, check_treatment
+from ..calls import study
+from . import METHODS
+from .question import BridgeMethod, Question
+
+
+@study
+def proximal(
+    data: Data,
+    *,
+    outcome: str,
+    treatment: str,
+    treatment_proxies: Columns,
+    outcome_proxies: Columns,
+    covariates: Columns | None = None,
+    event: str | None = None,
+    person_time: str | None = None,
+    method: str | BridgeMethod = "g-formula",
+    weights: str | None = None,
+    counts: str | None = None,
+    cluster: str | None = None,
+    estimand: str = "ate",
+    by: Columns | None = None,
+    contrast: Contrast | None = None,
+    scale: str | None = None,
+    treatment_type: str | None = None,
+    categorical: Columns | None = None,
+    n_confounders: int | None = None,
+    hidden_levels: int | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> Result:
+    """The effect of a treatment, from two kinds of proxy for an unmeasured confounder.
+
+    With outcome Y, treatment A, covariates X, treatment proxies Z and outcome proxies W, an
+    outcome bridge h solves E[Y − h(W, A, X) | Z, A, X] = 0, and then E[Y(a)] = E[h(W, a, X)]
+    (Miao, Geng and Tchetgen Tchetgen 2018; Tchetgen Tchetgen et al. 2020).
+
+    Args:
+        data: A pandas, polars, Arrow or Dask table, or a file's path.
+        outcome: The outcome; for survival, the follow-up time.
+        treatment: The treatment: two values, categories or a dose.
+        treatment_proxies: Signs of the confounder that do not affect the outcome.
+        outcome_proxies: Signs of the confounder that the treatment does not affect.
+        covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
+        event: For survival, how follow-up ended: 0 if censored.
+        person_time: For rates, the time over which each row's outcome was counted.
+        method: A method's name, or its settings from `pc.bridges`.
+        weights: Sampling weights; their scale does not matter.
+        counts: How many times each row occurs.
+        cluster: Marks rows that are not independent.
+        estimand: "ate" for the average effect, or "att" for the effect on the treated.
+        by: Columns whose values define subgroups. They also act as covariates.
+        contrast: The two treatment values compared, the reference first.
+        scale: "difference", "ratio" or "odds-ratio"; by default, the method's own.
+        treatment_type: "binary", "categorical" or "continuous", to override how it is read.
+        categorical: Numeric columns to read as categories.
+        n_confounders: The number of continuous hidden factors; estimated if not given.
+        hidden_levels: The number of levels of a discrete confounder; estimated if not given.
+        alpha: Intervals miss with this probability.
+        seed: Fixes every random choice.
+
+    Raises:
+        DataError: The input is wrong.
+        NotIdentifiedError: The data cannot answer.
+    """
+    chosen, rows, question = read_study(locals())
+    return chosen.fit(rows, question)
+
+
+def read_study(arguments: Mapping[str, Any]) -> tuple[BridgeMethod, Rows, Question]:
+    """The method, the checked rows and the question that all of `proximal`'s arguments describe."""
+    method: BridgeMethod = METHODS.choose(arguments["method"])
+    by, covariates = (as_names(arguments[keyword], keyword) for keyword in ("by", "covariates"))
+    question = replace(Question(*(arguments[field.name] for field in fields(Question))), by=by)
+    optional = ("event", "person_time", "contrast", "scale", "n_confounders", "hidden_levels")
+    method.refuse_others(
+        estimand=None if question.estimand == "ate" else question.estimand,
+        by=by or None,
+        **{keyword: arguments[keyword] for keyword in optional},
+    )
+    roles = {
+        "outcome": Role(arguments["outcome"], "number", single=True),
+        "treatment": Role.treatment(arguments["treatment"], arguments["treatment_type"]),
+        "treatment_proxies": Role(arguments["treatment_proxies"]),
+        "outcome_proxies": Role(arguments["outcome_proxies"]),
+        "covariates": Role.covariates(covariates + [name for name in by if name not in covariates]),
+    }
+    if arguments["event"] is not None:
+        roles["event"] = Role(arguments["event"], single=True, checked=False)
+    if arguments["person_time"] is not None:
+        roles["person_time"] = Role(arguments["person_time"], "number", single=True, checked=False)
+    rows = prepare(
+        arguments["data"],
+        method.roles(roles),
+        categorical=[*as_names(arguments["categorical"], "categorical"), *by],
+        **{keyword: arguments[keyword] for keyword in ("weights", "counts", "cluster", "seed")},
+    )
+    check_treatment(rows.layout.variable("treatment"), arguments["treatment_type"])
+    check_scale(rows.layout.variable("outcome"), question.scale)
+    return method, rows, question

@@ -1,0 +1,73 @@
+"""The public function of instrumental studies."""
+
+from ...data import Columns, Data, Role, prepare
+from ...results import Result
+from ...results.estimand import Contrast, check_scale, check_treatment
+from ..calls import study
+from . import METHODS
+from .question import InstrumentMethod, Question
+
+
+@study
+def instrumental(
+    data: Data,
+    *,
+    outcome: str,
+    treatment: str,
+    instruments: Columns,
+    second_reading: str | None = None,
+    covariates: Columns | None = None,
+    method: str | InstrumentMethod = "kernel",
+    weights: str | None = None,
+    counts: str | None = None,
+    cluster: str | None = None,
+    contrast: Contrast | None = None,
+    scale: str | None = None,
+    treatment_type: str | None = None,
+    categorical: Columns | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> Result:
+    """The effect of a confounded treatment from an instrument, even if only noisy readings of it are seen.
+
+    With outcome Y, treatment X, covariates W and instruments Z, the structural function f solves
+    E[Y − f(X, W) | Z, W] = 0, and then E[Y(x)] = E[f(x, W)]. The default method is kernel
+    instrumental regression (Singh, Sahani and Gretton 2019). Given a second reading it is MEKIV
+    (Zhu et al. 2022), which first recovers the law of the hidden X from the two readings.
+
+    Args:
+        data: A pandas, polars, Arrow or Dask table, or a file's path.
+        outcome: The outcome.
+        treatment: The treatment, or a reading of it that is right on average.
+        instruments: Causes of the treatment that reach the outcome only through it.
+        second_reading: Another reading of the treatment, in the same units, with an independent
+            error. It may carry a constant offset.
+        covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
+        method: A method's name, or its settings from `pc.instruments`.
+        weights: Sampling weights; their scale does not matter.
+        counts: How many times each row occurs.
+        cluster: Marks rows that are not independent.
+        contrast: The two treatment values compared, the reference first. By default, the
+            quartiles for "kernel" and one unit for "2sls".
+        scale: "difference", the default, "ratio" or "odds-ratio".
+        treatment_type: "binary", "categorical" or "continuous", to override how it is read.
+        categorical: Numeric columns to read as categories.
+        alpha: Intervals miss with this probability.
+        seed: Fixes every random choice.
+
+    Raises:
+        DataError: The input is wrong.
+        NotIdentifiedError: The data cannot answer.
+    """
+    chosen: InstrumentMethod = METHODS.choose(method)
+    roles = {
+        "covariates": Role.covariates(covariates),
+        "treatment": Role.treatment(treatment, treatment_type),
+        "second_reading": Role(second_reading, "number", single=True, required=False),
+        "instruments": Role(instruments),
+        "outcome": Role(outcome, "number", single=True),
+    }
+    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    check_treatment(rows.layout.variable("treatment"), treatment_type)
+    check_scale(rows.layout.variable("outcome"), scale)
+    return chosen.fit(rows, Question(contrast, scale or "difference", alpha, seed))
