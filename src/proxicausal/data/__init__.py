@@ -4,13 +4,15 @@ from ..io.names import listing
 from ..io.tables import Data, column_names
 from .block import Block
 from .copies import without_copies
+from .keywords import TableKeywords
 from .layout import Layout, Level, Polynomial, Variable, level_text
 from .new_rows import new_blocks
 from .prepare import prepare
 from .roles import Columns, Role, as_names
-from .rows import Rows, SampleSummary
+from .rows import Rows
 from .sampling import Sampling, Sandwich
 from .subsamples import row_folds
+from .summary import SampleSummary
 from .variables import natural_order
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "SampleSummary",
     "Sampling",
     "Sandwich",
+    "TableKeywords",
     "Variable",
     "as_names",
     "column_names",

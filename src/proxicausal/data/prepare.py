@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from ..io.chunks import Reading, Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
 from .copies import without_copies
+from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .roles import Columns, Role, as_names
-from .rows import Rows, SampleSummary, block_rows
+from .rows import Rows, block_rows
+from .summary import SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term, term_inputs, wrapped_as_category
 from .variables import categorical_variable, numeric_variable
 
@@ -32,15 +35,13 @@ def prepare(
     data: Data,
     roles: Mapping[str, Role],
     *,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     categorical: Columns | None = None,
     seed: int = 0,
+    **keywords: Unpack[TableKeywords],
 ) -> Rows:
     """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword."""
     names = {keyword: role.names(keyword) for keyword, role in roles.items()}
-    design = {"weights": weights, "counts": counts, "cluster": cluster}
+    design = {"weights": keywords.get("weights"), "counts": keywords.get("counts"), "cluster": keywords.get("cluster")}
     design_names = {key: Role(name, single=True, required=False).names(key) for key, name in design.items()}
     table = open_table(data, [name for given in (names | design_names).values() for name in given])
     request = _Request(Header(table.header))

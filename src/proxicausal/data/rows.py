@@ -1,6 +1,6 @@
 """The engine: passes that reduce blocks of rows to small matrices."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -15,6 +15,7 @@ from .block import Block
 from .layout import Layout
 from .sampling import Sampling, Sandwich, cluster_totals
 from .subsamples import Smallest
+from .summary import SampleSummary
 
 # A block of this many numbers (2 MB) stays near the processor while it is worked on.
 BLOCK_CELLS = 2**18
@@ -38,20 +39,6 @@ def _reuse_memory() -> None:
 def block_rows(width: int) -> int:
     """The rows of a block that holds `width` numbers for each."""
     return min(max(BLOCK_CELLS // max(width, 1), BLOCK_ROWS[0]), BLOCK_ROWS[1])
-
-
-@dataclass(frozen=True)
-class SampleSummary:
-    """Which rows were used, and what was done to the columns."""
-
-    n_rows: int
-    n_dropped: int = 0
-    missing: Mapping[str, int] = field(default_factory=dict)
-    n_clusters: int | None = None
-    notes: tuple[str, ...] = ()
-
-    def noting(self, *notes: str) -> "SampleSummary":
-        return replace(self, notes=self.notes + notes)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ..results import wording
+from .sample import sample_lines
 
 if TYPE_CHECKING:
     from ..results.result import Result
@@ -33,7 +34,7 @@ def sections(result: "Result") -> list[Section]:
         *(frame_section(title, frame) for title, frame in result.tables.items()),
         Section("Diagnostics", sentences=tuple(verdicts)),
         Section("Assumed, and not testable from these data", sentences=result.assumptions),
-        Section("Rows", sentences=tuple(wording.sample_lines(result.sample))),
+        Section("Rows", sentences=tuple(sample_lines(result.sample))),
     ]
     return [section for section in found if section.table or section.sentences]
 

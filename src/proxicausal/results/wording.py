@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..data import SampleSummary
 from ..inference.intervals import WHOLE_LINE, ConfidenceSet, Inference
 from .effects import Effect
 
@@ -127,11 +126,3 @@ def reasons(effects: Sequence[Effect]) -> list[str]:
         if effect.reason:
             rows.setdefault(effect.reason, []).append(label(effect))
     return [f"{in_words([f'[{name}]' for name in names], most=3)} {reason}" for reason, names in rows.items()]
-
-
-def sample_lines(sample: SampleSummary) -> list[str]:
-    used = f"{plural(sample.n_rows, 'row')} used"
-    used += "" if sample.n_clusters is None else f", in {plural(sample.n_clusters, 'cluster')}"
-    lost = in_words([f"{name} {count:,}" for name, count in sample.missing.items()], most=20)
-    used += f"; {sample.n_dropped:,} dropped for missing cells ({lost})." if sample.n_dropped else "; none dropped."
-    return [used, *sample.notes]

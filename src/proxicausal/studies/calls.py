@@ -5,12 +5,13 @@ import functools
 import inspect
 import numbers
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, KeysView, Mapping
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 
-from ..data import listing
+from ..data import TableKeywords, listing
 from ..errors import DataError, NotIdentifiedError
 from ..lazy import load
 from ..results import Call, Result
@@ -66,9 +67,22 @@ class Methods:
         return method
 
 
+def with_table_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Spell out `**table` in a function's signature and docstring, for `help` and the command line."""
+    signature, hints = inspect.signature(function), TableKeywords.__annotations__
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    shared = [inspect.Parameter(name, keyword_only, default=None, annotation=hint) for name, hint in hints.items()]
+    function.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
+    function.__annotations__ |= hints
+    described = (inspect.getdoc(TableKeywords) or "").partition("Args:\n")[2]
+    function.__doc__ = re.sub(r" *\*\*table: .*", lambda _: described, inspect.getdoc(function) or "")
+    return function
+
+
 def study(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a public function: its common keywords are checked, and its result remembers the call."""
-    signature = inspect.signature(function)
+    signature = inspect.signature(with_table_keywords(function))
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:

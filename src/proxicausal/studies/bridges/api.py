@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Unpack
 
-from ...data import Columns, Data, Role, Rows, as_names, prepare
+from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
 from ..calls import study
@@ -24,9 +24,6 @@ def proximal(
     event: str | None = None,
     person_time: str | None = None,
     method: str | BridgeMethod = "g-formula",
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     estimand: str = "ate",
     by: Columns | None = None,
     contrast: Contrast | None = None,
@@ -37,6 +34,7 @@ def proximal(
     hidden_levels: int | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Result:
     """The effect of a treatment, from two kinds of proxy for an unmeasured confounder.
 
@@ -54,9 +52,6 @@ def proximal(
         event: For survival, how follow-up ended: 0 if censored.
         person_time: For rates, the time over which each row's outcome was counted.
         method: A method's name, or its settings from `pc.bridges`.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
         contrast: The two treatment values compared, the reference first.
@@ -67,12 +62,13 @@ def proximal(
         hidden_levels: The number of levels of a discrete confounder; estimated if not given.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    chosen, rows, question = read_study(locals())
+    chosen, rows, question = read_study(locals() | table)
     return chosen.fit(rows, question)
 
 
@@ -102,7 +98,8 @@ def read_study(arguments: Mapping[str, Any]) -> tuple[BridgeMethod, Rows, Questi
         arguments["data"],
         method.roles(roles),
         categorical=[*as_names(arguments["categorical"], "categorical"), *by],
-        **{keyword: arguments[keyword] for keyword in ("weights", "counts", "cluster", "seed")},
+        seed=question.seed,
+        **{keyword: arguments[keyword] for keyword in TableKeywords.__annotations__ if keyword in arguments},
     )
     check_treatment(rows.layout.variable("treatment"), arguments["treatment_type"])
     check_scale(rows.layout.variable("outcome"), question.scale)

@@ -3,10 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
-from ...data import Block, Columns, Data, Layout, Role, Rows, Variable, as_names, level_text, listing, prepare
+from ...data import (
+    Block,
+    Columns,
+    Data,
+    Layout,
+    Role,
+    Rows,
+    TableKeywords,
+    Variable,
+    as_names,
+    level_text,
+    listing,
+    prepare,
+)
 from ...errors import DataError, NotIdentifiedError
 from ...numerics.arrays import Array
 from ...periods import Period
@@ -41,15 +55,13 @@ def proximal_longitudinal(
     periods: Sequence[Period],
     covariates: Columns | None = None,
     method: str | BridgeMethod = "doubly-robust",
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     contrast: Contrast | None = None,
     scale: str = "difference",
     categorical: Columns | None = None,
     n_confounders: int | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Result:
     """The mean outcome under each sequence of treatments, when the unmeasured confounder changes over time.
 
@@ -63,15 +75,13 @@ def proximal_longitudinal(
         periods: Each period's treatment, treatment_proxies, outcome_proxies and covariates, in order of time.
         covariates: Confounders measured before the first period.
         method: A method's name, or its settings from `pc.bridges`.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         contrast: The two regimes compared, the reference first, such as (0,0),(1,0).
         scale: "difference", "ratio" or "odds-ratio".
         categorical: Numeric columns to read as categories.
         n_confounders: The number of hidden factors that each period adds; estimated if not given.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -80,7 +90,7 @@ def proximal_longitudinal(
     chosen = METHODS.choose(method)
     omissions = _omissions(chosen)
     roles = {"outcome": Role(outcome, "number", single=True), **_period_roles(periods, covariates)}
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_scale(rows.layout.variable("outcome"), scale)
     question = Question(contrast=contrast, scale=scale, n_confounders=n_confounders, alpha=alpha)
     return allowing_for_extremes(rows, partial(_fit, chosen, omissions, len(periods), question))

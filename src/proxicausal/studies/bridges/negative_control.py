@@ -1,12 +1,12 @@
 """A test for hidden confounding that needs only one proxy (Lipsitch, Tchetgen Tchetgen and Cohen 2010)."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from scipy import special
 
-from ...data import Columns, Data, Role, level_text, prepare
+from ...data import Columns, Data, Role, TableKeywords, level_text, prepare
 from ...equations.iv import chi_square
 from ...equations.m_estimation import Predictor, Quantities, solve_linear, stacked_estimates
 from ...errors import DataError
@@ -63,13 +63,11 @@ def negative_control_test(
     treatment_proxies: Columns | None = None,
     outcome: str | None = None,
     covariates: Columns | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     treatment_type: str | None = None,
     categorical: Columns | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> NegativeControlResult:
     """Does the treatment appear to affect an outcome that it cannot? If so, the covariates leave confounding.
 
@@ -84,13 +82,11 @@ def negative_control_test(
         treatment_proxies: Negative control exposures: signs of the confounder that do not affect the outcome.
         outcome: The outcome. Treatment proxies need it; its ordinary adjusted effect is shown for scale.
         covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         treatment_type: "binary", "categorical" or "continuous", to override how it is read.
         categorical: Numeric columns to read as categories.
         alpha: The level of the test.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -107,7 +103,7 @@ def negative_control_test(
         raise DataError("Name a negative control: in outcome_proxies, an outcome that the treatment cannot affect.")
     if "treatment_proxies" in named and "outcome" not in named:
         raise DataError("treatment_proxies are tested against the outcome, so name that too.")
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     return _test(Space.of(rows), alpha)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ...data import Columns, Data, Role, listing, prepare
+from ...data import Columns, Data, Role, TableKeywords, listing, prepare
 from ...errors import NotIdentifiedError
 from ...inference.intervals import Inference
 from ...numerics.tables import Correspondence
@@ -77,13 +77,11 @@ def no_effect_test(
     treatment_proxies: Columns,
     outcome_proxies: Columns,
     covariates: Columns | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     categorical: Columns | None = None,
     hidden_levels: int | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> NoEffectTest:
     """Test that the treatment has no effect at any level of a hidden confounder, from categorical proxies.
 
@@ -99,13 +97,11 @@ def no_effect_test(
         treatment_proxies: Categorical signs of the confounder that do not affect the outcome.
         outcome_proxies: Categorical signs of the confounder that the treatment does not affect.
         covariates: Measured confounders, whose combinations are the strata.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         categorical: Numeric columns to read as categories, however many values they take.
         hidden_levels: The number of levels of the confounder; estimated if not given.
         alpha: The level at which the summary speaks of evidence.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -118,7 +114,7 @@ def no_effect_test(
         "outcome_proxies": Role(outcome_proxies),
         "covariates": Role.covariates(covariates),
     }
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     strata = Strata.of(as_categories(rows, TABLE_ROLES))
     layout, (size, arms, z, w) = strata.layout, strata.shape
     check_treatment(layout.variable("treatment"), None)

@@ -1,9 +1,9 @@
 """The public function of studies that start from a graph."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
-from ...data import Columns, Data, as_names, listing
+from ...data import Columns, Data, TableKeywords, as_names, listing
 from ...errors import DataError
 from ...results.estimand import Contrast
 from ..calls import study
@@ -26,12 +26,10 @@ def identify(
     outcome_proxies: Columns | None = None,
     covariates: Columns | None = None,
     data: str | Data | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
     alpha: float | None = None,
+    **table: Unpack[TableKeywords],
 ) -> Plan:
     """Whether a causal graph with hidden nodes allows an effect to be found, and how.
 
@@ -51,12 +49,10 @@ def identify(
         outcome_proxies: The outcome proxies that go with them.
         covariates: The covariates given which proxies are judged; by default, those marked as adjusted.
         data: A table or a file of categories, on which to estimate the effect at once.
-        weights: Sampling weights, or each row's probability in a population table.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         contrast: The two treatment values compared, the reference first; for two treatments, 0:0 and 1:1.
         scale: "difference" (the default), "ratio" or "odds-ratio".
         alpha: Intervals miss with this probability; by default, 0.05.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong, or past a limit.
@@ -77,8 +73,7 @@ def identify(
     adjusted = None if covariates is None else tuple(as_names(covariates, "covariates"))
     plan = Plan.of(Query(dag, treatments, outcomes[0], *sides, adjusted))
 
-    keywords: dict[str, Any] = {"weights": weights, "counts": counts, "cluster": cluster, "contrast": contrast}
-    keywords |= {"scale": scale, "alpha": alpha}
+    keywords: dict[str, Any] = {**table, "contrast": contrast, "scale": scale, "alpha": alpha}
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
     if data is not None:
         result = plan.estimate(data, **given)

@@ -5,12 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ...data import Data, Role, Rows, Variable, prepare
+from ...data import Data, Role, Rows, TableKeywords, Variable, prepare
 from ...equations.tables import CountTable
 from ...errors import DataError, NotIdentifiedError
 from ...inference.estimates import Estimates
@@ -39,18 +39,10 @@ NO_PATH = "The graph has no directed path from the treatment to the outcome, so 
 
 @study
 def estimate(
-    data: Data,
-    *,
-    query: Query,
-    weights: str | None,
-    counts: str | None,
-    cluster: str | None,
-    contrast: Contrast | None,
-    scale: str,
-    alpha: float,
+    data: Data, *, query: Query, contrast: Contrast | None, scale: str, alpha: float, **table: Unpack[TableKeywords]
 ) -> PlanResult:
     """The work of `Plan.estimate`."""
-    query, solution, rows = _read(data, query, {"weights": weights, "counts": counts, "cluster": cluster})
+    query, solution, rows = _read(data, query, table)
     variables = rows.layout.variables
     _check_size(solution, query.outcome, variables)
     treatments = [variables[name] for name in query.treatments]

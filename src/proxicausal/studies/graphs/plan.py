@@ -3,17 +3,18 @@
 import os
 import textwrap
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from ...data import Columns, Data, as_names
+from ...data import Columns, Data, TableKeywords, as_names
 from ...errors import DataError
 from ...presentation import serialise, text
 from ...presentation.outline import Section, sections
 from ...results import Call
 from ...results.estimand import Contrast
 from ...results.wording import plural
+from ..calls import with_table_keywords
 from . import dagitty
 from .proxies import VERDICT_COLUMNS, ProxyCheck
 from .query import Query
@@ -81,16 +82,15 @@ class Plan:
             raise DataError("treatment_proxies and outcome_proxies name no node; give at least one of each.")
         return verdict
 
+    @with_table_keywords
     def estimate(
         self,
         data: Data,
         *,
-        weights: str | None = None,
-        counts: str | None = None,
-        cluster: str | None = None,
         contrast: Contrast | None = None,
         scale: str = "difference",
         alpha: float = 0.05,
+        **table: Unpack[TableKeywords],
     ) -> PlanResult:
         """Follow the plan on categorical data, with a column for each of the nodes in `columns`.
 
@@ -98,13 +98,11 @@ class Plan:
 
         Args:
             data: A pandas, polars, Arrow or Dask table, or a file's path.
-            weights: Sampling weights, or each row's probability in a population table.
-            counts: How many times each row occurs.
-            cluster: Marks rows that are not independent.
             contrast: The two treatment values compared, the reference first. With several
                 treatments, each is a tuple of values.
             scale: "difference", "ratio" or "odds-ratio".
             alpha: Intervals miss with this probability.
+            **table: How the rows were drawn, and how the table is read.
 
         Raises:
             DataError: The input is wrong.
@@ -112,8 +110,7 @@ class Plan:
         """
         from .estimation import estimate
 
-        keywords: dict[str, Any] = {"weights": weights, "counts": counts, "cluster": cluster, "contrast": contrast}
-        keywords |= {"scale": scale, "alpha": alpha}
+        keywords: dict[str, Any] = {**table, "contrast": contrast, "scale": scale, "alpha": alpha}
         result = estimate(data, query=self.query, **keywords)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         given = {keyword: value for keyword, value in keywords.items() if value is not None}

@@ -1,6 +1,8 @@
 """The public function of instrumental studies."""
 
-from ...data import Columns, Data, Role, prepare
+from typing import Unpack
+
+from ...data import Columns, Data, Role, TableKeywords, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
 from ..calls import study
@@ -18,15 +20,13 @@ def instrumental(
     second_reading: str | None = None,
     covariates: Columns | None = None,
     method: str | InstrumentMethod = "kernel",
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
     treatment_type: str | None = None,
     categorical: Columns | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Result:
     """The effect of a confounded treatment from an instrument, even if only noisy readings of it are seen.
 
@@ -44,9 +44,6 @@ def instrumental(
             error. It may carry a constant offset.
         covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
         method: A method's name, or its settings from `pc.instruments`.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         contrast: The two treatment values compared, the reference first. By default, the
             quartiles for "kernel" and one unit for "2sls".
         scale: "difference", the default, "ratio" or "odds-ratio".
@@ -54,6 +51,7 @@ def instrumental(
         categorical: Numeric columns to read as categories.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -67,7 +65,7 @@ def instrumental(
         "instruments": Role(instruments),
         "outcome": Role(outcome, "number", single=True),
     }
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), scale)
     return chosen.fit(rows, Question(contrast, scale or "difference", alpha, seed))

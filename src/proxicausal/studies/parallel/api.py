@@ -1,8 +1,9 @@
 """The public function of parallel-outcome studies."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
-from ...data import Columns, Data, Role, as_names, prepare
+from ...data import Columns, Data, Role, TableKeywords, as_names, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_treatment
 from ..calls import study
@@ -21,9 +22,6 @@ def parallel_outcomes(
     method: str | ParallelMethod = "linear",
     null_outcomes: Columns | None = None,
     dependent_pairs: Sequence[tuple[str, str]] | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
     treatment_type: str | None = None,
@@ -32,6 +30,7 @@ def parallel_outcomes(
     hidden_levels: int | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Result:
     """The effects of a treatment on several outcomes that share an unmeasured confounder.
 
@@ -49,9 +48,6 @@ def parallel_outcomes(
         method: A method's name, or its settings from `pc.parallel`.
         null_outcomes: For "factor", outcomes known to be unaffected: names or patterns.
         dependent_pairs: For "linear", two outcomes whose errors may be dependent, for each such pair.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         contrast: The two treatment values compared, the reference first.
         scale: "difference"; for "discrete" also "ratio" or "odds-ratio".
         treatment_type: "binary", "categorical" or "continuous", to override how it is read.
@@ -60,6 +56,7 @@ def parallel_outcomes(
         hidden_levels: For "discrete", the confounder's number of levels; estimated if not given.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -77,9 +74,9 @@ def parallel_outcomes(
     others = {
         "treatment": treatment,
         "covariates": covariates,
-        "weights": weights,
-        "counts": counts,
-        "cluster": cluster,
+        "weights": table.get("weights"),
+        "counts": table.get("counts"),
+        "cluster": table.get("cluster"),
     }
     names = OutcomeNames.of(data, outcomes, null_outcomes, others)
     chosen.check_count(len(names.columns))
@@ -88,7 +85,7 @@ def parallel_outcomes(
         "outcomes": Role(names.columns, checked=chosen.pairwise_checks),
         "covariates": Role.covariates(covariates),
     }
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     pairs = names.pairs(dependent_pairs or ())
     question = Question(names, pairs, contrast, scale or "difference", n_confounders, hidden_levels, alpha, seed)

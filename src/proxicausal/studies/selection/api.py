@@ -1,6 +1,8 @@
 """The public function that finds proxies."""
 
-from ...data import Columns, Data, Role, as_names, listing, prepare
+from typing import Unpack
+
+from ...data import Columns, Data, Role, TableKeywords, as_names, listing, prepare
 from ...errors import DataError
 from ..calls import Methods, study
 from .findings import Question
@@ -34,12 +36,10 @@ def select_proxies(
     effect: str = "total",
     method: str | SelectionMethod = "auto",
     n_confounders: int | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     categorical: Columns | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Selection:
     """The effects of many treatments, with proxies for their hidden confounders found among the others.
 
@@ -56,12 +56,10 @@ def select_proxies(
         effect: "total" lets the other treatments respond; "direct" holds them fixed.
         method: A method's name, or its settings from `pc.selection`.
         n_confounders: The number of hidden confounders; estimated if not given.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         categorical: Numeric covariates to read as categories.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -80,7 +78,7 @@ def select_proxies(
         "outcome": Role(outcome, "number", single=True),
         "covariates": Role.covariates(covariates),
     }
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categorical, seed=seed)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     moments = Moments.of(rows)
     question = Question([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, seed)
     return Selection.of(chosen.name, moments, question, chosen.search(moments, question), alpha)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ...data import Block, Columns, Data, Role, Rows, prepare
+from ...data import Block, Columns, Data, Role, Rows, TableKeywords, prepare
 from ...equations.iv import ChiSquare, rank_tests
 from ...errors import DataError
 from ...inference.intervals import Inference, chi2_tail
@@ -70,11 +70,9 @@ def rank_test(
     right: Columns,
     rank: int | None = None,
     covariates: Columns | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     categorical: Columns | None = None,
     alpha: float = 0.05,
+    **table: Unpack[TableKeywords],
 ) -> ConditionTest:
     """Test that the covariances between two sets of columns have at most a given rank.
 
@@ -88,11 +86,9 @@ def rank_test(
         right: Those on the other side. A column may be on both.
         rank: The largest rank allowed; by default, one short of full.
         covariates: Columns or formulaic terms to take out first.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         categorical: Numeric covariates to read as categories.
         alpha: The level at which the summary speaks of rejection.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -101,9 +97,7 @@ def rank_test(
     full = min(len(sides.left), len(sides.right))
     rank = full - 1 if rank is None else rank
     require_whole("rank", rank, 0, full - 1)
-    rows = prepare(
-        data, sides.roles(covariates), weights=weights, counts=counts, cluster=cluster, categorical=categorical
-    )
+    rows = prepare(data, sides.roles(covariates), categorical=categorical, **table)
     rows.require(rows.layout.width("covariates", "left or right"))
     variables, correlation, _ = Variables.of(rows, "left or right")
     first, second, correlations = canonical_forms(correlation, *sides.forms(len(correlation)))
@@ -119,11 +113,9 @@ def gin_test(
     left: Columns,
     right: Columns,
     covariates: Columns | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     categorical: Columns | None = None,
     alpha: float = 0.05,
+    **table: Unpack[TableKeywords],
 ) -> ConditionTest:
     """Test the generalised independent noise condition: some combination of `right` is independent of `left`.
 
@@ -136,19 +128,15 @@ def gin_test(
         left: The numeric columns of which the combination should be independent.
         right: The numeric columns that are combined. A column may be on both sides.
         covariates: Columns or formulaic terms to take out first.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         categorical: Numeric covariates to read as categories.
         alpha: The level at which the summary speaks of rejection.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
     """
     sides = _Sides.named(left, right, MAX_GIN_COLUMNS)
-    rows = prepare(
-        data, sides.roles(covariates), weights=weights, counts=counts, cluster=cluster, categorical=categorical
-    )
+    rows = prepare(data, sides.roles(covariates), categorical=categorical, **table)
     variables, correlation, _ = Variables.of(rows, "left or right")
     size, count, rank = len(correlation), len(sides.left), len(sides.right) - 1
     read = partial(paired_features, variables, *np.triu_indices(count, 1))

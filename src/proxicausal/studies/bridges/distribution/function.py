@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ....data import Columns, Data, Layout, Role, Rows, as_names, listing, prepare
+from ....data import Columns, Data, Layout, Role, Rows, TableKeywords, as_names, listing, prepare
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Diagnostics
@@ -38,9 +38,6 @@ def proximal_distribution(
     outcome_proxies: Columns,
     covariates: Columns | None = None,
     quantiles: Sequence[float] = QUARTILES,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     estimand: str = "ate",
     by: Columns | None = None,
     contrast: Contrast | None = None,
@@ -51,6 +48,7 @@ def proximal_distribution(
     hidden_levels: int | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Distribution:
     """The outcome's whole distribution under each treatment, from two kinds of proxy.
 
@@ -68,9 +66,6 @@ def proximal_distribution(
         outcome_proxies: Signs of the confounder that the treatment does not affect.
         covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
         quantiles: The quantiles to compare. Naming them reads any numeric outcome as a number.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         estimand: "ate" for everyone's distributions, or "att" for those of the treated.
         by: Columns whose values define subgroups. They also act as covariates.
         contrast: The two treatment values compared, the reference first.
@@ -81,6 +76,7 @@ def proximal_distribution(
         hidden_levels: The number of levels of a discrete confounder; estimated if not given.
         alpha: Intervals, and the band, miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -95,7 +91,7 @@ def proximal_distribution(
         "covariates": Role.covariates(adjusted + [name for name in groups if name not in adjusted]),
     }
     categories = [*as_names(categorical, "categorical"), *groups]
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categories, seed=seed)
+    rows = prepare(data, roles, categorical=categories, seed=seed, **table)
     if treatment_type != "continuous":
         rows = with_codes_as_levels(rows, ["treatment"])
     asked = quantiles is not QUARTILES  # quartiles that the user names count as asked

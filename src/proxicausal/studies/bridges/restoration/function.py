@@ -1,8 +1,8 @@
 """The public function of effect restoration."""
 
-from typing import Any
+from typing import Any, Unpack
 
-from ....data import Columns, Data, Layout, Role, as_names, prepare
+from ....data import Columns, Data, Layout, Role, TableKeywords, as_names, prepare
 from ....results import Diagnostics, Result
 from ....results.estimand import Contrast, check_scale, check_treatment
 from ....results.wording import in_words
@@ -26,9 +26,6 @@ def restore_effect(
     proxy: str,
     error_matrix: Any,
     covariates: Columns | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    cluster: str | None = None,
     estimand: str = "ate",
     by: Columns | None = None,
     contrast: Contrast | None = None,
@@ -36,6 +33,7 @@ def restore_effect(
     categorical: Columns | None = None,
     alpha: float = 0.05,
     seed: int = 0,
+    **table: Unpack[TableKeywords],
 ) -> Result:
     """The effect of a treatment, from one categorical proxy whose errors are known.
 
@@ -52,9 +50,6 @@ def restore_effect(
             a column for each hidden level, as [[0.9, 0.2], [0.1, 0.8]] or "0.9,0.2;0.1,0.8". A dict
             or a frame's index may name the rows instead, as {"no": [0.9, 0.2], "yes": [0.1, 0.8]}.
         covariates: Measured confounders, whose combinations are the strata.
-        weights: Sampling weights; their scale does not matter.
-        counts: How many times each row occurs.
-        cluster: Marks rows that are not independent.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
         contrast: The two treatment values compared, the reference first.
@@ -62,6 +57,7 @@ def restore_effect(
         categorical: Numeric columns to read as categories, however many values they take.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
+        **table: How the rows were drawn, and how the table is read.
 
     Raises:
         DataError: The input is wrong.
@@ -75,7 +71,7 @@ def restore_effect(
         "covariates": Role.covariates(adjusted + [name for name in groups if name not in adjusted]),
     }
     categories = [*as_names(categorical, "categorical"), *groups]
-    rows = prepare(data, roles, weights=weights, counts=counts, cluster=cluster, categorical=categories, seed=seed)
+    rows = prepare(data, roles, categorical=categories, seed=seed, **table)
     rows = as_categories(rows, ("treatment", "proxy", "covariates"))
     check_treatment(rows.layout.variable("treatment"), None)
     check_scale(rows.layout.variable("outcome"), scale)
