@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pandas as pd
 from ..errors import DataError
 from ..io.names import Header
 from ..numerics.arrays import Array
+from ..warning_filters import filtered
 from .block import Block
 from .layout import Variable, level_text
 
@@ -126,8 +126,7 @@ def _checked(text: str, matrix: Any) -> Array:
 @contextmanager
 def _evaluating(text: str) -> Iterator[None]:
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.filterwarnings("error", message=".*categories outside of the nominated levels")
+        with np.errstate(all="ignore"), filtered("error", ".*categories outside of the nominated levels"):
             yield
     except DataError:
         raise
