@@ -30,6 +30,17 @@ def test_names_cannot_act_in_latex_or_word():
     assert words in [cell.text for row in table.make(type="docx").tables[0].rows for cell in row.cells]
 
 
+@pytest.mark.parametrize("character", ["\x00", "\x07", "\x0b", "\x1b", "\x7f", "\x9b", "\n\n", "\uffff"])
+def test_a_control_character_is_a_space_in_latex_and_word(character):
+    data = SIMULATION.data.rename(columns={"a": f"new{character}drug", "y": f"blood{character}pressure"})
+    roles = SIMULATION.roles | {"treatment": f"new{character}drug", "outcome": f"blood{character}pressure"}
+    table = maketables.ETable([pc.proximal(data, **roles)])
+    cells = [cell.text for row in table.make(type="docx").tables[0].rows for cell in row.cells]
+    for words in ("new drug", "blood pressure"):
+        assert words in table.make(type="tex")
+        assert words in cells
+
+
 def test_compare_gives_one_row_a_fit():
     fits = [fit(), fit(method="2sls"), fit(estimand="att")]
     compared = pc.compare(fits)

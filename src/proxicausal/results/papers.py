@@ -17,11 +17,14 @@ _IN_WORDS = {
     **{"^": " to the ", "~": " about ", "\\": "/", "|": "/", ":": ",", "*": " x ", "`": "'"},
     **{"{": "(", "}": ")", "[": "(", "]": ")"},
 }
+# Control characters, and the others that Word's XML cannot hold.
+_UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def _inert(name: str) -> str:
     """Underscores stay, so that the row still lines up with another package's; labels remove them."""
-    return " ".join(re.sub(r"(?<=C)\(", " (", name.translate(str.maketrans(_IN_WORDS))).split())
+    words = _UNWRITABLE.sub(" ", name).translate(str.maketrans(_IN_WORDS))
+    return " ".join(re.sub(r"(?<=C)\(", " (", words).split())
 
 
 class PaperTable:
