@@ -15,7 +15,7 @@ ARROWS = ("->", "<-", "<->")
 
 _TOKEN = re.compile(
     r"""(?P<space>[\s\ufeff]+|(?:\#|//)[^\n]*)
-      | "(?P<quoted>(?:[^"\\]|\\.)*)"
+      | "(?P<quoted>(?:\\"|[^"])*+)"
       | (?P<edge><->|<-@|@->|@-@|--@|@--|->|<-|--)
       | (?P<word>-?[\w.]+(?:(?<=\d[eE])[-+]\d+)?)
       | (?P<mark>[{}\[\]=,;])
@@ -24,7 +24,12 @@ _TOKEN = re.compile(
 )
 # The web editor offers its text wrapped in R: g <- dagitty('dag { ... }').
 _R_CALL = re.compile(r"""\bdagitty\s*\(\s*(['"])((?:(?!\1)[^\\]|\\.)*)\1""", re.DOTALL)
-_PLAIN_NAME = re.compile(r"[\w.]+")
+_PLAIN_NAME = re.compile(r"[0-9A-Za-z_.]+")
+# Within quotes, a backslash is itself except before a quote, or before a line break, which it cancels.
+_ESCAPE = re.compile(r'\\(?:(")|\r?\n)')
+# dagitty has no way to write these in a name.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_RESERVED = ("graph", "node")
 
 
 @dataclass
@@ -68,8 +73,23 @@ def write(sketch: Sketch) -> str:
     return "\n".join(["dag {", *lines, "}"])
 
 
+def with_acceptable_names(sketch: Sketch) -> Sketch:
+    """Control characters become spaces, and a name that is reserved, or that then clashes, gains an underscore."""
+    names: dict[str, str] = {}
+    for name in sketch.nodes:
+        new = _CONTROL.sub(" ", name)
+        while new in _RESERVED or (new != name and new in (*sketch.nodes, *names.values())):
+            new += "_"
+        names[name] = new
+    edges = ({(names[left], names[right]) for left, right in each} for each in (sketch.directed, sketch.bidirected))
+    return Sketch({names[name]: attributes for name, attributes in sketch.nodes.items()}, *edges)
+
+
 def _quoted(name: str) -> str:
-    return name if _PLAIN_NAME.fullmatch(name) and name != "graph" else '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
+    if _PLAIN_NAME.fullmatch(name) and name not in _RESERVED:
+        return name
+    # A cancelled line break keeps a backslash from acting on the closing quote, or on a real line break.
+    return '"' + re.sub(r"(?<=\\)(?=\r?\n|\Z)", r"\\\n", name).replace('"', r"\"") + '"'
 
 
 def _tokens(text: str) -> list[_Token]:
@@ -77,7 +97,7 @@ def _tokens(text: str) -> list[_Token]:
     for found in _TOKEN.finditer(text):
         kind = str(found.lastgroup)
         if kind == "quoted":
-            tokens.append(_Token(kind, re.sub(r'\\(["\\])', r"\1", found[kind]), found.start()))
+            tokens.append(_Token(kind, _ESCAPE.sub(r"\1", found[kind]), found.start()))
         elif kind != "space":
             tokens.append(_Token(found[0] if kind == "mark" else kind, found[0], found.start()))
     return [*tokens, _Token("end", "", len(text))]

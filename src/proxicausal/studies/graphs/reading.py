@@ -9,6 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ...data import listing, natural_order
 from ...errors import DataError
 from ..calls import require_whole
@@ -43,6 +45,9 @@ def read_sketch(graph: Graph) -> Sketch:
     else:
         raise DataError(f"graph is a {type(graph).__name__}; give a networkx DiGraph, dagitty text or a file's path.")
     _check_size(len(sketch.nodes))
+    for attributes in sketch.nodes.values():
+        if not _is_set(attributes.get("observed", True)):  # as DoWhy marks a hidden node
+            attributes["latent"] = True
     if selected := marked(sketch, "selected"):
         raise DataError(
             f"The graph marks {listing(selected)} as selected, and plans here assume that the rows were not "
@@ -77,7 +82,10 @@ def sketch_of(dag: Dag) -> Sketch:
     for name in dag.names_of(dag.hidden):
         sketch.nodes[name]["latent"] = True
     for name, (x, y) in dag.places.items():
-        sketch.nodes[name]["pos"] = f"{x:g},{-y:g}"
+        # dagitty misreads an exponent.
+        sketch.nodes[name]["pos"] = ",".join(
+            np.format_float_positional(v, 6, fractional=False, trim="-") for v in (x, -y)
+        )
     for node, name in enumerate(dag.names):
         children = dag.names_of(dag.children[node])
         if dag.unnamed >> node & 1:
@@ -112,9 +120,6 @@ def _from_networkx(graph: Any) -> Sketch:
     sketch = Sketch({str(name): dict(attributes) for name, attributes in graph.nodes(data=True)})
     if len(sketch.nodes) < len(graph):
         raise DataError("Two nodes of the graph have the same name as text, such as 1 and '1'. Rename one.")
-    for attributes in sketch.nodes.values():
-        if not _is_set(attributes.get("observed", True)):  # as DoWhy marks a hidden node
-            attributes["latent"] = True
     for tail, head in graph.edges():
         sketch.join(str(tail), "->", str(head))
     return sketch
