@@ -115,6 +115,50 @@ def test_every_spelling_of_latent_hides_a_node(mark):
     assert not pc.identify(f"dag {{ U [{mark}] A [e] Y [o] U -> {{A -> Y}} }}").found
 
 
+@pytest.mark.parametrize(("value", "found"), [('"no"', False), ("false", False), ('"yes"', True)])
+def test_text_may_say_whether_a_node_is_observed(value, found):
+    assert pc.identify(f"dag {{ U [observed={value}] A [e] Y [o] U -> {{A -> Y}} }}").found == found
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("x_1.b", "x_1.b"),
+        ("Größe", '"Größe"'),
+        ("年齢", '"年齢"'),
+        (r"a\b", r'"a\b"'),
+        (r"a\\b", r'"a\\b"'),
+        (r"a\"b", r'"a\\"b"'),
+        ("a\\", '"a\\\\\n"'),
+    ],
+)
+def test_names_are_written_as_dagitty_reads_them(name, written):
+    text = pc.identify(nx.DiGraph([(name, "Y")]), treatment=name, outcome="Y").to_dagitty()
+    assert text == f"dag {{\n{written} [exposure]\nY [outcome]\n{written} -> Y\n}}"
+    assert parse(text).directed == {(name, "Y")}
+
+
+def test_names_that_dagitty_cannot_hold_stay_apart():
+    names = ["a b", "a\tb", "a\nb", "node", "node_", "graph"]
+    plan = pc.identify(nx.DiGraph([(name, "Y") for name in names]), treatment="node", outcome="Y")
+    tails = {"a b", "a b_", "a b__", "node__", "node_", "graph_"}
+    assert parse(plan.to_dagitty()).directed == {(name, "Y") for name in tails}
+    assert set(parse(plan.to_dict()["graph"]).nodes) == {*names, "Y"}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "adjusted"),
+    [({}, ["X"]), ({"covariates": "V"}, ["V"]), ({"covariates": []}, []), ({"treatment": ["A", "V"]}, ["X"])],
+)
+def test_adjusted_nodes_keep_their_mark(keywords, adjusted):
+    text = pc.identify("A [e] Y [o] X [adjusted] {X V} -> {A -> Y}", **keywords).to_dagitty()
+    assert [name for name, marks in parse(text).nodes.items() if "adjusted" in marks] == adjusted
+
+
+def test_places_are_written_without_exponents():
+    assert 'pos="0.00001,2000000"' in pc.identify('A [e,pos="1e-5,2e6"] Y [o,pos="1,1"] A -> Y').to_dagitty()
+
+
 def test_networkx_nodes_may_be_numbers_and_carry_marks():
     graph = nx.DiGraph([(0, 1), (0, 2), (1, 2)])
     assert str(pc.identify(graph, treatment=1, outcome=2)) == "p(2 | do(1)) = sum over 0 of p(0) p(2 | 0, 1)"

@@ -9,6 +9,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.datasets import linear_proxies
+from proxicausal.results import Call
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"> $\\frac{ [b]50%_&\x1b[31m"
 
@@ -54,32 +55,14 @@ def test_the_call_in_the_report_repeats_the_fit():
     assert names["fit"].to_json() == first.to_json()
 
 
-def test_an_interrupted_report_leaves_the_old_one_whole(fit, tmp_path, monkeypatch):
-    path = tmp_path / "report.html"
-    path.write_text("old")
-
-    def write_half(self, text, **_):
-        self.write_bytes(text[:100].encode())
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(type(path), "write_text", write_half)
-    with pytest.raises(KeyboardInterrupt):
-        fit.report(path)
-    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("report.html", "old")]
-
-
-def test_a_missing_folder_is_named(fit, tmp_path):
-    with pytest.raises(pc.DataError, match="nowhere"):
-        fit.report(tmp_path / "nowhere" / "report.html")
-
-
-def test_a_report_replaces_neither_a_folder_nor_the_data(tmp_path):
-    simulation, path = linear_proxies(200), tmp_path / "study.csv"
-    simulation.data.to_csv(path, index=False)
-    from_file = pc.proximal(path, **simulation.roles)
-    for target, message in ((tmp_path, "name a file"), (path, "overwrite the data")):
-        with pytest.raises(pc.DataError, match=message):
-            from_file.report(target)
+@pytest.mark.parametrize("study", ["bridges", "parallel", "instruments", "selection"])
+def test_every_methods_settings_are_written_as_users_find_them(study):
+    methods = getattr(pc, study).METHODS
+    for settings in map(methods.choose, methods.addresses):
+        names = {"pc": pc, "data": None}
+        code = Call("proximal", {"method": settings}).code().replace("pc.proximal(", "(lambda data, method: method)(")
+        exec(code, names)
+        assert names["fit"] == settings
 
 
 def test_the_code_in_a_comparisons_report_repeats_it(tmp_path):

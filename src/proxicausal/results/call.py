@@ -1,8 +1,10 @@
 """The call that gave a result, kept so that a report can show how to repeat it."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,14 @@ class Call:
     Attributes:
         source: The file, if the data were one.
         then: A function that was applied to the fit afterwards.
+        inputs: The files and folders that were read, which no output may replace.
     """
 
     function: str
     arguments: Mapping[str, Any]
     source: str | None = None
     then: str | None = None
+    inputs: tuple[Path, ...] = ()
 
     def code(self) -> str:
         """Python that repeats the call, with a table in memory standing as `data`."""
@@ -31,14 +35,18 @@ class Call:
         return fit if self.then is None else f"{fit}\npc.{self.then}(fit, {data})"
 
 
+def files_among(*arguments: Any) -> tuple[Path, ...]:
+    """Those that name a file or a folder, in full, so that a change of working folder does not lose them."""
+    paths = [os.path.expanduser(each) for each in arguments if isinstance(each, str | os.PathLike)]
+    return tuple(Path(path).resolve() for path in paths if os.path.exists(path))
+
+
 def _literal(value: Any) -> str:
     if dataclasses.is_dataclass(value):
         settings = ", ".join(
             f"{field.name}={_literal(getattr(value, field.name))}" for field in dataclasses.fields(value)
         )
-        # A method's settings are found under its study, as pc.bridges.PMMR is.
-        study = type(value).__module__.split(".")[2] + "." if hasattr(value, "honours") else ""
-        return f"pc.{study}{type(value).__name__}({settings})"
+        return f"{getattr(value, 'namespace', 'pc')}.{type(value).__name__}({settings})"
     if isinstance(value, np.ndarray | np.generic | pd.Index | pd.Series):
         return repr(value.tolist())
     if isinstance(value, pd.DataFrame):

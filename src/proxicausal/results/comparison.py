@@ -10,6 +10,7 @@ import numpy as np
 from ..data import SampleSummary
 from ..errors import DataError
 from . import wording
+from .call import Call
 from .effects import Diagnostics, Effect
 from .result import Result
 
@@ -42,6 +43,14 @@ class ComparedFits(Result):
         return ax
 
 
+class _ComparisonCall(Call):
+    """The arguments are the code of each fit, by its name."""
+
+    def code(self) -> str:
+        fits = [f"{code}\nfits[{name!r}] = fit" for name, code in self.arguments.items()]
+        return "\n\n".join(["fits = {}", *fits, "pc.compare(fits)"]) if fits else ""
+
+
 def compare(fits: Iterable[Result] | Mapping[str, Result]) -> ComparedFits:
     """The main effects of several fits, as one table and one forest plot.
 
@@ -70,6 +79,9 @@ def compare(fits: Iterable[Result] | Mapping[str, Result]) -> ComparedFits:
     same_rows = all(fit.n_rows == first.n_rows for fit in named.values())
     counts = "; ".join(f"{name} {fit.n_rows:,}" for name, fit in named.items())
     notes = () if same_rows else (f"That is for the first fit; they use different rows: {counts}.",)
+    calls = {name: fit.call for name, fit in named.items() if fit.call}
+    codes = {name: call.code() for name, call in calls.items() if call.function != "compare"}
+    inputs = tuple(dict.fromkeys(path for call in calls.values() for path in call.inputs))
     return ComparedFits(
         title="Comparison",
         method="compare",
@@ -79,7 +91,8 @@ def compare(fits: Iterable[Result] | Mapping[str, Result]) -> ComparedFits:
         sample=SampleSummary(first.n_rows, first.n_dropped, first.sample.missing, first.sample.n_clusters, notes),
         alpha=first.alpha,
         crude_label=first.crude_label if len({fit.crude_label for fit in named.values()}) == 1 else "Unadjusted",
-        details={"calls": {name: fit.call.code() for name, fit in named.items() if fit.call}},
+        details={"calls": codes},
+        call=_ComparisonCall("compare", codes, inputs=inputs),
     )
 
 

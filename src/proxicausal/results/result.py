@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -116,7 +115,7 @@ class Result(PaperTable):
         """Write one self-contained HTML page: the answer, its plots and checks, and how to repeat it."""
         from ..presentation import report
 
-        report.write(self, Path(path).expanduser())
+        report.write(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """What `to_json()` writes."""

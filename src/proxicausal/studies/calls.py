@@ -15,6 +15,7 @@ from ..data import TableKeywords, listing
 from ..errors import DataError, NotIdentifiedError
 from ..lazy import load
 from ..results import Call, Result
+from ..results.call import files_among
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,6 +31,7 @@ class Method:
     """A way to answer a study's question. Subclasses are frozen, and their fields are its settings."""
 
     name: ClassVar[str]
+    namespace: ClassVar[str]  # where users find the class, such as "pc.bridges"
     honours: ClassVar[Collection[str]] = ()
 
     def refuse_others(self, **keywords: object) -> None:
@@ -105,7 +107,8 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
             return result
         data = arguments.pop("data", None)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-        return dataclasses.replace(result, call=Call(function.__name__, dict(arguments), source))  # type: ignore[return-value]
+        call = Call(function.__name__, dict(arguments), source, inputs=files_among(data))
+        return dataclasses.replace(result, call=call)  # type: ignore[return-value]
 
     return run
 

@@ -35,6 +35,8 @@ class Question:
 class BridgeMethod(Method):
     """A method of `proximal`."""
 
+    namespace = "pc.bridges"
+
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         """The roles, changed where this method reads its columns in another way."""
         return roles

@@ -14,6 +14,7 @@ from ...data import Data, Rows
 from ...errors import DataError, NotIdentifiedError
 from ...inference.intervals import Inference
 from ...results import Effect, Result
+from ...results.call import files_among
 from ...results.wording import level, number
 from .api import proximal, read_study
 from .linear import GFormula, TwoStageLeastSquares
@@ -124,7 +125,7 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         alpha=fit.alpha,
         tables={TIPPING_POINTS: pd.DataFrame([_tipping_point(each, fit.alpha) for each in tried])},
         curves=pd.concat([_curve(each, fit.alpha) for each in tried], ignore_index=True),
-        call=replace(call, then="sensitivity"),
+        call=replace(call, then="sensitivity", inputs=call.inputs + files_among(data)),
     )
 
 

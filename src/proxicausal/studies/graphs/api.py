@@ -1,10 +1,12 @@
 """The public function of studies that start from a graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from ...data import Columns, Data, TableKeywords, as_names, listing
 from ...errors import DataError
+from ...results.call import files_among
 from ...results.estimand import Contrast
 from ..calls import study
 from .dagitty import Sketch
@@ -72,12 +74,14 @@ def identify(
         covariates = [name for name in marked(sketch, "covariates") if name not in taken] or None
     adjusted = None if covariates is None else tuple(as_names(covariates, "covariates"))
     plan = Plan.of(Query(dag, treatments, outcomes[0], *sides, adjusted))
+    marks = tuple(marked(sketch, "covariates")) if adjusted is None else adjusted
+    plan = replace(plan, adjusted=marks, inputs=files_among(graph))
 
     keywords: dict[str, Any] = {**table, "contrast": contrast, "scale": scale, "alpha": alpha}
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
     if data is not None:
         result = plan.estimate(data, **given)
-        return Plan.of(result.query, result)
+        return replace(Plan.of(result.query, result), adjusted=plan.adjusted, inputs=plan.inputs)
     if given:
         raise DataError(f"Without data there is no use for {listing(list(given))}. Give data too.")
     return plan

@@ -3,6 +3,7 @@
 import os
 import textwrap
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
@@ -12,6 +13,7 @@ from ...errors import DataError
 from ...presentation import serialise, text
 from ...presentation.outline import Section, sections
 from ...results import Call
+from ...results.call import files_among
 from ...results.estimand import Contrast
 from ...results.wording import plural
 from ..calls import with_table_keywords
@@ -38,6 +40,8 @@ class Plan:
         routes: The steps that lead to each factor of the answer.
         columns: The nodes that the data must hold.
         result: The estimate, if `identify` was given data.
+        adjusted: The covariates, or else the nodes that the graph marks as adjusted.
+        inputs: The graph's file, if it had one.
     """
 
     query: Query
@@ -45,6 +49,8 @@ class Plan:
     routes: tuple[Route, ...] = ()
     columns: Names = ()
     result: PlanResult | None = None
+    adjusted: Names = ()
+    inputs: tuple[Path, ...] = ()
 
     @classmethod
     def of(cls, query: Query, result: PlanResult | None = None) -> "Plan":
@@ -114,15 +120,12 @@ class Plan:
         result = estimate(data, query=self.query, **keywords)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         given = {keyword: value for keyword, value in keywords.items() if value is not None}
-        return replace(result, call=_PlanCall("identify", self._arguments() | given, source))
+        call = _PlanCall("identify", self._arguments() | given, source, inputs=self.inputs + files_among(data))
+        return replace(result, call=call)
 
     def to_dagitty(self) -> str:
-        """The graph as dagitty text, with its treatments, outcome and hidden nodes marked."""
-        sketch = sketch_of(self.query.dag)
-        for name in self.query.treatments:
-            sketch.nodes[name]["exposure"] = True
-        sketch.nodes[self.query.outcome]["outcome"] = True
-        return dagitty.write(sketch)
+        """The graph as dagitty text, with its treatments, outcome, covariates and hidden nodes marked."""
+        return dagitty.write(dagitty.with_acceptable_names(self._sketch()))
 
     def headline(self) -> str:
         """The answer in a sentence."""
@@ -159,7 +162,7 @@ class Plan:
             "treatment": query.treatments,
             "outcome": query.outcome,
             "hidden": query.dag.names_of(query.dag.hidden),
-            "graph": self.to_dagitty(),
+            "graph": dagitty.write(self._sketch()),
             "plan": query.plan_lines(),
             "columns": self.columns,
             "bridges": self.bridges,
@@ -184,10 +187,19 @@ class Plan:
         template = templates().get_template("summary.html")
         return template.render(title=TITLE, headline=self.headline(), sections=self._sections())
 
+    def _sketch(self) -> dagitty.Sketch:
+        sketch = sketch_of(self.query.dag)
+        marks = {"exposure": self.query.treatments, "outcome": (self.query.outcome,), "adjusted": self.adjusted}
+        for mark, names in marks.items():
+            for name in names:
+                sketch.nodes[name][mark] = True
+        return sketch
+
     def _arguments(self) -> dict[str, Any]:
         named = {keyword: list(names) for keyword, names in self.query.parts.items() if names}
+        named |= {"covariates": []} if self.query.covariates == () else {}
         levels = {"levels": self.query.dag.levels} if self.query.dag.levels else {}
-        return {"graph": self.to_dagitty(), **named, **levels}
+        return {"graph": dagitty.write(self._sketch()), **named, **levels}
 
     def _sections(self) -> list[Section]:
         lines = self.query.plan_lines()

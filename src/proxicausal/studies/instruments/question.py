@@ -41,6 +41,8 @@ class Question:
 class InstrumentMethod(Method):
     """A method of `instrumental`."""
 
+    namespace = "pc.instruments"
+
     def fit(self, rows: Rows, question: Question) -> Result:
         raise NotImplementedError
 

@@ -46,6 +46,7 @@ class ParallelMethod(Method):
         pairwise_checks: Whether the outcomes are few enough for the usual search for copies.
     """
 
+    namespace = "pc.parallel"
     pairwise_checks: ClassVar[bool] = True
 
     def check_count(self, outcomes: int) -> None:

@@ -32,6 +32,8 @@ MAX_FINDNC_TREATMENTS = 60
 class SelectionMethod(Method):
     """A way to find proxies. `honours` lists "effect" if it can give direct effects as well as total ones."""
 
+    namespace = "pc.selection"
+
     def search(self, moments: Moments, question: Question) -> Search:
         raise NotImplementedError
 
