@@ -12,20 +12,12 @@ import numpy as np
 from ..data import Block, Rows
 from ..errors import NotIdentifiedError
 from ..inference.estimates import Estimates, FirstStage
-from ..inference.intervals import chi2_tail, wald_test
+from ..inference.intervals import chi2_tail
+from ..inference.rank import ChiSquare, chi_square
 from ..numerics.arrays import COLLINEAR_SHARE, Array, canonical_forms, residual_forms, row_products
 
-# A full covariance of scores is trusted only with this many independent units for each score.
-UNITS_A_SCORE = 4
 # More products than this would make their covariance cost more than the whole fit.
 MAX_JOINT_PRODUCTS = 400
-
-
-@dataclass(frozen=True)
-class ChiSquare:
-    statistic: float
-    df: int
-    p_value: float
 
 
 @dataclass(frozen=True)
@@ -134,7 +126,7 @@ def iv_inference(
     targets: Array,
     averaging: Callable[[Block, Array], Sequence[Array]] | None = None,
     excess: Sequence[int] | None = None,
-    inflation: float | None = None,
+    inflations: Sequence[float] | None = None,
 ) -> list[IVInference]:
     """Inference for `targets.T @ fit.fitted`, for several fits in one pass.
 
@@ -142,7 +134,7 @@ def iv_inference(
         averaging: Where the targets are themselves sample means, gives from a block and its
             features the influence that this adds for each fit, one row for each leading target.
         excess: Each fit's surplus of instruments, if not the number of columns to spare.
-        inflation: The small-sample factor, if not n / (n − number of coefficients).
+        inflations: Each fit's small-sample factor, if not n / (n − number of coefficients).
     """
     t = targets.shape[1]
     forms = [fit.score_forms(targets) for fit in fits]
@@ -163,7 +155,7 @@ def iv_inference(
     choose = np.eye(start).reshape(len(fits), t, start)
     judged = []
     for i, fit in enumerate(fits):
-        factor = inflation or rows.sampling.small_sample_factor(fit.regressors.shape[1])
+        factor = inflations[i] if inflations else rows.sampling.small_sample_factor(fit.regressors.shape[1])
         own, rank, overidentification = replace(joint, inflation=factor), None, None
         if fit.n_endogenous:
             spare = fit.spare_instruments.shape[1]
@@ -181,14 +173,6 @@ def iv_inference(
             IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), own, rank, overidentification)
         )
     return judged
-
-
-def chi_square(means: Array, covariance: Array, units: float) -> ChiSquare:
-    """The test that all `means` are zero. With few `units`, their correlations are left out."""
-    if len(means) * UNITS_A_SCORE > units:
-        covariance = np.diag(np.diag(covariance))
-    statistic, p_value = wald_test(means, covariance)
-    return ChiSquare(statistic, len(means), p_value)
 
 
 def rank_tests(rows: Rows, features: Callable[[Block], Array], left: Array, right: Array) -> list[ChiSquare]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -43,7 +44,9 @@ class FirstStage:
 class Estimates:
     """Jointly normal estimates. With `first_stage`, their sets are Fieller's and may be unbounded.
 
-    With several surplus instruments, a set also holds that of the estimate less its bias.
+    A fit gives `df`, `first_stage` and `inflation` as evidence, which only a safeguard puts to use,
+    and leaves `rivals` and `informative` to the safeguards. With several surplus instruments, a set
+    also holds that of the estimate less its bias.
 
     Attributes:
         df: The degrees of freedom of each variance, or one value for all.
@@ -71,6 +74,14 @@ class Estimates:
         """The F statistic that must exceed the critical value for the sets to be bounded."""
         variance = 0.0 if self.first_stage is None else self.first_stage.variance * self.inflation
         return 1 / variance if variance > 0 else math.inf
+
+    def plain(self) -> "Estimates":
+        """The values and their covariance alone, whose sets are Wald's."""
+        return Estimates(self.values, self.covariance)
+
+    def holding(self, **changes: Any) -> "Estimates":
+        """These estimates, with sets that also hold those of the same estimates with some `changes`."""
+        return replace(self, rivals=(*self.rivals, replace(self, rivals=(), **changes)))
 
     def mapped(self, values: Array, jacobian: Array) -> "Estimates":
         """The delta method: `values` are functions of these estimates, with one Jacobian row each."""

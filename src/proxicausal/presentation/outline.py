@@ -1,11 +1,12 @@
 """What a summary says, before it is set as text or as HTML."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ..results import wording
+from ..results import Record, wording
 from .sample import sample_lines
 
 if TYPE_CHECKING:
@@ -33,10 +34,24 @@ def sections(result: "Result") -> list[Section]:
         Section("Estimates", tuple(table), tuple(notes)),
         *(frame_section(title, frame) for title, frame in result.tables.items()),
         Section("Diagnostics", sentences=tuple(verdicts)),
+        Section("Safeguards that changed the answer", sentences=_adjustment_lines(result.record)),
         Section("Assumed, and not testable from these data", sentences=result.assumptions),
         Section("Rows", sentences=tuple(sample_lines(result.sample))),
     ]
     return [section for section in found if section.table or section.sentences]
+
+
+def _adjustment_lines(record: Record) -> tuple[str, ...]:
+    lines = []
+    for each in record.adjustments:
+        if each.mattered:
+            before, after = (
+                "no answer" if math.isnan(found.estimate) else wording.with_interval(found)
+                for found in (each.before, each.after)
+            )
+            change = "" if math.isnan(each.before.estimate) else f": from {before} to {after}"
+            lines.append(f"{each.name} ({each.trigger}){change}.")
+    return tuple(lines)
 
 
 def frame_section(title: str, frame: pd.DataFrame) -> Section:

@@ -52,8 +52,9 @@ def forest(result: "Result", ax: Axes | None = None, effects: Sequence[Effect] |
         ]
     effects = effects[:ROWS_SHOWN]
     series: dict[str, Sequence[Inference | None]] = {
-        "Adjusted estimate" if any(each.label for each in effects) else result.title: [e.inference for e in effects],
+        "Estimate" if any(each.label for each in effects) else result.title: [e.inference for e in effects],
         result.crude_label: [e.crude for e in effects],
+        wording.ADJUSTED_LABEL: [e.adjusted for e in effects],
     }
     ax = draw_forest([wording.label(effect) for effect in effects], series, main.no_effect, ax)
     outcome = f" on {main.outcome}" if len({effect.outcome for effect in effects}) == 1 else ""

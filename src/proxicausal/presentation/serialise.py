@@ -23,6 +23,8 @@ def contents(result: "Result") -> dict[str, Any]:
         "alpha": result.alpha,
         "effects": [effect.record() for effect in result.effects],
         "diagnostics": result.diagnostics,
+        "safeguards": result.record.safeguards,
+        "adjustments": result.adjustments,
         "assumptions": result.assumptions,
         **vars(result.sample),
         "details": result.details,

@@ -24,6 +24,7 @@ class Effect:
         group: The subgroup, as "sex=female".
         extra: Further columns of `tidy()`.
         label: The row's name in summaries and plots, if not the usual one.
+        adjusted: The same quantity by ordinary adjustment for the covariates and the proxies.
     """
 
     term: str
@@ -38,6 +39,7 @@ class Effect:
     reason: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     label: str | None = None
+    adjusted: Inference | None = None
 
     @property
     def is_level(self) -> bool:
@@ -69,9 +71,15 @@ class Effect:
             "crude_std_error": crude.std_error,
             "crude_low": crude.confidence_set.low,
             "crude_high": crude.confidence_set.high,
+            **({} if self.adjusted is None else _adjusted_columns(self.adjusted)),
             "confidence_set": own.confidence_set,
             "reason": self.reason,
         }
+
+
+def _adjusted_columns(adjusted: Inference) -> dict[str, float]:
+    pieces = adjusted.confidence_set
+    return {"adjusted_estimate": adjusted.estimate, "adjusted_low": pieces.low, "adjusted_high": pieces.high}
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,24 @@
-"""Which treatment values are compared, and on what scale."""
+"""Which treatment values are compared, among whom, and on what scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 from scipy import special
 
-from ..data import Level, Variable, level_text, listing
+from ..data import Layout, Level, Variable, level_text, listing
 from ..errors import DataError
 from ..inference.estimates import Estimates
 from ..inference.intervals import Inference
-from . import Effect
+from .effects import Effect
+from .populations import Population, subgroups
 
 Contrast: TypeAlias = tuple[Level, Level]
+# From a population's position, its mean outcome under each of an estimand's values; or its one slope.
+Means: TypeAlias = Callable[[int], Estimates]
+Pair: TypeAlias = tuple[int, int]
 
 # Each arm has a bridge of its own; a treatment with more values than this is a dose, or a mistake.
 MAX_ARMS = 30
@@ -88,11 +92,14 @@ def compare_means(means: Estimates, reference: int, compared: int, scale: str, a
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Estimand:
     """Turns the mean outcomes under several treatment values into rows of `tidy()`.
 
     Attributes:
-        values: The treatment value of each mean: levels, or doses.
+        values: The treatment value of each mean: levels, or doses. With none, the effect is a slope.
+        kind: "ate" or "att".
+        pairs: The (reference, compared) positions among the values, the main contrast first.
+        populations: Those over which the means are taken, the main one first.
     """
 
     outcome: str
@@ -100,34 +107,91 @@ class Comparison:
     values: Sequence[Level]
     alpha: float
     scale: str = "difference"
-    estimand: str = "ate"
+    kind: str = "ate"
+    pairs: Sequence[Pair] = ((0, 1),)
+    populations: Sequence[Population] = (Population(),)
+
+    @classmethod
+    def of(
+        cls, layout: Layout, kind: str, by: Sequence[str], contrast: Contrast | None, scale: str, alpha: float
+    ) -> "Estimand":
+        treatment, groups = layout.variable("treatment"), subgroups(layout, by)
+        names = layout.variable("outcome").name, treatment.name
+        if treatment.levels:
+            pairs = arm_pairs(treatment, contrast)
+            populations = groups if kind == "ate" else [replace(each, arm=arm) for each in groups for _, arm in pairs]
+            return cls(*names, treatment.levels, alpha, scale, kind, pairs, populations)
+        if kind == "att":
+            raise DataError(f"estimand='att' needs treatment arms, but {treatment.name!r} is continuous.")
+        if contrast is None and scale != "difference":
+            raise DataError(f"A ratio needs two doses of {treatment.name!r} to compare; give them as contrast.")
+        return cls(*names, () if contrast is None else dose_pair(contrast), alpha, scale, kind, populations=groups)
+
+    def compare(self, means: Estimates, pair: Pair | None = None) -> Inference:
+        """One population's effect; by default for the main contrast."""
+        if not self.values:
+            return means.infer(self.alpha)[0]
+        return compare_means(means, *(pair or self.pairs[0]), self.scale, self.alpha)
+
+    def effects(
+        self,
+        own: Means,
+        crude: Means | None = None,
+        adjusted: Means | None = None,
+        unanswerable: Callable[[int, Pair], str | None] = lambda population, pair: None,
+    ) -> list[Effect]:
+        """Each population's contrasts, and then everyone's mean outcome under each treatment value."""
+        contrasts, levels = [], []
+        for i, population in enumerate(self.populations):
+            means, crude_means, adjusted_means = own(i), crude and crude(i), adjusted and adjusted(i)
+            for pair in (pair for pair in self.pairs if population.arm in (None, pair[1])):
+                if reason := unanswerable(i, pair):
+                    contrasts.append(self.unanswered(pair, reason, population.group))
+                else:
+                    contrasts.append(self.effect(means, crude_means, pair, population.group, adjusted_means))
+            if self.values and population.group is None and (population.arm is None or len(self.pairs) == 1):
+                levels += self.means(means, crude_means, None, adjusted_means)
+        return contrasts + levels
 
     def effect(
-        self, means: Estimates, crude: Estimates | None, pair: tuple[int, int], group: str | None = None
+        self,
+        means: Estimates,
+        crude: Estimates | None,
+        pair: Pair,
+        group: str | None = None,
+        adjusted: Estimates | None = None,
     ) -> Effect:
-        found = compare_means(means, *pair, self.scale, self.alpha)
+        found = self.compare(means, pair)
         reason = f"An estimated mean lies outside the range in which the {self.scale} exists; use the difference."
         return replace(
             self.unanswered(pair, reason if math.isnan(found.estimate) else None, group),
             inference=found,
-            crude=compare_means(crude, *pair, self.scale, self.alpha) if crude else None,
+            crude=self.compare(crude, pair) if crude else None,
+            adjusted=self.compare(adjusted, pair) if adjusted else None,
         )
 
-    def unanswered(self, pair: tuple[int, int], reason: str | None, group: str | None = None) -> Effect:
-        contrast = " vs ".join(level_text(self.values[i]) for i in reversed(pair))
+    def unanswered(self, pair: Pair, reason: str | None, group: str | None = None) -> Effect:
+        contrast = " vs ".join(level_text(self.values[i]) for i in reversed(pair)) if self.values else "per unit"
         names = self.outcome, self.treatment
-        return Effect(self.treatment, Inference(), None, *names, contrast, self.estimand, self.scale, group, reason)
+        return Effect(self.treatment, Inference(), None, *names, contrast, self.kind, self.scale, group, reason)
 
-    def means(self, means: Estimates, crude: Estimates | None, group: str | None = None) -> list[Effect]:
+    def means(
+        self, means: Estimates, crude: Estimates | None, group: str | None = None, adjusted: Estimates | None = None
+    ) -> list[Effect]:
         """One row for each treatment value. A mean has no test."""
-        estimand = "mean" if self.estimand == "ate" else "mean among the treated"
-        crudes = crude.infer(self.alpha) if crude else [None] * len(self.values)
+        estimand = "mean" if self.kind == "ate" else "mean among the treated"
+        crudes, adjusteds = (
+            each.infer(self.alpha) if each else [None] * len(self.values) for each in (crude, adjusted)
+        )
         return [
             Effect(
                 f"mean[{self.treatment}={level_text(value)}]",
                 replace(own, statistic=math.nan, p_value=math.nan),
-                other,
+                without_proxies,
                 *(self.outcome, self.treatment, level_text(value), estimand, "mean", group),
+                adjusted=ordinary,
             )
-            for value, own, other in zip(self.values, means.infer(self.alpha), crudes, strict=True)
+            for value, own, without_proxies, ordinary in zip(
+                self.values, means.infer(self.alpha), crudes, adjusteds, strict=True
+            )
         ]

@@ -12,6 +12,7 @@ from ..errors import DataError
 from ..inference.intervals import ConfidenceSet
 from ..numerics.arrays import Array
 from . import wording
+from .adjustments import Record
 from .call import Call
 from .curves import Curve, FittedBridge, curve_table
 from .effects import Diagnostics, Effect, effects_table
@@ -33,6 +34,7 @@ class Result(PaperTable):
         assumptions: What the answer rests on and the data cannot test.
         sample: The rows used and dropped, and notes on the columns.
         crude_label: What to call the estimate that ignores hidden confounding.
+        record: The safeguards that were on, and what they did.
         tables: Further tables, by title.
         details: Further numbers and names, such as the number of hidden factors assumed.
     """
@@ -46,6 +48,7 @@ class Result(PaperTable):
     alpha: float
     seed: int = 0
     crude_label: str = "Without proxies"
+    record: Record = field(default_factory=Record)
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     dose_response: Curve | None = None
@@ -66,6 +69,11 @@ class Result(PaperTable):
     def confidence_set(self) -> ConfidenceSet:
         """The main effect's confidence set, as (low, high) pieces."""
         return self.effects[0].inference.confidence_set
+
+    @property
+    def adjustments(self) -> pd.DataFrame:
+        """A row for each action of a safeguard: its `name`, its `trigger`, and the main effect before and after."""
+        return self.record.table()
 
     def tidy(self) -> pd.DataFrame:
         """One row an estimate, the main effect first."""
@@ -102,7 +110,7 @@ class Result(PaperTable):
         return text.summary(self)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The estimates, each beside the one that ignores hidden confounding."""
+        """The estimates, each beside those that ignore hidden confounding."""
         from ..presentation.plots import forest
 
         return forest(self, ax)

@@ -10,6 +10,8 @@ from .effects import Effect
 SIGNIFICANT_DIGITS = 4
 # Smaller p-values are shown as a bound: no approximation here is good that far out.
 SMALLEST_P = 0.001
+# What anyone would do with the proxies: regress on them, beside the covariates.
+ADJUSTED_LABEL = "Ordinary adjustment"
 
 
 def printable(text: str) -> str:
@@ -105,18 +107,21 @@ def headline(effect: Effect, alpha: float, crude_label: str) -> str:
         sentence = f"{question(effect)} is not pinned down by these data: the estimate is {found}."
     if effect.crude is not None and not math.isnan(effect.crude.estimate):
         sentence += f" {crude_label}: {with_interval(effect.crude)}."
+    if effect.adjusted is not None and not math.isnan(effect.adjusted.estimate):
+        sentence += f" With the proxies as ordinary covariates: {with_interval(effect.adjusted)}."
     return sentence
 
 
 def effect_rows(effects: Sequence[Effect], alpha: float, crude_label: str) -> list[list[str]]:
     """A table of effects as text, its header first."""
-    rows = [["", "Estimate", "Std. error", f"{level(alpha)} interval", "p-value", crude_label]]
-    for effect in effects:
+    comparators = {crude_label: [e.crude for e in effects], ADJUSTED_LABEL: [e.adjusted for e in effects]}
+    comparators = {name: found for name, found in comparators.items() if any(found)}
+    rows = [["", "Estimate", "Std. error", f"{level(alpha)} interval", "p-value", *comparators]]
+    for effect, *others in zip(effects, *comparators.values(), strict=True):
         own = effect.inference
-        crude = "-" if effect.crude is None else number(effect.crude.estimate)
         numbers = [number(own.estimate), number(own.std_error), interval(own.confidence_set), p_value(own.p_value)]
-        rows.append([label(effect), *numbers, crude])
-    return rows if any(effect.crude for effect in effects) else [row[:-1] for row in rows]
+        rows.append([label(effect), *numbers, *(number(other.estimate) if other else "-" for other in others)])
+    return rows
 
 
 def reasons(effects: Sequence[Effect]) -> list[str]:

@@ -6,7 +6,7 @@ import inspect
 import numbers
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, KeysView, Mapping
+from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..errors import DataError, NotIdentifiedError
 from ..lazy import load
 from ..results import Call, Result
 from ..results.call import files_among
+from ..safeguards import Safeguard, SafeguardNames, Safeguards
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,6 +34,11 @@ class Method:
     name: ClassVar[str]
     namespace: ClassVar[str]  # where users find the class, such as "pc.bridges"
     honours: ClassVar[Collection[str]] = ()
+    safeguards: ClassVar[Sequence[Safeguard[Any]]] = ()
+
+    def guards(self, wanted: SafeguardNames) -> Safeguards:
+        """This method's safeguards, with the `wanted` ones on."""
+        return Safeguards.of(self.safeguards, wanted)
 
     def refuse_others(self, **keywords: object) -> None:
         """Refuse any of `keywords` that was given (is not `None`) and that this method cannot honour."""

@@ -1,8 +1,7 @@
 """The diagnostics that proxies and instruments share, in plain sentences."""
 
-from ..equations.iv import ChiSquare
-from ..inference.intervals import Inference
-from ..results import Diagnostic, Effect
+from ..inference.rank import ChiSquare
+from ..results import Diagnostic
 from ..results.wording import number, p_equals
 
 # Above this F, Fieller's set is within about 15% of the ordinary interval.
@@ -34,12 +33,3 @@ def overidentification(
     else:
         verdict = f"The {tools} give compatible answers ({figures})."
     return Diagnostic("overidentification", test.statistic, test.p_value, verdict, test.p_value < alpha)
-
-
-def confounding(change: Inference, main: Effect, alpha: float, tools: str = "proxies") -> Diagnostic:
-    """Whether the `tools` change the answer: a test of the difference, valid with weak ones too."""
-    assert main.crude is not None
-    move = f"from {number(main.crude.estimate)} to {number(main.inference.estimate)}"
-    size = "more than chance would" if change.p_value < alpha else "which chance alone could do"
-    verdict = f"The {tools} move the estimate {move}, {size} ({p_equals(change.p_value)})."
-    return Diagnostic("confounding", change.statistic, change.p_value, verdict)

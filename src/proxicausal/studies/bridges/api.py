@@ -1,12 +1,11 @@
 """The public function of proximal studies."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import Any, Unpack
+from typing import Unpack
 
 from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
+from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
 from .question import BridgeMethod, Question
@@ -32,6 +31,7 @@ def proximal(
     categorical: Columns | None = None,
     n_confounders: int | None = None,
     hidden_levels: int | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -60,6 +60,7 @@ def proximal(
         categorical: Numeric columns to read as categories.
         n_confounders: The number of continuous hidden factors; estimated if not given.
         hidden_levels: The number of levels of a discrete confounder; estimated if not given.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -68,39 +69,54 @@ def proximal(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    chosen, rows, question = read_study(locals() | table)
-    return chosen.fit(rows, question)
-
-
-def read_study(arguments: Mapping[str, Any]) -> tuple[BridgeMethod, Rows, Question]:
-    """The method, the checked rows and the question that all of `proximal`'s arguments describe."""
-    method: BridgeMethod = METHODS.choose(arguments["method"])
-    by, covariates = (as_names(arguments[keyword], keyword) for keyword in ("by", "covariates"))
-    question = replace(Question(*(arguments[field.name] for field in fields(Question))), by=by)
-    optional = ("event", "person_time", "contrast", "scale", "n_confounders", "hidden_levels")
-    method.refuse_others(
-        estimand=None if question.estimand == "ate" else question.estimand,
+    chosen: BridgeMethod = METHODS.choose(method)
+    by = as_names(by, "by")
+    question = Question(estimand, by, contrast, scale, n_confounders, hidden_levels, alpha, seed, safeguards)
+    chosen.guards(safeguards)  # a wrong name is refused before the table is read
+    chosen.refuse_others(
+        estimand=None if estimand == "ate" else estimand,
         by=by or None,
-        **{keyword: arguments[keyword] for keyword in optional},
+        event=event,
+        person_time=person_time,
+        contrast=contrast,
+        scale=scale,
+        n_confounders=n_confounders,
+        hidden_levels=hidden_levels,
     )
+    columns = outcome, treatment, treatment_proxies, outcome_proxies, covariates, event, person_time
+    return chosen.fit(read_rows(data, chosen, question, *columns, treatment_type, categorical, **table), question)
+
+
+def read_rows(
+    data: Data,
+    method: BridgeMethod,
+    question: Question,
+    outcome: str,
+    treatment: str,
+    treatment_proxies: Columns,
+    outcome_proxies: Columns,
+    covariates: Columns | None = None,
+    event: str | None = None,
+    person_time: str | None = None,
+    treatment_type: str | None = None,
+    categorical: Columns | None = None,
+    **table: Unpack[TableKeywords],
+) -> Rows:
+    """The checked rows, in the roles that the method gives them."""
+    named = as_names(covariates, "covariates")
     roles = {
-        "outcome": Role(arguments["outcome"], "number", single=True),
-        "treatment": Role.treatment(arguments["treatment"], arguments["treatment_type"]),
-        "treatment_proxies": Role(arguments["treatment_proxies"]),
-        "outcome_proxies": Role(arguments["outcome_proxies"]),
-        "covariates": Role.covariates(covariates + [name for name in by if name not in covariates]),
+        "outcome": Role(outcome, "number", single=True),
+        "treatment": Role.treatment(treatment, treatment_type),
+        "treatment_proxies": Role(treatment_proxies),
+        "outcome_proxies": Role(outcome_proxies),
+        "covariates": Role.covariates(named + [name for name in question.by if name not in named]),
     }
-    if arguments["event"] is not None:
-        roles["event"] = Role(arguments["event"], single=True, checked=False)
-    if arguments["person_time"] is not None:
-        roles["person_time"] = Role(arguments["person_time"], "number", single=True, checked=False)
-    rows = prepare(
-        arguments["data"],
-        method.roles(roles),
-        categorical=[*as_names(arguments["categorical"], "categorical"), *by],
-        seed=question.seed,
-        **{keyword: arguments[keyword] for keyword in TableKeywords.__annotations__ if keyword in arguments},
-    )
-    check_treatment(rows.layout.variable("treatment"), arguments["treatment_type"])
+    if event is not None:
+        roles["event"] = Role(event, single=True, checked=False)
+    if person_time is not None:
+        roles["person_time"] = Role(person_time, "number", single=True, checked=False)
+    categories = [*as_names(categorical, "categorical"), *question.by]
+    rows = prepare(data, method.roles(roles), categorical=categories, seed=question.seed, **table)
+    check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), question.scale)
-    return method, rows, question
+    return rows

@@ -25,7 +25,7 @@ from ...errors import DataError, NotIdentifiedError
 from ...numerics.arrays import Array
 from ...periods import Period
 from ...results import Result
-from ...results.estimand import Comparison, Contrast, check_scale
+from ...results.estimand import Contrast, Estimand, check_scale
 from ...results.wording import in_words
 from ..calls import Methods, study
 from .linear.design import SPARSE_ROWS
@@ -102,7 +102,7 @@ def _fit(method: BridgeMethod, omissions: Omissions, periods: int, question: Que
     space = histories.space(rows, list(rows.layout.roles))
     visits = histories.visits(space)
     name = f"({', '.join(each.name for each in histories.treatments)})"
-    comparison = Comparison(
+    comparison = Estimand(
         rows.layout.variable("outcome").name,
         name,
         [*map(histories.label, wanted)],

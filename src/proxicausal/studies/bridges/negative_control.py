@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from ...data import Columns, Data, Role, TableKeywords, level_text, prepare
-from ...equations.iv import chi_square
 from ...equations.m_estimation import Predictor, Quantities, solve_linear, stacked_estimates
 from ...errors import DataError
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference
+from ...inference.rank import chi_square
 from ...results import Diagnostic, Diagnostics, Effect, Result
 from ...results.estimand import check_treatment
 from ...results.wording import in_words, level, p_equals, with_interval

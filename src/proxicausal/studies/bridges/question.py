@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
-from ...data import Block, Layout, Role, Rows, level_text, natural_order
-from ...errors import DataError
-from ...numerics.arrays import Array
+from ...data import Layout, Role, Rows
 from ...results import Result
-from ...results.estimand import Contrast
+from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
+from ...safeguards import SafeguardNames
 from ..calls import Method
-
-# Each subgroup adds rows to the table and scores to the pass; nobody reads more than this.
-MAX_SUBGROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,10 @@ class Question:
     hidden_levels: int | None = None
     alpha: float = 0.05
     seed: int = 0
+    safeguards: SafeguardNames = "default"
+
+    def estimand_in(self, layout: Layout, usual_scale: str = "difference") -> Estimand:
+        return Estimand.of(layout, self.estimand, self.by, self.contrast, self.scale or usual_scale, self.alpha)
 
 
 @dataclass(frozen=True)
@@ -45,31 +44,25 @@ class BridgeMethod(Method):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Population:
-    """The rows over which a bridge is averaged: all, one subgroup, one arm, or both."""
+@dataclass(frozen=True, eq=False)
+class BridgeFit:
+    """What every bridge's fit holds. Each family adds what its safeguards ask for."""
 
-    group: str | None = None
-    column: str | None = None
-    level: int = 0
-    arm: int | None = None
+    method: BridgeMethod
+    rows: Rows
+    question: Question
 
-    def members(self, block: Block) -> Array:
-        inside = np.ones(len(block), dtype=bool) if self.column is None else block.column(self.column) == self.level
-        return inside if self.arm is None else inside & (block.values("treatment") == self.arm)
+    @property
+    def alpha(self) -> float:
+        return self.question.alpha
 
+    @property
+    def rank_is_given(self) -> bool:
+        return (self.question.n_confounders or self.question.hidden_levels) is not None
 
-def subgroups(layout: Layout, by: Sequence[str]) -> list[Population]:
-    """Everyone, and then each level of each `by` column."""
-    found = [Population()]
-    for name in by:
-        levels = sorted(enumerate(layout.variables[name].levels), key=lambda pair: natural_order(pair[1]))
-        found += [Population(f"{name}={level_text(level)}", name, position) for position, level in levels]
-    if len(found) - 1 > MAX_SUBGROUPS:
-        raise DataError(
-            f"by makes {len(found) - 1:,} subgroups, and the limit is {MAX_SUBGROUPS}. Group the values first."
-        )
-    return found
+    @cached_property
+    def estimand(self) -> Estimand:
+        return self.question.estimand_in(self.rows.layout)
 
 
 def proxy_assumptions(layout: Layout) -> tuple[str, ...]:

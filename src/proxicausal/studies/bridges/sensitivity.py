@@ -1,22 +1,22 @@
 """How far a linear bridge's conclusion depends on its proxies being valid."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ...data import Data, Rows
+from ...data import Data, Rows, as_names
 from ...errors import DataError, NotIdentifiedError
 from ...inference.intervals import Inference
 from ...results import Effect, Result
 from ...results.call import files_among
 from ...results.wording import level, number
-from .api import proximal, read_study
+from . import METHODS
+from .api import read_rows
 from .linear import GFormula, TwoStageLeastSquares
 from .linear.violations import Violation, violations
 from .question import Question
@@ -105,16 +105,17 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         raise DataError("sensitivity takes a result of proximal with the method 'g-formula' or '2sls'.")
     if data is None and call.source is None:
         raise DataError("A result keeps none of its rows, so give the table too: sensitivity(fit, data).")
-    arguments = inspect.signature(proximal).bind(call.source if data is None else data, **call.arguments)
-    arguments.apply_defaults()
-    method, rows, question = read_study(arguments.arguments)
+    arguments = {**call.arguments, "by": as_names(call.arguments.get("by"), "by")}
+    method = METHODS.choose(arguments.pop("method", fit.method))
+    question = Question(**{each.name: arguments.pop(each.name) for each in fields(Question) if each.name in arguments})
+    rows = read_rows(call.source if data is None else data, method, question, **arguments)
     assert isinstance(method, GFormula | TwoStageLeastSquares)
     found, before = (each.effects[0].inference for each in (method.fit(rows, question), fit))
     if not np.isclose(found.estimate, before.estimate, rtol=0, atol=1e-6 * before.std_error, equal_nan=True):
         raise DataError("These data give another estimate than the fit did. Give the table that was fitted.")
 
     question = replace(question, scale=None, by=())
-    tried = violations(method.analyse(rows, question))
+    tried = violations(method.answer(rows, question))
     return Sensitivity(
         title=f"Sensitivity of the {fit.title[0].lower()}{fit.title[1:]}",
         method=fit.method,

@@ -18,7 +18,7 @@ from ...inference.proportions import allowing_few_events
 from ...inference.weak_tables import CERTAIN, DOUBTFUL, REFUTED
 from ...numerics.arrays import Array
 from ...results import Diagnostics, Effect
-from ...results.estimand import Comparison, Contrast, check_scale
+from ...results.estimand import Contrast, Estimand, check_scale
 from ..calls import study
 from . import verdicts
 from .arms import Measure, compared_arms, joint_treatment, measures_of
@@ -52,7 +52,7 @@ def estimate(
     fit = _Fit.of(query, solution, CountTable.of(rows, solution.columns), arms)
 
     joint = joint_treatment(treatments)
-    comparison = Comparison(query.outcome, joint.name, [joint.levels[arm] for arm in arms], alpha, scale)
+    comparison = Estimand(query.outcome, joint.name, [joint.levels[arm] for arm in arms], alpha, scale)
     places = [(arms.index(reference), arms.index(compared)) for reference, compared in pairs]
     means = [(measure, fit.means(measure.scores[None], alpha), fit.crude(measure.scores[None])) for measure in measures]
     effects = _effects(comparison, places, means)
@@ -132,9 +132,7 @@ def _is_tabulated(counts: CountTable) -> bool:
 
 
 def _effects(
-    comparison: Comparison,
-    pairs: Sequence[tuple[int, int]],
-    means: Sequence[tuple[Measure, Estimates, Estimates | None]],
+    comparison: Estimand, pairs: Sequence[tuple[int, int]], means: Sequence[tuple[Measure, Estimates, Estimates | None]]
 ) -> list[Effect]:
     """The contrasts of every measure, then its mean under each arm."""
     contrasts, levels = [], []

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data import Layout, Rows, listing
-from ...equations.iv import ChiSquare
 from ...errors import DataError, NotIdentifiedError
 from ...inference.estimates import FirstStage
 from ...inference.intervals import chi2_tail
+from ...inference.rank import ChiSquare
 from ...progress import track
 from ...results import Diagnostic, Diagnostics, FittedBridge, Result
 from ...results.dose_response import Doses

@@ -12,6 +12,7 @@ from ...inference.estimates import Estimates
 from ...numerics.arrays import Array
 from ...results import Diagnostics, Effect, FittedBridge, LinearCurve, Result
 from ...results.estimand import arm_pairs, dose_pair
+from ...safeguards.confounding import confounding
 from .. import checks
 from . import verdicts
 from .question import ROLES, InstrumentMethod, Question, instrument_assumptions
@@ -47,7 +48,7 @@ class TwoStageLeastSquares(InstrumentMethod):
             verdicts.instrument_strength(estimates.strength, main.rank.p_value, change.confidence_set.bounded),
             *model.readings.diagnostics(rows, model.prediction(fit), alpha),
             checks.overidentification(main.overidentification, alpha, "instruments", remedy),
-            checks.confounding(change, effects[0], alpha, "instruments"),
+            confounding(change, effects[0], alpha, "instruments"),
         ]
         arms = bool(layout.variable("treatment").levels)
         linear = "the covariates" if arms else "the treatment and the covariates"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...data import Layout, Level, Rows
 from ...inference.estimates import Estimates
 from ...results import Effect, Result
-from ...results.estimand import Comparison, Contrast
+from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
 from ..calls import Method
 
@@ -33,7 +33,7 @@ class Question:
     ) -> tuple[Effect, ...]:
         """The contrasts between some treatment values, and then the mean outcome under each."""
         names = layout.variable("outcome").name, layout.variable("treatment").name
-        comparison = Comparison(*names, values, self.alpha, self.scale)
+        comparison = Estimand(*names, values, self.alpha, self.scale)
         return (*(comparison.effect(means, crude, pair) for pair in pairs), *comparison.means(means, crude))
 
 

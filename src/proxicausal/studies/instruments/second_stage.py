@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data import Block, Rows
-from ...equations.iv import ChiSquare, chi_square
 from ...equations.minimax import SMALLEST_NOISE
 from ...inference.estimates import Estimates
+from ...inference.rank import ChiSquare, chi_square
 from ...numerics.arrays import Array
 from .laws import Law
 from .mixture import Posterior

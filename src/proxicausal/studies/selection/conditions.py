@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ...data import Block, Columns, Data, Role, Rows, TableKeywords, prepare
-from ...equations.iv import ChiSquare, rank_tests
+from ...equations.iv import rank_tests
 from ...errors import DataError
 from ...inference.intervals import Inference, chi2_tail
+from ...inference.rank import ChiSquare
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms
 from ...results import Diagnostic, Diagnostics, Effect, Result
 from ...results.wording import in_words, number, p_equals

@@ -14,8 +14,8 @@ from ....inference.weak_tables import Denominator
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from ....results import FittedBridge
+from ....results.populations import Population
 from ....results.wording import plural
-from ..question import Population
 from .strata import PROXY_ROLES, Strata, level_counts
 
 

@@ -11,8 +11,9 @@ from ....inference.estimates import Estimates
 from ....inference.ratio_sums import RatioSums
 from ....numerics.arrays import Array
 from ....results import Effect
-from ....results.estimand import Comparison, arm_pairs
-from ..question import Population, Question, subgroups
+from ....results.estimand import Estimand, arm_pairs
+from ....results.populations import Population, subgroups
+from ..question import Question
 from .bridge import ArmTerms, arm_means
 from .strata import Strata
 
@@ -51,10 +52,10 @@ def needed_tables(strata: Strata, targets: Sequence[Target]) -> Array:
     return needed
 
 
-def comparison_of(layout: Layout, question: Question) -> Comparison:
+def comparison_of(layout: Layout, question: Question) -> Estimand:
     outcome, treatment = layout.variable("outcome"), layout.variable("treatment")
     scale = question.scale or "difference"
-    return Comparison(outcome.name, treatment.name, treatment.levels, question.alpha, scale, question.estimand)
+    return Estimand(outcome.name, treatment.name, treatment.levels, question.alpha, scale, question.estimand)
 
 
 @dataclass(frozen=True)
@@ -98,24 +99,24 @@ class Means:
         both = self.sums.across(self.positions(pair, 0) + self.positions(pair, 1))
         return both.linear(np.array([[-1.0, 1.0, 1.0, -1.0]]))
 
-    def contrasts(self, comparison: Comparison) -> list[Effect]:
+    def contrasts(self, comparison: Estimand) -> list[Effect]:
         group = self.target.population.group
         return [
             among(comparison, pair).effect(self.adjusted(pair), self.under(pair, 1), (0, 1), group)
             for pair in self.target.pairs
         ]
 
-    def levels(self, comparison: Comparison) -> list[Effect]:
+    def levels(self, comparison: Estimand) -> list[Effect]:
         return [
             among(comparison, [arm]).means(self.adjusted([arm]), self.under([arm], 1))[0] for arm in self.target.arms
         ]
 
 
-def among(comparison: Comparison, arms: Sequence[int]) -> Comparison:
+def among(comparison: Estimand, arms: Sequence[int]) -> Estimand:
     return replace(comparison, values=[comparison.values[arm] for arm in arms])
 
 
-def effect_rows(targets: Sequence[Target], found: Sequence[Means | None], comparison: Comparison) -> list[Effect]:
+def effect_rows(targets: Sequence[Target], found: Sequence[Means | None], comparison: Estimand) -> list[Effect]:
     """Each target's contrasts, then each arm's mean if they all share one population. `None` is an empty target."""
     effects = []
     for target, means in zip(targets, found, strict=True):

@@ -6,7 +6,7 @@ from ....data import Role, Rows
 from ....errors import DataError
 from ....results import Diagnostics, Result
 from ....results.estimand import check_treatment
-from ...checks import confounding
+from ....safeguards.confounding import confounding
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .bridge import TableBridge
 from .categories import as_categories

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....equations.iv import ChiSquare
 from ....equations.tables import CountTable
 from ....inference.intervals import chi2_tail
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from .strata import Strata

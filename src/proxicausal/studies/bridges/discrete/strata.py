@@ -12,7 +12,7 @@ from ....equations.tables import CountTable
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, Correspondence, reciprocal
-from ..question import Population
+from ....results.populations import Population
 
 PROXY_ROLES = ("treatment_proxies", "outcome_proxies")
 TABLE_ROLES = ("covariates", "treatment", *PROXY_ROLES)

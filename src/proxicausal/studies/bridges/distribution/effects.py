@@ -14,7 +14,7 @@ from ....inference.proportions import allowing_few_events
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....results import Effect
-from ....results.estimand import Comparison
+from ....results.estimand import Estimand
 from ....results.wording import label
 from ..discrete.effects import among
 from .laws import Laws
@@ -44,7 +44,7 @@ class Quantiles:
     def band(self) -> slice:
         return slice(2 * len(self.levels), None)
 
-    def effects(self, laws: Laws, crude: Laws, pair: tuple[int, int], comparison: Comparison) -> list[Effect]:
+    def effects(self, laws: Laws, crude: Laws, pair: tuple[int, int], comparison: Estimand) -> list[Effect]:
         rows = []
         for j, level in enumerate(self.levels.tolist()):
             found, without = (self._compare(each, pair, j, comparison) for each in (laws, crude))
@@ -71,7 +71,7 @@ class Quantiles:
         heights = heights if laws.clustered else replace(heights, df=math.inf)
         return Quantile(laws.adjusted[position], float(self.levels[j]), heights)
 
-    def _compare(self, laws: Laws, pair: tuple[int, int], j: int, comparison: Comparison) -> Inference:
+    def _compare(self, laws: Laws, pair: tuple[int, int], j: int, comparison: Estimand) -> Inference:
         positions, width = [laws.target.arms.index(arm) for arm in pair], laws.thresholds.shape[1]
         at = np.array(positions) * width + j
         covariance = laws.sums.sandwich.covariance[np.ix_(at, at)]
@@ -92,7 +92,7 @@ class Probabilities:
     def thresholds(self, curve: StepFunction, arms: int = 0) -> Array:
         return np.arange(len(self.levels) - 1.0)
 
-    def effects(self, laws: Laws, crude: Laws, pair: tuple[int, int], comparison: Comparison) -> list[Effect]:
+    def effects(self, laws: Laws, crude: Laws, pair: tuple[int, int], comparison: Estimand) -> list[Effect]:
         """The last level comes first, so that the main effect on a binary outcome is that on its risk."""
         rows, group = [], laws.target.population.group
         for j, level in reversed(list(enumerate(self.levels))):

@@ -18,8 +18,8 @@ from ....inference.ratio_sums import RatioSums
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....numerics.tables import reciprocal
+from ....results.populations import Population
 from ..discrete.effects import Target
-from ..question import Population
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Effect, FittedBridge, Result
 from ....results.dose_response import Doses
-from ....results.estimand import Comparison, arm_pairs, dose_pair
+from ....results.estimand import Estimand, arm_pairs, dose_pair
+from ....results.populations import Population, subgroups
 from ....results.subgroup_curves import SubgroupCurves
-from ..question import Population, proxy_assumptions, subgroups
+from ..question import proxy_assumptions
 from .arms import FOLDS, ArmMeans, CrossFit
 from .averaging import Membership, average
 from .covariates import least_squares
@@ -130,7 +131,7 @@ class Analysis:
         layout, question = self.design.rows.layout, self.design.question
         treatment = layout.variable("treatment")
         names, scale = (layout.variable("outcome").name, treatment.name), question.scale or "difference"
-        comparison = Comparison(*names, treatment.levels or self.at.tolist(), question.alpha, scale, question.estimand)
+        comparison = Estimand(*names, treatment.levels or self.at.tolist(), question.alpha, scale, question.estimand)
         effects, levels = [], []
         for population, means, without, rows in zip(self.populations, own, crude, self.group_rows, strict=True):
             for pair in (pair for pair in self.pairs if population.arm in (None, pair[1])):

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ....data import Block, level_text, row_folds
-from ....equations.iv import ChiSquare
 from ....errors import DataError
 from ....features.nystrom import Gaussian, Nystrom
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, weighted_gram
-from ..question import Population
+from ....results.populations import Population
 from .design import Design
 from .features import padded
 from .fits import whitened_equations

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ....data import Block, Sandwich
-from ....equations.iv import ChiSquare
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....results.dose_response import Doses
 from .curves import Averaged, KernelCurve

@@ -10,7 +10,7 @@ from ....errors import DataError
 from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import Doses
-from ..question import Population
+from ....results.populations import Population
 from .design import Design
 from .inputs import Inputs
 

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows, Sandwich
-from ....equations.iv import ChiSquare, chi_square
 from ....errors import NotIdentifiedError
 from ....features.splines import AdditiveBlock
+from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import COLLINEAR_SHARE, Array, canonical_forms, orthonormal_forms, residual_forms, row_products
 from .inputs import Inputs, Points
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ....equations.iv import ChiSquare
+from ....inference.rank import ChiSquare
 from ....results import Diagnostic, Diagnostics
 from ....results.wording import number, p_equals, plural
 from .curves import Doubts

@@ -7,10 +7,16 @@ import numpy as np
 from ....data import Block, Polynomial, Role, Rows, Variable, without_copies
 from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
+from ....results import Diagnostic
+from ....results.wording import in_words, p_equals
+from ....safeguards import Answer, Finding, Safeguard, Union
 from .design import LinearBridge
+from .fit import LinearFit
 
 # A covariate is given a curve when it needs one at this level, allowing for how many were tried.
 CURVATURE_LEVEL = 0.01
+# A bias of this many standard errors costs a 95% interval one point of coverage.
+HARMLESS_SHIFT = 0.3
 
 
 @dataclass(frozen=True)
@@ -54,3 +60,36 @@ class Curvature:
         return without_copies(
             replace(rows, layout=replace(rows.layout, roles=roles)), {"covariates": Role.covariates(None)}
         )
+
+
+@dataclass(frozen=True)
+class CurvedCovariates(Safeguard[LinearFit]):
+    """Where a cubic in some covariates moves an estimate, the sets also hold the answer with it."""
+
+    name = "curved-covariates"
+    source = "Ramsey (1969)"
+
+    def check(self, answer: Answer[LinearFit]) -> Finding | None:
+        fit = answer.fit
+        found = Curvature.of(fit.rows, LinearBridge.of(fit.design, fit.model))
+        if found is None:
+            return None
+        names, trigger = in_words([each.variable.name for each in found.curved]), p_equals(found.p_value)
+        verdict = (
+            f"The outcome is not linear in {names}" if names else "No covariate shows a curve that the bridge misses"
+        )
+        diagnostic = Diagnostic("linearity", found.statistic, found.p_value, f"{verdict} ({trigger}).")
+        if not names:
+            return Finding(diagnostic)
+
+        def curved() -> list[LinearFit]:
+            question = replace(fit.question, safeguards=f"no-{self.name}")
+            other = fit.method.answer(found.added_to(fit.rows), question)  # type: ignore[attr-defined]
+            own, others = (fit.estimand.effects(each.averages.means(each.estimates)) for each in (fit, other.fit))
+            matters = any(
+                abs(first.inference.estimate - second.inference.estimate) > HARMLESS_SHIFT * first.inference.std_error
+                for first, second in zip(own, others, strict=True)
+            )
+            return [other.fit, *other.rivals] if matters else []
+
+        return Finding(replace(diagnostic, concern=True), Union(curved), trigger, "The intervals allow for a cubic.")

@@ -13,8 +13,8 @@ import numpy as np
 from ....data import Block, Layout, Rows, level_text, listing
 from ....equations.iv import LinearIV
 from ....errors import DataError, NotIdentifiedError
-from ....numerics.arrays import Array, canonical_forms, independent_columns, residual_forms
-from ..question import Population
+from ....numerics.arrays import Array, independent_columns
+from ....results.populations import Population
 
 ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome")
 BRIDGE_ROLES = ROLES[:2]
@@ -23,8 +23,6 @@ BRIDGE_ROLES = ROLES[:2]
 MAX_FEATURES = 5000
 # A level with fewer rows than this in an arm is fitted almost exactly, which hides its noise.
 SPARSE_ROWS = 5
-# Hidden noise below this share of the effect's variance changes no interval visibly.
-NEGLIGIBLE_VARIANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -79,6 +77,7 @@ class Design:
         shares: Each population's share of the weight.
         arm_sums: For each arm, the sum of m over its rows, without sampling weights.
         arm_rows: For each population, its whole subgroup's number of rows in each arm.
+        pooled: The covariates' columns that get no product with the treatment.
     """
 
     layout: Layout
@@ -88,6 +87,7 @@ class Design:
     shares: Array
     arm_sums: Array | None = None
     arm_rows: Array | None = None
+    pooled: Array | tuple[()] = ()
 
     @classmethod
     def of(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
@@ -128,7 +128,7 @@ class Design:
         wanted[0] = wanted[:, 0] = True
         if not self.interacts:
             return np.hstack(list(lifts[:, :, :count]))[:, wanted.ravel()], []
-        wanted[1:, 1:] = ~self._too_sparse()
+        wanted[1:, 1:] = ~np.isin(np.arange(count - 1), self.pooled)
         # The treatment's own columns come before the products, so that they are never the ones to go.
         order = sorted(zip(*np.nonzero(wanted), strict=True), key=lambda pair: bool(pair[0] and pair[1]))
         forms = np.column_stack([lifts[s, :, j] for s, j in order])
@@ -141,49 +141,23 @@ class Design:
     def main_effect_only(self) -> list[str]:
         return self._exogenous[1]
 
-    def _too_sparse(self) -> Array:
-        """The indicators whose products with the treatment rest on too few rows.
-
-        A level with n_l rows, n_la of them in an arm, adds (n_l/n)² / n_la to that arm's variance
-        of about 1 / n_a. Sparse levels keep their products only while that is negligible in all.
-        """
-        sparse = np.zeros(self.layout.width("covariates"), dtype=bool)
-        indicators = self.layout.indicators("covariates")
-        if self.arm_sums is None or not indicators:
-            return sparse
-        columns, (low, high) = np.array(list(indicators)), np.array(list(indicators.values())).T
-        sizes = self.arm_sums[:, :1]
-        ones = np.rint((self.arm_sums[:, 1 + columns] - low * sizes) / (high - low))
-        counts = np.stack([ones, sizes - ones])
-        thin = (counts > 0) & (counts < SPARSE_ROWS)
-        hidden = thin * (counts.sum(axis=1, keepdims=True) / sizes.sum()) ** 2 * sizes / np.maximum(counts, 1)
-        sparse[columns] = ((counts == 0) | (thin & (hidden.sum(axis=(0, 2)).max() > NEGLIGIBLE_VARIANCE))).any(
-            axis=(0, 1)
-        )
-        return sparse
-
-    def factor_variates(self) -> tuple[Array, Array]:
-        """The canonical variates of (Z, T) and of W, net of (1, X).
-
-        T is beside Z so that a factor which W sees and Z barely sees is still counted.
-        """
+    @property
+    def role_gram(self) -> Array:
+        """The Gram matrix of m and T."""
         lifts = self.features.lifts
-        given = lifts[0][:, : 1 + self.layout.width("covariates")]
-        left = np.hstack([lifts[0] @ self.plain("treatment_proxies"), lifts[1:, :, 0].T])
-        right = lifts[0] @ self.plain("outcome_proxies")
-        return canonical_forms(self.gram, *(residual_forms(self.gram, forms, given) for forms in (left, right)))[:2]
-
-    def outcome_proxy_directions(self, variates: Array) -> Array:
-        """Variates of W as forms in m. Their parts in (1, X) are dropped: the bridge holds those anyway."""
-        proxies = self.plain("outcome_proxies")
-        return proxies @ proxies.T @ variates[: self.features.size]
+        forms = np.hstack([lifts[0], lifts[1:, :, 0].T])
+        return np.asarray(forms.T @ self.gram @ forms)
 
     @property
     def _outcome(self) -> Array:
         return np.asarray(self.features.lifts[0] @ self.plain("outcome")[:, 0])
 
-    def crude(self) -> LinearIV:
-        return LinearIV.least_squares(self.gram, self._outcome, self._exogenous[0])
+    def regression(self, *roles: str) -> LinearIV:
+        """Least squares on the covariates and any further `roles`."""
+        forms = np.hstack([self._exogenous[0], *(self._lifted(self.plain(role)) for role in roles)])
+        return LinearIV.least_squares(
+            self.gram, self._outcome, forms[:, independent_columns(forms.T @ self.gram @ forms)]
+        )
 
     def bridge(self, outcome_proxies: Array, treatment_proxies: Array, outcome: Array | None = None) -> LinearIV:
         """Fit the bridge in some forms of W, with some forms of Z as their instruments; for Y unless told."""
@@ -199,7 +173,7 @@ class Design:
                 "the covariates, and here they do not at all."
             ) from error
 
-    def inflation(self, rows: Rows, factors: int) -> float:
+    def inflation(self, rows: Rows, factors: int, spare: int = SPARSE_ROWS) -> float:
         """The small-sample factor of the smallest arm; refuses an arm too small for its bridge."""
         coefficients = self._exogenous[0].shape[1] + self._lifted(np.zeros((self.features.size, factors))).shape[1]
         rows.require(coefficients)
@@ -207,7 +181,7 @@ class Design:
             return rows.sampling.small_sample_factor(coefficients)
         treatment, sizes = self.layout.variable("treatment"), self.arm_sums[:, 0]
         own = 1 + self.layout.width("covariates") - len(self.main_effect_only)
-        if sizes.min() < own + self.layout.width("treatment_proxies") + SPARSE_ROWS:
+        if sizes.min() < own + max(factors + 1, self.layout.width("treatment_proxies") + spare):
             raise DataError(
                 f"Only {sizes.min():,.0f} rows have {treatment.name}={level_text(treatment.levels[sizes.argmin()])}, "
                 f"too few for a bridge of their own with {own + factors:,} coefficients. Use fewer covariates, "

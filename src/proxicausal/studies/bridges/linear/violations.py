@@ -15,7 +15,8 @@ from ....equations.iv import LinearIV
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from .analysis import Analysis
+from ....safeguards import Answer
+from .fit import LinearFit
 
 # Halving the range this often places a tipping point to one part in a million.
 BISECTIONS = 20
@@ -59,19 +60,22 @@ class Violation:
         return inside
 
 
-def violations(analysis: Analysis) -> list[Violation]:
+def violations(answer: Answer[LinearFit]) -> list[Violation]:
     """One violation for each encoded column of each kind of proxy, from one more pass."""
-    averages, layout = analysis.averages, analysis.rows.layout
+    fit = answer.fit
+    averages, layout = fit.averages, fit.rows.layout
     design, (outcome, treatment) = averages.design, (layout.variable(role) for role in ("outcome", "treatment"))
     z, w = design.plain("treatment_proxies"), design.plain("outcome_proxies")
-    fits = [analysis.fit, *(design.bridge(analysis.directions, z, outcome=column) for column in z.T)]
-    joint = averages.iv_inference(analysis.rows, fits, analysis.inflation, _moved_by_treatment(analysis, w))[0].joint
+    fits = [fit.model, *(design.bridge(fit.directions, z, outcome=column) for column in z.T)]
+    joint = averages.iv_inference(fit.rows, fits, [fit.estimates.inflation] * len(fits), _moved_by_treatment(fit, w))[
+        0
+    ].joint
 
     # Each fit's estimates are its averages, and then the slopes for the outcome proxies.
     each = np.eye(len(joint.values)).reshape(len(fits), -1, len(joint.values))
     row = averages.main_row() * outcome.scale
     effects = row @ each[:, : len(row)]
-    main = averages.main_difference(analysis.estimates)
+    main = averages.main_difference(answer.estimates(lambda each: each.estimates))
 
     def violation(cause: str, target: str, slope: Array, observed: float, standard: float) -> Violation:
         pair = joint.linear(np.array([effects[0], slope / standard]))
@@ -79,9 +83,9 @@ def violations(analysis: Analysis) -> list[Violation]:
         pair = replace(pair, rivals=rivals, informative=main.informative)
         return Violation(cause, target, pair, observed * standard, standard)
 
-    on_outcome, on_proxies = _associations(analysis, z, w)
+    on_outcome, on_proxies = _associations(fit, z, w)
     z_labels, w_labels = layout.labels("treatment_proxies"), layout.labels("outcome_proxies")
-    z_scales, w_scales = (_scales(analysis, role) for role in ("treatment_proxies", "outcome_proxies"))
+    z_scales, w_scales = (_scales(fit, role) for role in ("treatment_proxies", "outcome_proxies"))
     slopes = each[0, -w.shape[1] :] * outcome.scale
     return [
         violation(label, outcome.name, -effects[1 + j], on_outcome[j], outcome.scale / z_scales[j])
@@ -92,34 +96,34 @@ def violations(analysis: Analysis) -> list[Violation]:
     ]
 
 
-def _scales(analysis: Analysis, role: str) -> list[float]:
-    parts = analysis.rows.layout.parts[role]
+def _scales(fit: LinearFit, role: str) -> list[float]:
+    parts = fit.rows.layout.parts[role]
     return [part.scale for part, kept in parts for _ in kept if isinstance(part, Variable)]
 
 
-def _compared_column(analysis: Analysis) -> Array:
+def _compared_column(fit: LinearFit) -> Array:
     """The combination of (1, T) that carries the violation: the compared arm's indicator, or the dose."""
-    ends = analysis.averages.main_ends()
-    if not analysis.rows.layout.variable("treatment").levels:
+    ends = fit.averages.main_ends()
+    if not fit.rows.layout.variable("treatment").levels:
         return np.array([0.0, 1.0])
     return np.asarray(np.r_[0, ends[1, 1:]] if ends[1, 1:].any() else np.r_[1, -np.ones(ends.shape[1] - 1)])
 
 
-def _moved_by_treatment(analysis: Analysis, proxies: Array) -> Array:
+def _moved_by_treatment(fit: LinearFit, proxies: Array) -> Array:
     """Targets for Σ ± (a − Ā) ∂h(a)/∂Wⱼ over the two ends a of the main contrast."""
-    design, ends, column = analysis.averages.design, analysis.averages.main_ends(), _compared_column(analysis)
+    design, ends, column = fit.averages.design, fit.averages.main_ends(), _compared_column(fit)
     lifts = design.features.lifts
-    mean = 1.0 if analysis.averages.question.estimand == "att" else column @ lifts[:, :, 0] @ design.gram[0]
+    mean = 1.0 if fit.estimand.kind == "att" else column @ lifts[:, :, 0] @ design.gram[0]
     return np.asarray(np.einsum("e,es,sfm,mj->fj", np.array([-1, 1]) * (ends @ column - mean), ends, lifts, proxies))
 
 
-def _associations(analysis: Analysis, z: Array, w: Array) -> tuple[list[float], list[float]]:
+def _associations(fit: LinearFit, z: Array, w: Array) -> tuple[list[float], list[float]]:
     """In standard units: of each Z with Y given (A, X), and of A with each W given X."""
-    design = analysis.averages.design
+    design = fit.averages.design
     lifts = design.features.lifts
     given = np.hstack([lifts[:, :, 0].T, lifts[0] @ design.plain("covariates")])
-    outcome, ends = lifts[0] @ design.plain("outcome")[:, 0], analysis.averages.main_ends()
-    step = (ends[1] - ends[0]) / ((ends[1] - ends[0]) @ _compared_column(analysis))
+    outcome, ends = lifts[0] @ design.plain("outcome")[:, 0], fit.averages.main_ends()
+    step = (ends[1] - ends[0]) / ((ends[1] - ends[0]) @ _compared_column(fit))
     with_z = [LinearIV.least_squares(design.gram, outcome, np.column_stack([given, lifts[0] @ c])) for c in z.T]
     with_w = [LinearIV.least_squares(design.gram, lifts[0] @ column, given) for column in w.T]
-    return [fit.coefficients[-1] for fit in with_z], [step @ fit.coefficients[: len(step)] for fit in with_w]
+    return [each.coefficients[-1] for each in with_z], [step @ each.coefficients[: len(step)] for each in with_w]

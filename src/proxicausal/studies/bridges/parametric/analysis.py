@@ -15,7 +15,7 @@ from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....results import Diagnostic, Diagnostics, Effect
-from ....results.estimand import Comparison
+from ....results.estimand import Estimand
 from .assessment import Assessment, Model, for_comparison
 from .balance import Weighting
 from .factors import Factors
@@ -62,7 +62,7 @@ class MeanOutcomes:
     space: Space
     selections: Sequence[Sequence[Selection] | None]
     fit: Callable[[Sequence[Terms] | None, Sequence[Terms] | None], Fitted]
-    comparison: Comparison
+    comparison: Estimand
     pairs: Sequence[tuple[int, int]]
     groups: Array
     shifts: Array | None = None

@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....equations.iv import ChiSquare, IVInference, chi_square
+from ....equations.iv import IVInference
 from ....equations.m_estimation import Features, Quantities, Solution, stacked_estimates
 from ....errors import NotIdentifiedError
 from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import Inference, chi2_tail
+from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import Array, canonical_forms, residual_forms
 from ....results import Diagnostic, Effect
+from ....safeguards.confounding import confounding
+from ....safeguards.small_samples import LeverageCorrection
 from ... import checks
-from ..linear import verdicts
-from ..linear.scarcity import LeverageCorrection
+from . import verdicts
 from .space import Space
 
 
@@ -126,7 +128,7 @@ class Assessment:
         return [
             verdicts.proxy_strength(judged, change.confidence_set.bounded, interacts=False),
             checks.overidentification(self.overidentification, alpha),
-            checks.confounding(change, main, alpha),
+            confounding(change, main, alpha),
             *filter(None, [verdicts.few_units(units, "row" if space.rows.summary.n_clusters is None else "cluster")]),
         ]
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....equations.iv import ChiSquare, chi_square
 from ....equations.m_estimation import Predictor, stacked_estimates
 from ....errors import DataError
 from ....inference.intervals import Inference
+from ....inference.rank import ChiSquare, RankPolicy, chi_square
 from ....numerics.arrays import Array, orthonormal_forms, residual_forms
 from ....results import Diagnostic
-from ..linear import verdicts
-from ..linear.methods import CERTAIN_FACTOR_LEVEL, POSSIBLE_FACTOR_LEVEL
+from . import verdicts
 from .space import Space
 
+POSSIBLE_FACTOR_LEVEL, CERTAIN_FACTOR_LEVEL = RankPolicy.possible, RankPolicy.certain
 # A factor seen at this level is allowed for. It is laxer than the g-formula's, because these models
 # are usually fitted with every proxy, and should not drop one that a conventional test would keep.
 HINT_LEVEL = 0.05

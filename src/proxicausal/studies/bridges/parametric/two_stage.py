@@ -16,10 +16,10 @@ from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
 from ....results import Diagnostics, Effect, Result
 from ....results.estimand import arm_pairs, dose_pair
-from ..linear.methods import CERTAIN_FACTOR_LEVEL
-from ..linear.scarcity import may_be_scarce
+from ....safeguards.small_samples import may_be_scarce
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .assessment import Assessment, Model, for_comparison, spare_moments
+from .factors import CERTAIN_FACTOR_LEVEL
 from .first_stage import FirstStage
 from .space import Space
 

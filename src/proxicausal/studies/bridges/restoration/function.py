@@ -6,8 +6,8 @@ from ....data import Columns, Data, Layout, Role, TableKeywords, as_names, prepa
 from ....results import Diagnostics, Result
 from ....results.estimand import Contrast, check_scale, check_treatment
 from ....results.wording import in_words
+from ....safeguards.confounding import confounding
 from ...calls import study
-from ...checks import confounding
 from ..discrete.bridge import TableBridge
 from ..discrete.categories import as_categories
 from ..discrete.effects import Means, comparison_of, effect_rows, needed_tables, targets_of

@@ -13,11 +13,11 @@ from ....inference.weak_tables import DOUBTFUL, REFUTED
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, reciprocal
 from ....results import Diagnostic
+from ....results.populations import Population
 from ....results.wording import p_equals, plural
 from ..discrete.bridge import ArmTerms
 from ..discrete.restrictions import moment_test
 from ..discrete.strata import Strata
-from ..question import Population
 from .error_matrix import ErrorMatrix
 
 

@@ -11,7 +11,7 @@ from ....data import Block, Layout, Rows, as_names
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....results import Diagnostic, FittedBridge, Result
-from ....results.estimand import Comparison, arm_pairs
+from ....results.estimand import Estimand, arm_pairs
 from ..parametric.analysis import MeanOutcomes, Omissions, select
 from ..parametric.extremes import allowing_for_extremes
 from ..parametric.sequence import Regimes, Visit
@@ -105,7 +105,7 @@ class WeightingMethod(BridgeMethod):
             lambda names: [Selection.of(space, roles, "treatment", question.n_confounders, names)],
         )
         values, scale = [treatment.levels[arm] for arm in wanted], question.scale or "difference"
-        comparison = Comparison(outcome.name, treatment.name, values, question.alpha, scale, question.estimand)
+        comparison = Estimand(outcome.name, treatment.name, values, question.alpha, scale, question.estimand)
         return MeanOutcomes(space, selections, fit, comparison, pairs, indicators[:, wanted])
 
     def _pairs(self, layout: Layout, question: Question) -> list[tuple[int, int]]:

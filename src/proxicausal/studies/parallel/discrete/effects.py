@@ -13,7 +13,7 @@ from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....results import Effect
-from ....results.estimand import Comparison, arm_pairs, check_scale, compare_means
+from ....results.estimand import Estimand, arm_pairs, check_scale, compare_means
 from ....results.wording import number
 from ..question import Question
 from ..tables import LazyTable
@@ -70,7 +70,7 @@ class Report:
         own, crude = (
             self._compared(each, np.array(list(forms.values())), pairs) for each in (distributions, self.classes.crude)
         )
-        comparison = Comparison("", treatment.name, treatment.levels, question.alpha, question.scale)
+        comparison = Estimand("", treatment.name, treatment.levels, question.alpha, question.scale)
         blanks = product(forms, [comparison.unanswered(pair, None) for pair in pairs])
         return [
             replace(blank, term=term, outcome=term, inference=found, crude=plain, reason=_reason(found, question.scale))

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
-from ....equations.iv import ChiSquare
 from ....inference.estimates import Estimates
 from ....inference.intervals import wald_test
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, residual_forms
 from .skewness import damped_cube_slopes, damped_cubes, most_skewed_direction
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....equations.iv import ChiSquare
 from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import chi2_tail, wald_test
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from .moments import Moments
 

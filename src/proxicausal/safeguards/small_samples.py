@@ -5,19 +5,27 @@ hold most of Σ l², so their residuals hide their noise: with one treated clust
 leverages do not depend on the outcome, so they show this however the noise fell.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from ....data import Block, Rows
-from ....inference.estimates import Estimates
-from ....numerics.arrays import COLLINEAR_SHARE, Array
+from ..data import Block, Rows
+from ..inference.estimates import Estimates
+from ..numerics.arrays import COLLINEAR_SHARE, Array
+from ..results import Diagnostic
+from ..results.wording import plural
+from .answer import Answer, Fit
+from .rules import Correct, Finding, Safeguard
 
 # With this many rows or events behind an estimate, the corrections change its interval by under 2%.
 PLENTY = 100
 # No events among n rows allow a rate of 3 / n; the variance of this many events reaches as far.
 FEWEST_EVENTS = (3 / 1.96) ** 2
+# An interval that rests on fewer rows or clusters than this is over a quarter wider for it.
+FEW_UNITS = 8
 
 
 def may_be_scarce(rows: Rows) -> bool:
@@ -28,7 +36,7 @@ def may_be_scarce(rows: Rows) -> bool:
     else:
         furthest = max(treatment.high - treatment.centre, treatment.centre - treatment.low)
         fewest = rows.n * (treatment.scale / furthest) ** 2
-    return rows.summary.n_clusters is not None or fewest < PLENTY * max(_event_size(rows) ** 2, 1)
+    return rows.sampling.clustered or fewest < PLENTY * max(_event_size(rows) ** 2, 1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,7 @@ class LeverageCorrection:
             return (features(block) @ forms) ** 2 * (block.weight / block.count)[:, None]
 
         sums = rows.sandwich(squares, width=max(forms.shape))
-        allowed = 1.0 if rows.summary.n_clusters is None else rows.units / (rows.units - 1)
+        allowed = rows.sampling.correction
         with np.errstate(invalid="ignore"):  # an empty population has no leverage
             units = np.nan_to_num(sums.mean**2 * allowed / np.diag(sums.covariance), nan=rows.units)
         # A mean's Σ l² is one over its effective number of rows.
@@ -66,26 +74,88 @@ class LeverageCorrection:
         return cls(units[:count], allowed, to_means, FEWEST_EVENTS * one_event**2)
 
     def widen(self, estimates: Estimates) -> Estimates:
-        rivals = self._for_few_units(estimates), self._for_few_events(estimates)
-        return replace(estimates, rivals=tuple(filter(None, rivals)))
+        return self.for_few_events(self.for_few_units(estimates))
 
-    def _for_few_units(self, estimates: Estimates) -> Estimates:
+    def for_few_units(self, estimates: Estimates, _: Estimates | None = None) -> Estimates:
         """As for a mean of m units: the variance times m / (m − 1), on m − 1 degrees of freedom."""
         spare = np.maximum(self.units - 1, COLLINEAR_SHARE)
         missing = np.maximum(self.units / spare / (self.allowed * estimates.inflation) - 1, 0)
         covariance = estimates.covariance + np.diag(missing * np.diag(estimates.covariance))
-        return replace(estimates, covariance=covariance, df=np.minimum(estimates.df, np.maximum(spare, 1)))
+        return estimates.holding(covariance=covariance, df=np.minimum(estimates.df, np.maximum(spare, 1)))
 
-    def _for_few_events(self, estimates: Estimates) -> Estimates | None:
+    def for_few_events(self, estimates: Estimates, _: Estimates | None = None) -> Estimates:
         """Raise each mean's variance to its least. That is not estimated, so it costs no degrees of freedom."""
         missing = np.maximum(self.least_variances - estimates.linear(self.to_means).std_errors ** 2, 0)
         if not missing.any():
-            return None
+            return estimates
         back = np.linalg.inv(self.to_means)
-        return replace(estimates, covariance=estimates.covariance + (back * missing) @ back.T, df=np.inf)
+        return estimates.holding(covariance=estimates.covariance + (back * missing) @ back.T, df=np.inf)
 
 
 def _event_size(rows: Rows) -> float:
     """The step of a binary outcome in standard deviations, 1 / √(p (1 − p)); 0 for any other outcome."""
     outcome = rows.layout.variable("outcome")
     return (outcome.high - outcome.low) / outcome.scale if outcome.two_valued else 0.0
+
+
+class HasLeverage(Fit, Protocol):
+    @property
+    def rows(self) -> Rows: ...
+
+    @property
+    def leverage(self) -> LeverageCorrection | None:
+        """`None` where there is surely enough data."""
+
+    @property
+    def main_positions(self) -> Array:
+        """The estimates that the main effect is made of."""
+
+
+@dataclass(frozen=True)
+class SmallSample(Safeguard[Fit]):
+    """Student's t on Satterthwaite's degrees of freedom, with variances times n / (n − p)."""
+
+    name = "small-sample"
+    source = "Satterthwaite (1946); MacKinnon and White (1985)"
+
+    def check(self, answer: Answer[Fit]) -> Finding:
+        return Finding(action=Correct(_student), trigger="the variance is estimated")
+
+
+def _student(reported: Estimates, fitted: Estimates) -> Estimates:
+    return replace(reported, df=fitted.df, inflation=fitted.inflation)
+
+
+@dataclass(frozen=True)
+class FewUnits(Safeguard[HasLeverage]):
+    """An estimate whose leverage lies in m rows or clusters is treated as a mean of m."""
+
+    name = "few-units"
+    source = "Bell and McCaffrey (2002); Carter, Schnepel and Steigerwald (2017)"
+
+    def check(self, answer: Answer[HasLeverage]) -> Finding | None:
+        fit = answer.fit
+        if fit.leverage is None:
+            return None
+        units = float(fit.leverage.units[fit.main_positions].min())
+        trigger = f"about {plural(round(units), fit.rows.sampling.unit)}"
+        verdict = (
+            f"The estimate rests mostly on {trigger}, as when few are treated or one has an extreme value. "
+            "The standard error understates their noise."
+        )
+        diagnostic = Diagnostic("few_units", units, math.nan, verdict, concern=True) if units < FEW_UNITS else None
+        return Finding(diagnostic, Correct(fit.leverage.for_few_units), trigger, "The interval allows for that.")
+
+
+@dataclass(frozen=True)
+class FewEvents(Safeguard[HasLeverage]):
+    """The mean of a binary outcome is never more certain than the rule of three allows."""
+
+    name = "few-events"
+    source = "Hanley and Lippman-Hand (1983)"
+
+    def check(self, answer: Answer[HasLeverage]) -> Finding | None:
+        leverage = answer.fit.leverage
+        if leverage is None or not leverage.least_variances.any():
+            return None
+        return Finding(action=Correct(leverage.for_few_events), trigger="an arm may have few events")

@@ -2,12 +2,12 @@
 
 import math
 
-from ....equations.iv import ChiSquare, IVInference
+from ....equations.iv import IVInference
 from ....inference.intervals import Inference
+from ....inference.rank import ChiSquare
 from ....results import Diagnostic
-from ....results.wording import in_words, number, p_equals, plural, with_interval
+from ....results.wording import number, p_equals, plural, with_interval
 from ...checks import STRONG_F
-from .curvature import Curvature
 
 # An interval that rests on fewer rows or clusters than this is over a quarter wider for it.
 FEW_UNITS = 8
@@ -65,20 +65,3 @@ def hidden_factors(
         verdict += " The interval is widened to hold that one too." if widened else ""
     statistic, p_value = (math.nan, math.nan) if test is None else (test.statistic, test.p_value)
     return Diagnostic("hidden_factors", statistic, p_value, verdict, widened)
-
-
-def linearity(curvature: Curvature, with_curves: Inference | None, widened: bool) -> Diagnostic:
-    names = in_words([each.variable.name for each in curvature.curved])
-    if not names:
-        verdict = f"No covariate shows a curve that the bridge misses ({p_equals(curvature.p_value)})."
-    else:
-        verdict = f"The outcome is not linear in {names} ({p_equals(curvature.p_value)}). "
-        verdict += (
-            "A cubic cannot be fitted"
-            if with_curves is None
-            else f"With a cubic, the estimate is {with_interval(with_curves)}"
-        )
-        verdict += (
-            ", so the intervals are widened. Give a term such as bs(x, df=4)." if widened else ", which changes little."
-        )
-    return Diagnostic("linearity", curvature.statistic, curvature.p_value, verdict, widened)

@@ -1,0 +1,76 @@
+"""The rank test, and the policy that turns its p-values into a number of hidden factors or levels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numerics.arrays import Array
+from .intervals import wald_test
+
+# A full covariance of scores is trusted only with this many independent units for each score.
+UNITS_A_SCORE = 4
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    statistic: float
+    df: int
+    p_value: float
+
+
+def chi_square(means: Array, covariance: Array, units: float) -> ChiSquare:
+    """The test that all `means` are zero. With few `units`, their correlations are left out."""
+    if len(means) * UNITS_A_SCORE > units:
+        covariance = np.diag(np.diag(covariance))
+    statistic, p_value = wald_test(means, covariance)
+    return ChiSquare(statistic, len(means), p_value)
+
+
+def rank_test(cross: Array, covariance: Array, rank: int, units: float) -> ChiSquare | None:
+    """Kleibergen and Paap's (2006) test that a matrix has at most this rank; `None` if it cannot have more.
+
+    `cross` is best given between two sets of whitened variables, and `covariance` is that of its
+    entries, row by row. Under the null, its part beyond the leading singular directions has mean zero.
+    """
+    if rank >= min(cross.shape):
+        return None
+    left, _, right = np.linalg.svd(cross)
+    beyond = np.kron(left[:, rank:].T, right[rank:])
+    return chi_square(beyond @ cross.ravel(), beyond @ covariance @ beyond.T, units)
+
+
+@dataclass(frozen=True)
+class RankPolicy:
+    """The levels at which evidence for one more factor is acted on.
+
+    Attributes:
+        possible: The sets allow for it.
+        certain: It enters the estimate. A bridge with a spurious factor has errors with no variance,
+            so even one such fit in a thousand would dominate the mean squared error.
+    """
+
+    possible: float = 0.01
+    certain: float = 1e-6
+
+
+@dataclass(frozen=True)
+class RankChoice:
+    """The number of factors for the estimate, the test for one more, and whether the sets must allow for that one."""
+
+    count: int
+    test: ChiSquare | None
+    doubtful: bool
+
+
+def choose_rank(test_beyond: Callable[[int], ChiSquare | None], counts: range, policy: RankPolicy) -> RankChoice:
+    """The first of `counts` beyond which no factor is certain, and at most one is possible."""
+
+    def seen(count: int, level: float) -> bool:
+        test = test_beyond(count)
+        return test is not None and test.p_value <= level
+
+    for count in counts:
+        if not (seen(count, policy.certain) or (seen(count, policy.possible) and seen(count + 1, policy.possible))):
+            break
+    return RankChoice(count, test_beyond(count), seen(count, policy.possible))

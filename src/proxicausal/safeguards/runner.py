@@ -1,0 +1,85 @@
+"""The one path from a fit to an answer: choose the model, then check it, recording each change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+from ..data import listing
+from ..errors import DataError
+from ..inference.intervals import Inference
+from ..results import Adjustment, Diagnostic, Record
+from .answer import Answer, Fit
+from .rules import UNFITTABLE, Finding, Safeguard
+
+F = TypeVar("F", bound=Fit)
+SafeguardNames: TypeAlias = str | Sequence[str]
+
+OFF = "no-"
+
+
+@dataclass(frozen=True)
+class Safeguards:
+    """A method's safeguards, in the order in which they act, and the names of those that are on."""
+
+    offered: Sequence[Safeguard[Any]] = ()
+    on: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, offered: Sequence[Safeguard[Any]], wanted: SafeguardNames) -> "Safeguards":
+        """`wanted` is "default", "none", some names, or some names after "no-" to leave out of the default."""
+        names = list(dict.fromkeys(each.name for each in offered))
+        words: list[Any] = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+        if words in (["default"], ["none"]):
+            return cls(offered, tuple(names) if words == ["default"] else ())
+        for word in words:
+            if not isinstance(word, str) or word.removeprefix(OFF) not in names:
+                own = f", or any of {', '.join(names)}" if names else ""
+                raise DataError(f"This method has no safeguard {word!r}. Give 'default' or 'none' alone{own}.")
+        off = [word.removeprefix(OFF) for word in words if word not in names]
+        if off and len(off) < len(words):
+            raise DataError(f"safeguards has {listing(words)}. Name those to use or those to leave out, not both.")
+        return cls(offered, tuple(name for name in names if (name not in off if off else name in words)))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.on
+
+    def apply(self, fit: F) -> Answer[F]:
+        fit, adjustments = self._choose(fit)
+        answer, diagnostics = Answer(fit), []
+        main = adjustments[-1].after if adjustments else fit.main(answer)
+        for safeguard in self.offered:
+            finding = safeguard.check(answer) or Finding()
+            if finding.action and safeguard.name in self:
+                answer = finding.action(answer)
+                before, main = main, fit.main(answer)
+                adjustments.append(Adjustment(safeguard.name, finding.trigger, before, main, safeguard.source))
+            if finding.diagnostic:
+                diagnostics.append(self._verdict(safeguard.name, finding, finding.diagnostic))
+        return replace(answer, diagnostics=tuple(diagnostics), record=Record(self.on, tuple(adjustments)))
+
+    def _choose(self, fit: F) -> tuple[F, list[Adjustment]]:
+        steps = []
+        for safeguard in self.offered:
+            if safeguard.name in self and (refit := safeguard.choose(fit)):
+                steps.append((safeguard, fit, refit))
+                fit = refit.fit
+        # Estimates are asked for only after every choice, so that fits can share a pass.
+        return fit, [
+            Adjustment(
+                rule.name, new.trigger, Inference() if new.fit is old else _wald(old), _wald(new.fit), rule.source
+            )
+            for rule, old, new in steps
+        ]
+
+    def _verdict(self, name: str, finding: Finding, diagnostic: Diagnostic) -> Diagnostic:
+        if not (finding.action and finding.remedy):
+            return diagnostic
+        remedy = finding.remedy if name in self else f"The interval ignores this, as the safeguard {name!r} is off."
+        return replace(diagnostic, verdict=f"{diagnostic.verdict} {remedy}")
+
+
+def _wald(fit: Fit) -> Inference:
+    try:
+        return fit.main(Answer(fit))
+    except UNFITTABLE:  # a later safeguard may still find a model that can be fitted
+        return Inference()

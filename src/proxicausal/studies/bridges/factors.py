@@ -1,0 +1,85 @@
+"""The directions in which the two kinds of proxy vary together, and the tests that count them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...data import Block, Rows
+from ...equations.iv import rank_tests
+from ...errors import DataError
+from ...inference.rank import ChiSquare
+from ...numerics.arrays import Array, canonical_forms, residual_forms
+
+ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome", "treatment")
+# The search for factors multiplies the two kinds of proxy, column by column.
+MAX_PROXY_COLUMNS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """The canonical variates of (Z, A) and of W, net of (1, X), as forms in `block.matrix(*ROLES)`.
+
+    W is independent of (Z, A) given the confounder and X, so each canonical correlation that is not
+    zero stands for a hidden factor. A is beside Z so that a factor which Z barely sees is still counted.
+    """
+
+    rows: Rows
+    gram: Array
+
+    @classmethod
+    def of(cls, rows: Rows, gram: Array | None = None) -> "Factors":
+        """`gram` is that of `ROLES`, where a pass has given it already."""
+        check_proxy_count(rows)
+        return cls(rows, rows.role_gram(*ROLES) if gram is None else gram)
+
+    def forms(self, *roles: str) -> Array:
+        positions = self.rows.layout.positions(*ROLES)
+        return np.eye(len(self.gram))[:, np.concatenate([positions[role] for role in roles])]
+
+    def net(self, forms: Array) -> Array:
+        """What the covariates leave of some forms."""
+        return residual_forms(self.gram, forms, np.eye(len(self.gram), 1 + self.rows.layout.width("covariates")))
+
+    @cached_property
+    def variates(self) -> tuple[Array, Array, Array]:
+        """Those of (Z, A), those of W, and their correlations."""
+        sides = self.forms("treatment_proxies", "treatment"), self.forms("outcome_proxies")
+        return canonical_forms(self.gram, *map(self.net, sides))
+
+    @property
+    def directions(self) -> Array:
+        """W's variates as combinations of its columns, the best predicted first."""
+        return self.forms("outcome_proxies").T @ self.variates[1]
+
+    @property
+    def ranks(self) -> range:
+        """The numbers of factors that the proxies could stand for."""
+        return range(1, 1 + min(map(self.rows.layout.width, ("treatment_proxies", "outcome_proxies"))))
+
+    def stated_rank(self, given: int | None) -> int:
+        """The user's number, or else as many as the proxies allow."""
+        if given is not None and given not in self.ranks:
+            raise DataError(
+                f"n_confounders is {given}, but that needs as many proxies of each kind, and there "
+                f"are {self.ranks[-1]}."
+            )
+        return given or self.ranks[-1]
+
+    def test_beyond(self, rank: int) -> ChiSquare | None:
+        """The test that there are no more factors, if the data can show any."""
+        return self._tests[rank - 1] if rank <= len(self._tests) else None
+
+    @cached_property
+    def _tests(self) -> list[ChiSquare]:
+        return rank_tests(self.rows, features, *self.variates[:2])
+
+
+def features(block: Block) -> Array:
+    return block.matrix(*ROLES)
+
+
+def check_proxy_count(rows: Rows) -> None:
+    for role in ("treatment_proxies", "outcome_proxies"):
+        if rows.layout.width(role) > MAX_PROXY_COLUMNS:
+            raise DataError(f"{role} make {rows.layout.width(role):,} columns, and the limit is {MAX_PROXY_COLUMNS}.")
