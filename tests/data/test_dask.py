@@ -81,7 +81,7 @@ def test_every_method_runs_on_a_cluster(case, client, monkeypatch):
 
 @pytest.mark.parametrize(("scheduler", "bar"), [("threads", "Completed"), ("distributed", "Passing over the rows")])
 def test_a_terminal_shows_progress(scheduler, bar, client, capsys, monkeypatch):
-    for module in ("progress", "data.partitions"):
+    for module in ("progress", "io.partitions"):
         monkeypatch.setattr(f"proxicausal.{module}.QUIET_SECONDS", -1)
     monkeypatch.setenv("TERM", "xterm")
     frame = dd.from_pandas(DATA, npartitions=2)

@@ -40,7 +40,7 @@ class LinearMethod(BridgeMethod):
         stated = LinearFit(self, rows, question, batch, factors, factors.stated_rank(question.n_confounders))
         return self.guards(question.safeguards).apply(stated)
 
-    def assumption(self, fit: LinearFit) -> str:
+    def model_assumption(self, fit: LinearFit) -> str:
         raise NotImplementedError
 
     def fit(self, rows: Rows, question: Question) -> Result:
@@ -60,7 +60,7 @@ class LinearMethod(BridgeMethod):
             method=self.name,
             effects=tuple(effects),
             diagnostics=Diagnostics([*answer.diagnostics, confounding(change, effects[0], fit.alpha)]),
-            assumptions=(*proxy_assumptions(rows.layout), self.assumption(fit)),
+            assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
             seed=question.seed,
@@ -90,7 +90,7 @@ class GFormula(LinearMethod):
     honours = ("estimand", "by", "contrast", "scale", "n_confounders")
     safeguards = (SparseLevels(), *INTERVALS, Overidentification(), HiddenFactors(), CurvedCovariates())
 
-    def assumption(self, fit: LinearFit) -> str:
+    def model_assumption(self, fit: LinearFit) -> str:
         arms = fit.rows.layout.variable("treatment").levels
         return (
             f"The confounder has {plural(fit.rank, 'part')}, and the outcome and the outcome proxies are "
@@ -121,7 +121,7 @@ class TwoStageLeastSquares(LinearMethod):
             )
         return super().answer(rows, question)
 
-    def assumption(self, fit: LinearFit) -> str:
+    def model_assumption(self, fit: LinearFit) -> str:
         return (
             "The effect is the same for everyone, and the outcome and the outcome proxies are linear "
             "in the confounder and the covariates."
