@@ -45,6 +45,7 @@ nav:
       - The command line: command-line.md
       - Reference: reference.md
   - Evidence:
+      - safeguards.md
       - Validation: validation.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from .design import MISSED
+
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -52,7 +54,7 @@ def table(header, rows):
 
 
 def figures_table(figures):
-    verdicts = {None: "", True: "met", False: "**missed**"}
+    verdicts = {None: "", True: "met", False: MISSED}
     rows = ([figure.what, figure.measured, figure.target, verdicts[figure.met]] for figure in figures)
     return table(["Figure", "Measured", "Target", ""], rows)
 

@@ -197,3 +197,6 @@ def figures(first_seed):
     yield rate(
         "Its power at a risk difference of 0.1", rejects, partial(categorical_proxies, effect=1 / 3), seeds(TEST_RUNS)
     )
+
+
+ABLATIONS = []

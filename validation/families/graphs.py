@@ -164,3 +164,6 @@ def figures(first_seed):
     agreed = int((verdicts[:, 0] == verdicts[:, 1]).sum())
     what = f"Verdicts that agree with y0's, on random mixed graphs ({verdicts[:, 1].sum():,} identified)"
     yield Figure(what, f"{agreed:,} of {MIXED_GRAPHS:,}", "all", agreed == MIXED_GRAPHS)
+
+
+ABLATIONS = []

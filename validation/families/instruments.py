@@ -205,3 +205,6 @@ def figures(first_seed):
             yield Figure(what, f"{ours:.3g} against {averaged:.3g}", "a fifth", ours <= averaged / 5)
             what, before = f"{shape} {errors}: median MSE at 100,000 rows, against 2,000", medians[shape, errors]
             yield Figure(what, f"{ours:.3g} against {before:.3g}", "lower", ours < before)
+
+
+ABLATIONS = []

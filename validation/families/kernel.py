@@ -164,3 +164,6 @@ def figures(first_seed):
         yield coverage(name, simulate, seeds[:BAND_RUNS], "kernel")
     for method in ("pmmr", "kpv"):
         yield coverage("Wu, n = 1,000", WITH_OVERLAP["Wu, n = 1,000"], seeds[:BAND_RUNS], method)
+
+
+ABLATIONS = []

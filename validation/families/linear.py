@@ -105,7 +105,13 @@ DESIGNS = [
     Design("g-formula", "a covariate acts on a curve", curved_covariate, "broken"),
     Design("g-formula", "two factors, one Z", partial(linear_proxies, outcome_proxies=2, second_factor=0.0), "broken"),
     Design("g-formula", "one Z of three causes Y", partial(with_direct_effect, proxies=3), "broken"),
-    Design("g-formula", "the only Z causes Y (untestable)", partial(with_direct_effect, proxies=1), "broken"),
+    Design(
+        "g-formula",
+        "the only Z causes Y (untestable)",
+        partial(with_direct_effect, proxies=1),
+        "broken",
+        most_wrong=None,
+    ),
 ]
 
 
@@ -122,3 +128,6 @@ def figures(first_seed):
     ratio, width = redundant / alone, float(np.median(widths))
     yield Figure("RMSE with a redundant outcome proxy, over that without", f"{ratio:.2f}", "under 1.10", ratio < 1.1)
     yield Figure("Median width over Wald's, strong proxies", f"{width:.3f}", "under 1.15", width < 1.15)
+
+
+ABLATIONS = []

@@ -217,3 +217,6 @@ def figures(first_seed):
             yield factor_figures(name, each, range(first_seed, first_seed + runs))
     if (arrays := leukaemia()) is not None:
         yield from leukaemia_figures(*arrays)
+
+
+ABLATIONS = []

@@ -168,3 +168,6 @@ def figures(first_seed):
     size, power = 100 * np.mean(rejections, axis=0)
     yield Figure("`negative_control_test` rejects without confounding", f"{size:.1f}%", "3 to 7%", 3 <= size <= 7)
     yield Figure("`negative_control_test` rejects with confounding, 500 rows", f"{power:.1f}%")
+
+
+ABLATIONS = []

@@ -209,3 +209,6 @@ def figures(first_seed):
         measured = f"{wrong:.1%} ({answered.mean():.1%} answered)"
         yield Figure(f"`auto`, {chosen.name}: targets given a wrong interval", measured, "at most 10%", wrong <= 0.1)
     yield from sizes_of_tests(first_seed)
+
+
+ABLATIONS = []
