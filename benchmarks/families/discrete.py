@@ -70,7 +70,6 @@ def figures():
     races = [
         ("`discrete`", codes, discrete),
         ("`discrete`, levels as text", labels, discrete),
-        ("`no_effect_test`", codes, partial(pc.no_effect_test, **simulation.roles)),
         ("`restore_effect`", restoration.data, partial(pc.restore_effect, **restoration.roles)),
         ("`proximal_distribution`, binary outcome", codes, partial(pc.proximal_distribution, **simulation.roles)),
     ]

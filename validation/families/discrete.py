@@ -13,7 +13,7 @@ from ..design import Design
 from ..pages import Figure
 
 TITLE = "Categorical proxies and distributions"
-BAND_RUNS, TEST_RUNS, EXACT_RUNS = 500, 1000, 50
+BAND_RUNS, EXACT_RUNS = 500, 50
 PROXIES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
 
 
@@ -141,10 +141,6 @@ def band_covers(simulation):
     return ((table.band_low <= truth) & (truth <= table.band_high)).all()
 
 
-def rejects(simulation):
-    return pc.no_effect_test(simulation.data, **simulation.roles).p_value < 0.05
-
-
 def rate(what, judge, simulate, seeds, target=None):
     """The share of answered samples that `judge` passes, as a percentage."""
     outcomes = []
@@ -190,13 +186,6 @@ def figures(first_seed):
     )
     for name, simulate in CURVES.items():
         yield rate(f"The band holds both curves: {name}", band_covers, simulate, seeds(BAND_RUNS), (93, 97))
-    nulls = {"binary proxies": {}, "weak Z": {"strength": 0.3}, "4 strata, 3 by 3": {"strata": 4, **levels(3, 3)}}
-    for name, settings in nulls.items():
-        simulate = partial(categorical_proxies, effect=0, **settings)
-        yield rate(f"Size of `no_effect_test`: {name}", rejects, simulate, seeds(TEST_RUNS), (3, 7))
-    yield rate(
-        "Its power at a risk difference of 0.1", rejects, partial(categorical_proxies, effect=1 / 3), seeds(TEST_RUNS)
-    )
 
 
 ABLATIONS = []

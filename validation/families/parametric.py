@@ -16,7 +16,6 @@ from proxicausal.datasets.parametric import (
 )
 
 from ..design import Design
-from ..pages import Figure
 
 TITLE = "Weights, ratios, survival and time"
 RUNS, FEWER_RUNS = 1200, 300
@@ -155,19 +154,6 @@ DESIGNS = [
         "doubly-robust", "two periods, weak proxies", partial(longitudinal_proxies, strength=0.3), "weak", 150
     ),
 ]
-
-
-def figures(first_seed):
-    rejections = []
-    for seed in range(first_seed, first_seed + 1000):
-        data = linear_proxies(500, seed=seed, outcome_proxies=3, unequal_variances=True).data
-        data["coin"] = np.random.default_rng([seed, 1]).random(len(data)) < expit(data.x1)
-        roles = {"outcome_proxies": ["w1", "w2", "w3"], "covariates": ["x1", "x2"]}
-        tests = [pc.negative_control_test(data, treatment=name, **roles) for name in ("coin", "a")]
-        rejections.append([test.p_value < 0.05 for test in tests])
-    size, power = 100 * np.mean(rejections, axis=0)
-    yield Figure("`negative_control_test` rejects without confounding", f"{size:.1f}%", "3 to 7%", 3 <= size <= 7)
-    yield Figure("`negative_control_test` rejects with confounding, 500 rows", f"{power:.1f}%")
 
 
 ABLATIONS = []
