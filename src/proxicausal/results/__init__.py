@@ -4,6 +4,7 @@ from .adjustments import Adjustment, Record
 from .call import Call
 from .curves import Curve, FittedBridge, LinearCurve
 from .effects import Diagnostic, Diagnostics, Effect
+from .hypotheses import TestResult
 from .result import Result
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "LinearCurve",
     "Record",
     "Result",
+    "TestResult",
 ]

@@ -1,7 +1,7 @@
 """A test for hidden confounding that needs only one proxy (Lipsitch, Tchetgen Tchetgen and Cohen 2010)."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 from scipy import special
@@ -12,46 +12,14 @@ from ...errors import DataError
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference
 from ...inference.rank import chi_square
-from ...results import Diagnostic, Diagnostics, Effect, Result
+from ...results import Diagnostic, Diagnostics, Effect, TestResult
 from ...results.estimand import check_treatment
-from ...results.wording import in_words, level, p_equals, with_interval
+from ...results.wording import in_words, p_equals, with_interval
 from ..calls import study
 from .parametric.space import ROLES, Space
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 # The joint covariance of this many associations takes 8 MB; nobody has so many negative controls.
 MAX_ASSOCIATIONS = 1000
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NegativeControlResult(Result):
-    """`tidy()` has each association that would be zero without hidden confounding."""
-
-    @property
-    def statistic(self) -> float:
-        """The Wald statistic of all the associations together."""
-        return float(self.diagnostics["confounding"].statistic)
-
-    @property
-    def p_value(self) -> float:
-        return float(self.diagnostics["confounding"].p_value)
-
-    def question(self) -> str:
-        return "Do the negative controls show hidden confounding?"
-
-    def headline(self) -> str:
-        return str(self.diagnostics["confounding"].verdict)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each association, which should be zero."""
-        ax = super().plot(ax)
-        ax.set_xlabel(f"Apparent effect, with {level(self.alpha)} interval")
-        return ax
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"statistic": self.statistic, "p_value": self.p_value}
 
 
 @study
@@ -68,7 +36,7 @@ def negative_control_test(
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
-) -> NegativeControlResult:
+) -> TestResult:
     """Does the treatment appear to affect an outcome that it cannot? If so, the covariates leave confounding.
 
     Each outcome proxy W is regressed on (1, A, X), and the coefficients of A are tested together with
@@ -108,7 +76,7 @@ def negative_control_test(
     return _test(Space.of(rows), alpha)
 
 
-def _test(space: Space, alpha: float) -> NegativeControlResult:
+def _test(space: Space, alpha: float) -> TestResult:
     rows, layout = space.rows, space.layout
     coefficients = 1 + layout.width("treatment", "covariates", "treatment_proxies")
     rows.require(coefficients)
@@ -131,7 +99,7 @@ def _test(space: Space, alpha: float) -> NegativeControlResult:
         diagnostics.append(
             Diagnostic("ordinary_estimate", effect.inference.statistic, effect.inference.p_value, verdict)
         )
-    return NegativeControlResult(
+    return TestResult(
         title="Negative control test",
         method="linear",
         effects=tuple(effects[:count]),
@@ -147,6 +115,10 @@ def _test(space: Space, alpha: float) -> NegativeControlResult:
         sample=rows.summary,
         alpha=alpha,
         seed=layout.seed,
+        statistic=diagnostics[0].statistic,
+        p_value=diagnostics[0].p_value,
+        asked="Do the negative controls show hidden confounding?",
+        verdict=diagnostics[0].verdict,
     )
 
 

@@ -1,8 +1,6 @@
 """The test of no effect at any level of the hidden confounder."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,10 +9,9 @@ from ...data import Columns, Data, Role, TableKeywords, listing, prepare
 from ...errors import NotIdentifiedError
 from ...inference.intervals import Inference
 from ...numerics.tables import Correspondence
-from ...presentation.outline import ROWS_SHOWN
-from ...results import Diagnostics, Effect, Result
+from ...results import Diagnostics, Effect, TestResult
 from ...results.estimand import check_treatment
-from ...results.wording import number, p_equals
+from ...results.wording import number, p_equals, topic
 from ..calls import study
 from .discrete.categories import as_categories
 from .discrete.levels import HiddenLevels
@@ -23,49 +20,7 @@ from .discrete.strata import PROXY_ROLES, TABLE_ROLES, Strata
 from .discrete.verdicts import levels_assumption
 from .question import proxy_assumptions
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 BY_STRATUM = "The statistic by stratum"
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NoEffectTest(Result):
-    """A χ² `statistic` on `df` degrees of freedom, and its `p_value`. `tidy()` holds them in one row."""
-
-    df: int
-
-    @property
-    def statistic(self) -> float:
-        return self.effects[0].inference.statistic
-
-    @property
-    def p_value(self) -> float:
-        return self.effects[0].inference.p_value
-
-    def headline(self) -> str:
-        main = self.effects[0]
-        return (
-            f"There is {'' if self.p_value < self.alpha else 'no clear '}evidence that {main.treatment} changes the "
-            f"mean of {main.outcome} at some level of the hidden confounder (chi-squared = {number(self.statistic)} "
-            f"on {self.df:,} df, {p_equals(self.p_value)})."
-        )
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each stratum's part of the statistic, beside its expected value under no effect."""
-        from ...presentation import plots
-
-        table = self.tables[BY_STRATUM].nlargest(ROWS_SHOWN, "statistic")
-        ax, rows = plots.axes(ax, height=1.7 + 0.33 * len(table)), np.arange(len(table))
-        ax.barh(rows, table["statistic"], height=0.6, color=plots.ADJUSTED, label="Observed")
-        ax.plot(table["df"], rows, "D", color=plots.CRUDE, label="Expected with no effect")
-        ax.set_yticks(rows, [plots.plain(label, plots.LABEL_CHARACTERS) for label in table["stratum"]])
-        ax.set(xlabel="Chi-squared statistic", ylim=(len(table) - 0.5, -0.5))
-        plots.legend_above(ax)
-        return ax
-
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
-        return {BY_STRATUM: self.plot}
 
 
 @study
@@ -82,7 +37,7 @@ def no_effect_test(
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
-) -> NoEffectTest:
+) -> TestResult:
     """Test that the treatment has no effect at any level of a hidden confounder, from categorical proxies.
 
     With no effect, one bridge h(W) serves every arm of a stratum: E[Y − h(W) | A, Z] = 0. The
@@ -126,11 +81,12 @@ def no_effect_test(
     test, names = verdict.test, (layout.variable("outcome").name, layout.variable("treatment").name)
     found = Inference(statistic=test.statistic, p_value=test.p_value)
     reason = "A test has no estimate; proximal(method='discrete') gives one."
+    effect = Effect(names[1], found, None, *names, reason=reason, extra={"df": test.df})
     parts = {"stratum": [strata.label(i) for i in range(size)], "statistic": verdict.parts, "df": verdict.df}
-    return NoEffectTest(
+    return TestResult(
         title="Proximal test of no effect",
         method="no-effect-test",
-        effects=(Effect(names[1], found, None, *names, reason=reason, extra={"df": test.df}),),
+        effects=(effect,),
         diagnostics=Diagnostics([hidden.diagnostic()]),
         assumptions=(*proxy_assumptions(layout), levels_assumption(hidden.count)),
         sample=strata.sample(),
@@ -138,7 +94,15 @@ def no_effect_test(
         seed=seed,
         tables={BY_STRATUM: pd.DataFrame(parts)},
         details={"hidden_levels": hidden.count, "strata": size},
+        statistic=test.statistic,
+        p_value=test.p_value,
         df=test.df,
+        asked=topic([effect]),
+        verdict=(
+            f"There is {'' if test.p_value < alpha else 'no clear '}evidence that {names[1]} changes the mean of "
+            f"{names[0]} at some level of the hidden confounder (chi-squared = {number(test.statistic)} "
+            f"on {test.df:,} df, {p_equals(test.p_value)})."
+        ),
     )
 
 
