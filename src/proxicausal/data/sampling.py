@@ -14,6 +14,13 @@ from .profile import SamplingColumns
 
 # Uneven weights can leave less than one effective row a coefficient.
 LEAST_FREE_SHARE = 0.01
+# Exact probabilities are tested as if from this many rows, which no rounding error can reject.
+POPULATION_ROWS = 1e12
+# A table of probabilities lists each cell once for each value of the outcome. If some are left out
+# as impossible, it is told from a sample only when the outcome has no more values than the first.
+FEW_OUTCOMES, MOST_LISTINGS = 4, 64
+# A sample that fills less than this share of the cells may well have one row in each.
+LEAST_FILLED = 0.25
 
 Scores: TypeAlias = Callable[[Block], Array]
 
@@ -73,6 +80,18 @@ class Sampling:
     def correction(self) -> float:
         """G / (G − 1), which the covariance of G clusters carries."""
         return self.units / (self.units - 1) if self.clustered else 1.0
+
+    def is_population(self, counts: Array, outcomes: int = 1) -> bool:
+        """Whether the weights are the probabilities of listed cells, so that the rows are no sample.
+
+        No sample fills cells evenly. `counts` are the rows in each cell of a table of every column,
+        or of all but an outcome with this many values.
+        """
+        if self.columns.weights is None or self.columns.counts is not None or self.clustered:
+            return False
+        filled = counts[counts > 0]
+        listed = filled.max() <= min(outcomes, FEW_OUTCOMES) or filled.max() == filled.min() <= MOST_LISTINGS
+        return bool(listed and filled.size >= LEAST_FILLED * counts.size)
 
     def covariance(self, rows: Passes, scores: Scores, width: int | None = None) -> Sandwich:
         """One pass over influence values φ (one row a row): Σ (wφ)(wφ)' / n², summed within clusters first."""
