@@ -4,10 +4,10 @@ from scipy.stats import chi2
 
 from benchmarks.baselines import selection as paper_style
 from proxicausal.datasets.selection import many_treatments, six_treatments
-from proxicausal.numerics.linked_factors import LinkSearch, score_weight_covariance
-from proxicausal.numerics.stacked_blocks import rank_statistics
 from proxicausal.studies.selection.candidates import Pool, Shape
 from proxicausal.studies.selection.pooling import ProxyFits
+from proxicausal.studies.selection.stacked_blocks import rank_statistics
+from proxicausal.studies.selection.structure.linked_factors import LinkSearch, score_weight_covariance
 
 
 def test_stacked_rank_tests_agree_with_one_at_a_time():

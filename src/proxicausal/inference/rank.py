@@ -74,3 +74,8 @@ def choose_rank(test_beyond: Callable[[int], ChiSquare | None], counts: range, p
         if not (seen(count, policy.certain) or (seen(count, policy.possible) and seen(count + 1, policy.possible))):
             break
     return RankChoice(count, test_beyond(count), seen(count, policy.possible))
+
+
+def spare_moments(variables: int, factors: int) -> int:
+    """The covariances that a factor model with independent noises leaves over, to be tested (Ledermann 1937)."""
+    return (max(variables - factors, 0) ** 2 - variables - factors) // 2

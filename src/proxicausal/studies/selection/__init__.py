@@ -4,7 +4,7 @@ The settings classes of `select_proxies`'s methods are found here, as in `pc.sel
 """
 
 from .api import METHODS, select_proxies
-from .conditions import ConditionTest, gin_test, rank_test
+from .conditions import gin_test, rank_test
 from .methods import GIN, Auto, FindNC, Naive, Rank, StructureFirst
 from .result import Selection
 
@@ -12,7 +12,6 @@ __all__ = [
     "GIN",
     "METHODS",
     "Auto",
-    "ConditionTest",
     "FindNC",
     "Naive",
     "Rank",

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...numerics.arrays import Array
-from .structure import Structure
+from .structure.fit import Structure
 
 # A shortlist has this many more columns of each kind than there are confounders.
 SPARE_COLUMNS = 3

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,53 +14,16 @@ from ...errors import DataError
 from ...inference.intervals import Inference, chi2_tail
 from ...inference.rank import ChiSquare
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms
-from ...results import Diagnostic, Diagnostics, Effect, Result
+from ...results import Diagnostic, Diagnostics, Effect, TestResult
 from ...results.wording import in_words, number, p_equals
 from ..calls import require_whole, study
 from .independence import Probe, covariance_of, non_gaussianity, paired_features, residual_dependence
 from .moments import Variables, effective_rows
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 CORRELATIONS = "Canonical correlations"
 NO_ESTIMATE = "This is a test, and it gives no estimate."
 # The tests multiply the two sides column by column, and `gin_test` first multiplies the left in pairs.
 MAX_RANK_COLUMNS, MAX_GIN_COLUMNS = 50, 10
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ConditionTest(Result):
-    """A χ² `statistic` on `df` degrees of freedom, and a `p_value`, which is small if the `condition` fails."""
-
-    condition: str
-    df: int
-
-    @property
-    def statistic(self) -> float:
-        return self.effects[0].inference.statistic
-
-    @property
-    def p_value(self) -> float:
-        return self.effects[0].inference.p_value
-
-    def question(self) -> str:
-        return f"Whether {self.condition}"
-
-    def headline(self) -> str:
-        return (
-            f"The data {'reject' if self.p_value < self.alpha else 'do not reject'} that {self.condition} "
-            f"(chi-squared = {number(self.statistic)} on {self.df:,} df, {p_equals(self.p_value)})."
-        )
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The canonical correlations. Under the condition, those that are tested are zero."""
-        from .plots import correlations
-
-        return correlations(self.tables[CORRELATIONS], ax)
-
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
-        return {CORRELATIONS: self.plot}
 
 
 @study
@@ -74,7 +37,7 @@ def rank_test(
     categorical: Columns | None = None,
     alpha: float = 0.05,
     **table: Unpack[TableKeywords],
-) -> ConditionTest:
+) -> TestResult:
     """Test that the covariances between two sets of columns have at most a given rank.
 
     Under the null, every product of a left and a right canonical variate beyond the first `rank` has
@@ -117,7 +80,7 @@ def gin_test(
     categorical: Columns | None = None,
     alpha: float = 0.05,
     **table: Unpack[TableKeywords],
-) -> ConditionTest:
+) -> TestResult:
     """Test the generalised independent noise condition: some combination of `right` is independent of `left`.
 
     The combination r is compared with bounded features of `left`, and then bounded features of r are.
@@ -223,10 +186,10 @@ def _result(
     rank: int,
     alpha: float,
     diagnostics: Diagnostics = Diagnostics(),  # noqa: B008 (a tuple)
-) -> ConditionTest:
+) -> TestResult:
     inference = Inference(statistic=test.statistic, p_value=test.p_value)
     order = np.arange(1, len(correlations) + 1)
-    return ConditionTest(
+    return TestResult(
         title={"rank": "Rank test", "gin": "Test of generalised independent noise"}[method],
         method=method,
         effects=(Effect(method, inference, estimand="test", label=f"{method} test", reason=NO_ESTIMATE),),
@@ -236,6 +199,10 @@ def _result(
         alpha=alpha,
         tables={CORRELATIONS: pd.DataFrame({"order": order, "correlation": correlations, "tested": order > rank})},
         details={"df": test.df, "rank": rank},
-        condition=condition,
+        statistic=test.statistic,
+        p_value=test.p_value,
         df=test.df,
+        asked=f"Whether {condition}",
+        verdict=f"The data {'reject' if test.p_value < alpha else 'do not reject'} that {condition} "
+        f"(chi-squared = {number(test.statistic)} on {test.df:,} df, {p_equals(test.p_value)}).",
     )

@@ -14,14 +14,14 @@ import numpy as np
 from scipy import special
 
 from ...numerics.arrays import Array
-from ...numerics.stacked_blocks import partial_covariance, rank_statistics, right_variates, whiteners
 from ...progress import track
 from .candidates import Candidates, Pool, Shape
-from .evidence import STRONG
 from .findings import Finding
 from .independence import Probe, covariance_of, paired_features, residual_dependence
 from .moments import Moments
 from .pooling import Accepted, ProxyFits, all_relevant, beside, pool
+from .stacked_blocks import partial_covariance, rank_statistics, right_variates, whiteners
+from .structure.evidence import STRONG
 
 # So many of a target's sets go on to the second test, whose cost grows with the rows.
 SURVIVORS = 16

@@ -14,11 +14,11 @@ from scipy import special
 
 from ...data import Block, Rows
 from ...numerics.arrays import Array
-from ...numerics.linked_factors import LinkedFactors
-from ...numerics.stacked_blocks import JITTER, blocks
 from ...results import Diagnostic
 from ...results.wording import p_equals
 from .moments import Moments, Variables
+from .stacked_blocks import JITTER, blocks
+from .structure.linked_factors import LinkedFactors
 
 FEATURES = 2
 # On Gaussian data every test of independence passes, so the data must be non-Gaussian beyond doubt.

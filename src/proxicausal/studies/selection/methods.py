@@ -9,13 +9,15 @@ from ...numerics.arrays import Array
 from ...progress import track
 from ...results import Diagnostic
 from ..calls import Method, require_whole
-from . import candidates, confounders, gin, rank, structure
+from . import candidates, gin, rank
 from .candidates import Pool, Shape
-from .confounders import FactorModels
 from .findings import Finding, Question, Search
+from .findnc import search_triples
 from .independence import Shapes
 from .moments import Moments
-from .tetrads import search_triples
+from .structure import factors as confounders
+from .structure import fit as structure
+from .structure.factors import FactorModels
 
 LINEAR = structure.ASSUMPTIONS[0]
 PASSED = "The accepted sets are valid. A test can only fail to reject, and with few rows invalid sets pass too."

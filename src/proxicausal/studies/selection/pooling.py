@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...numerics.arrays import Array
-from ...numerics.stacked_blocks import JITTER, blocks, partial_covariance, right_variates, whiteners
 from .candidates import Candidates
 from .findings import Finding, ProxySet, mixture
 from .moments import Moments
+from .stacked_blocks import JITTER, blocks, partial_covariance, right_variates, whiteners
 
 # A result lists at most this many sets for a target. All that were accepted enter its estimate.
 SETS_KEPT = 50

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import special
 
-from ...numerics.stacked_blocks import partial_covariance, rank_statistics
 from .candidates import Candidates, Pool, Shape
-from .evidence import STRONG
 from .findings import Finding
 from .moments import Moments
 from .pooling import Accepted, ProxyFits, all_relevant, beside, pool
+from .stacked_blocks import partial_covariance, rank_statistics
+from .structure.evidence import STRONG
 
 
 def rule_shapes(confounders: int) -> dict[str, Shape]:

@@ -124,7 +124,7 @@ class Selection(Result):
 
     def plot_proxies(self, ax: "Axes | None" = None) -> "Axes":
         """Which column serves as which kind of proxy, for each target."""
-        from .plots import proxy_map
+        from ...presentation.selection_plots import proxy_map
 
         return proxy_map(self, ax)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....inference.rank import spare_moments
 from ....numerics.arrays import Array
-from ....numerics.linked_factors import spare_moments
 from ..fixed_points import accelerate
 
 # Each variable keeps at least this share of its variance as noise, or one could become a factor by itself.

@@ -7,17 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from ...numerics.arrays import Array
-from ...numerics.linked_factors import LinkedFactors
-from ...progress import track
-from ...results import Diagnostic
-from ...results.wording import in_words, p_equals, plural
-from . import confounders
+from ....numerics.arrays import Array
+from ....progress import track
+from ....results import Diagnostic
+from ....results.wording import in_words, p_equals, plural
+from ..findings import Finding, ProxySet, Question, Search, mixture
+from ..moments import Moments
+from . import factors as confounders
 from .ancestry import Ordering, extreme_orderings, independent_orderings, possible_orderings
-from .confounders import FactorModels
 from .evidence import Evidence
-from .findings import Finding, ProxySet, Question, Search, mixture
-from .moments import Moments
+from .factors import FactorModels
+from .linked_factors import LinkedFactors
 from .nulls import NullSet, null_sets
 
 # The nulls must agree on δ at this level.

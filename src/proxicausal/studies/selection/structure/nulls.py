@@ -7,10 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ...inference.intervals import chi2_tail
-from ...numerics.arrays import Array
-from ...numerics.linked_factors import RIDGE
+from ....inference.intervals import chi2_tail
+from ....numerics.arrays import Array
 from .evidence import Evidence
+from .linked_factors import RIDGE
 
 # δ is solved from at most this many subsets, and the best few distinct solutions are refined.
 MAX_SUBSETS, STARTS = 400, 5

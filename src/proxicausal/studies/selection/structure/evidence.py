@@ -9,11 +9,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ...data import Block
-from ...numerics.arrays import Array, canonical_forms
-from ...numerics.linked_factors import LinkedFactors, score_weight_covariance
-from .independence import FEATURES, bent_features, covariance_of, mean_slopes
-from .moments import Moments, Regression, Variables, leverage_factor, robust_variances
+from ....data import Block
+from ....numerics.arrays import Array, canonical_forms
+from ..independence import FEATURES, bent_features, covariance_of, mean_slopes
+from ..moments import Moments, Regression, Variables, leverage_factor, robust_variances
+from .linked_factors import LinkedFactors, score_weight_covariance
 
 # An instrument counts as strong when its Wald statistic exceeds the number of its features by this
 # much: twice the usual first-stage F of 10, because the best of many sets is being taken.

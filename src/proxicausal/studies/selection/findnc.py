@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 
 from ...numerics.arrays import Array
-from ...numerics.stacked_blocks import blocks
 from ...progress import track
 from .candidates import Candidates
 from .findings import Finding
 from .moments import Moments
 from .pooling import Accepted, ProxyFits, pool
+from .stacked_blocks import blocks
 
 ORDERED_PAIRS = list(permutations(range(3), 2))
 

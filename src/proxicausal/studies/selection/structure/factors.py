@@ -7,15 +7,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ...errors import NotIdentifiedError
-from ...numerics.arrays import Array
-from ...numerics.linked_factors import LinkedFactors, LinkSearch, spare_moments
-from ...progress import track
-from ...results import Diagnostic
-from ...results.wording import p_equals, plural
-from .findings import Question
-from .independence import unlinked_dependence
-from .moments import Moments
+from ....errors import NotIdentifiedError
+from ....numerics.arrays import Array
+from ....progress import track
+from ....results import Diagnostic
+from ....results.wording import p_equals, plural
+from ..findings import Question
+from ..independence import unlinked_dependence
+from ..moments import Moments
+from .linked_factors import LinkedFactors, LinkSearch, spare_moments
 
 # The links are chosen to fit, so only a gross misfit says that the model is wrong.
 FIT_LEVEL = 1e-3

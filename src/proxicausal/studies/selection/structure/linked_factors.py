@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from .arrays import Array
-from .stacked_blocks import blocks
+from ....inference.rank import spare_moments
+from ....numerics.arrays import Array
+from ..stacked_blocks import blocks
 
 # Scoring stops when a step would lower the χ² statistic by less than this: loosely while links
 # are being chosen, and tightly for the model that is kept.
@@ -37,11 +38,6 @@ ANCHOR_INEFFICIENCY = 3
 NOISELESS_ERRORS = 2.5
 # A variable that no factor moves has a `relevance` like a χ² on q degrees of freedom, and never this much.
 LOADED = 25
-
-
-def spare_moments(variables: int, factors: int) -> int:
-    """The covariances that a model without links leaves over, to be tested."""
-    return (max(variables - factors, 0) ** 2 - variables - factors) // 2
 
 
 def link_penalty(n: float, variables: int) -> float:

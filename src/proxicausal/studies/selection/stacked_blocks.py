@@ -5,7 +5,7 @@ A stack of blocks is named by two integer arrays, with one row of variables' pos
 
 import numpy as np
 
-from .arrays import Array
+from ...numerics.arrays import Array
 
 # Keeps a block invertible where a feature repeats another, as the square of a 0/1 column does.
 JITTER = 1e-10

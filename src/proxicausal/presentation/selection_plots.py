@@ -1,18 +1,17 @@
-"""The map of which column serves as a proxy for which, and the plot of a test."""
+"""The map of which column serves as a proxy for which."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from ...presentation import plots
-from ...presentation.outline import ROWS_SHOWN
+from . import plots
+from .outline import ROWS_SHOWN
 
 if TYPE_CHECKING:
-    from .result import Selection
+    from ..studies.selection.result import Selection
 
 KINDS = {"Treatment proxy": plots.PALETTE[2], "Outcome proxy": plots.PALETTE[3]}
 ITSELF = "#DDDDDD"
@@ -40,14 +39,4 @@ def proxy_map(result: "Selection", ax: Axes | None) -> Axes:
     ax.set(xlabel="Column (the deeper the colour, the greater its weight)", ylabel="Target")
     handles = [Patch(color=colour, label=kind) for kind, colour in KINDS.items()]
     ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
-    return ax
-
-
-def correlations(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    ax = plots.axes(ax)
-    for tested, part in table.groupby("tested"):
-        colour, label = (plots.CRUDE, "Zero under the condition") if tested else (plots.ADJUSTED, "Free")
-        ax.bar(part["order"], part["correlation"], width=0.6, color=colour, label=label)
-    ax.set(xlabel="Canonical pair", ylabel="Correlation", xticks=table["order"])
-    plots.legend_above(ax)
     return ax

@@ -13,10 +13,10 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from ...numerics.arrays import Array, residual_forms
-from ...numerics.linked_factors import RIDGE, LinkedFactors, link_penalty
-from .independence import FEATURES, Probe, residual_dependence
-from .moments import Moments
+from ....numerics.arrays import Array, residual_forms
+from ..independence import FEATURES, Probe, residual_dependence
+from ..moments import Moments
+from .linked_factors import RIDGE, LinkedFactors, link_penalty
 
 # An ordering is ruled out if it implies a link that is absent, and that would have stood this many
 # standard errors above the bar for being found.
