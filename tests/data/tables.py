@@ -5,7 +5,7 @@ import pandas as pd
 
 import proxicausal as pc
 from proxicausal.io import streams
-from proxicausal.io.chunks import Coded
+from proxicausal.io.chunks import Coded, Reading
 from proxicausal.io.names import Header
 from proxicausal.io.tables import open_table
 
@@ -52,6 +52,7 @@ def assert_same(first, second, tolerance=1e-8):
 
 def chunks(data, **readings):
     table = open_table(data, list(readings))
+    readings = {name: Reading(kind) if isinstance(kind, str) else kind for name, kind in readings.items()}
     source = table.select({name: Header(table.header).position(name, "test") for name in readings}, readings)
     return source.reduce(lambda chunk: [chunk], 1000) or []
 

@@ -54,7 +54,7 @@ def test_rows_keep_their_numbers_across_empty_partitions():
 
 def test_one_partition_settles_the_spelling_of_another():
     frame = dd.from_pandas(pd.DataFrame({"x": ["01/02/1970", "01/13/1970"]}), npartitions=2)
-    assert read(frame) == [1, 12]
+    assert read(frame, reading="number") == [1, 12]
 
 
 def test_a_table_that_changes_between_passes_is_refused():

@@ -81,7 +81,10 @@ SAME = {
     "header ends with a separator": lines(HEADER + ",", *LINES),
     "row names": DATA.to_csv(),
     **{f"missing as {mark}": text(na_rep=mark) for mark in ("NA", ".", "n/a", "#N/A", "NULL", "-")},
-    **{f"dates as {form}": text(date_format=form) for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%d%b%Y")},
+    **{
+        f"dates as {form}": text(date_format=form)
+        for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%d%b%Y", "%d%b%Y:%H:%M:%S")
+    },
     "dates in words": text(date_format="%B %d, %Y"),
     "footnotes": lines(HEADER, *LINES, "", "Source: the registry, 2024", "* after review,,,,,,,,,"),
     "totals": lines(HEADER, *LINES, "Total," + TOTALS, "Source: the registry"),
@@ -224,9 +227,9 @@ def test_dates_are_read_right_unless_they_have_two_meanings(days, form):
     swappable = form[:5] in ("%d/%m", "%m/%d", "%d.%m") and all(day.day <= 12 for day in days)
     if swappable and any(day.day != day.month for day in days):
         with pytest.raises(pc.DataError, match="either the day or the month"):
-            read(cells)
+            read(cells, reading="number")
     else:
-        assert read(cells) == [(day - datetime.date(1970, 1, 1)).days for day in days]
+        assert read(cells, reading="number") == [(day - datetime.date(1970, 1, 1)).days for day in days]
 
 
 @given(start=st.integers(0, len(CLEAN)), lost=st.integers(0, 40), noise=st.text('",;\n\r\t .-e1é', max_size=4))
@@ -329,7 +332,7 @@ def test_labels_make_categories_only_if_every_value_has_one(ending, tmp_path):
     [
         ([18, 40, 98, 99], {99: "Not known"}, "99 = Not known"),
         ([18, 40, 85, 99], {99: "weiß nicht"}, "99 = weiß nicht"),
-        ([-9, -8, 0, 3], {-9: "refus", -8: "ne sait pas"}, "-9 = refus', '-8 = ne sait pas"),
+        ([-9, -8, 0, 3], {-9: "refus", -8: "ne sait pas"}, "-9 = refus: 1 row, -8 = ne sait pas"),
         ([1, 2, 3, 9], {1: "bas", 2: "moyen", 3: "haut", 9: "ne sait pas"}, "9 = ne sait pas"),
         ([18, 40, 85, 99], {99: "99 or more"}, None),
         ([0, 500, 900], {0: "nothing"}, None),

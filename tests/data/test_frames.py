@@ -58,7 +58,7 @@ COLUMNS = [
     (in_pandas([1, "2.5", ".", None, pd.NA], object), [1, 2.5, None, None, None]),
     (in_pandas([" b", "a ", "NA", None], "string"), ["b", "a", None, None]),
     (in_pandas(["none", "some"]), ["none", "some"]),
-    (in_pandas(["TRUE", "false"]), [True, False]),
+    (in_pandas(["TRUE", False]), [True, False]),
     (in_pandas([None, None]), [None, None]),
     (in_pandas(pd.cut([1, 7, 99], [0, 5, 10])), ["(0, 5]", "(5, 10]", None]),
     (in_pandas(pd.Categorical([1, "b"])), ["1", "b"]),
@@ -141,7 +141,7 @@ def test_the_order_of_two_labels_says_which_is_one():
 
 def test_one_stray_cell_in_a_long_column_is_shown():
     with pytest.raises(pc.DataError, match="holds numbers but also '<5'"):
-        read({"x": [*map(str, range(5000)), "<5"]})
+        read({"x": [*map(str, range(5000)), "<5"]}, reading="number")
 
 
 def test_plain_numbers_are_not_copied():

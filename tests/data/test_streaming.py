@@ -83,8 +83,8 @@ def test_parts_of_any_sizes_give_each_row_once_in_order(tmp_path_factory, sizes,
 def test_a_late_row_settles_the_spelling_of_the_first(write, tmp_path):
     path = tmp_path / f"table.{write.__name__.removeprefix('to_')}"
     write(pd.DataFrame({"x": ["01/02/1970"] * 2000 + ["01/13/1970"], "n": ["1,234"] * 2000 + ["0,5"]}), path)
-    assert read(path) == [1] * 2000 + [12]
-    assert read(path, "n") == [1.234] * 2000 + [0.5]
+    assert read(path, reading="number") == [1] * 2000 + [12]
+    assert read(path, "n", "number") == [1.234] * 2000 + [0.5]
 
 
 def test_a_stray_cell_in_the_last_row_is_shown(tmp_path):

@@ -12,6 +12,7 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Any
 
+from ..data import Codes
 from ..errors import DataError
 
 # Commas separate items, except inside brackets, as in "bs(age, df=4)", or after a backslash.
@@ -38,6 +39,8 @@ def add_options(parser: argparse.ArgumentParser, function: Callable[..., Any]) -
             parser.add_argument(
                 "--set", action="append", metavar="NAME=VALUE", help="Change one of the method's settings."
             )
+        if name == "codes":
+            text = "Declares values missing or real, as in age:-99=missing,age:999=real,income=real."
         if not required and parameter.default is not None:
             text += f" Default: {parameter.default}."
         parser.add_argument(
@@ -45,10 +48,12 @@ def add_options(parser: argparse.ArgumentParser, function: Callable[..., Any]) -
         )
 
 
-_FILES = "A CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file, or a folder of Parquet files."
+_FILES = "A CSV, Parquet, Feather, JSON Lines, Excel, Stata, SPSS, SAS or R file, or a folder of Parquet files."
 
 
 def arguments_for(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    if "codes" in given:
+        given["codes"] = _codes(given["codes"])
     changes = given.pop("set", None)
     if changes:
         name = given.get("method", inspect.signature(function).parameters["method"].default)
@@ -77,6 +82,8 @@ def _reading(hint: Any) -> dict[str, Any]:
             return {"type": partial(_record, inner[0]), "action": "append", "metavar": "'NAME=VALUE; ...'"}
         if origin is Sequence and typing.get_origin(inner[0]) is tuple:
             return {"type": items, "action": "append", "metavar": "A,B"}
+        if choice == Codes:
+            return {"type": items, "action": "extend", "metavar": "COLUMN:VALUE=MEANING,..."}
         if origin is Mapping:
             return {"type": _mapping, "metavar": "NAME=VALUE,..."}
     if choices[0] in (int, float):
@@ -112,6 +119,18 @@ def _assignments(texts: Sequence[str]) -> dict[str, str]:
 
 def _mapping(text: str) -> dict[str, Any]:
     return {name: _value(value) for name, value in _assignments(items(text)).items()}
+
+
+def _codes(texts: Sequence[str]) -> Codes:
+    codes: dict[str, Any] = {}
+    for target, meaning in _assignments(texts).items():
+        name, colon, value = target.partition(":")
+        if name in codes and not (colon and isinstance(codes[name], dict)):
+            raise DataError(
+                f"--codes declares both the whole of {name!r} and some of its values. Give one or the other."
+            )
+        codes[name] = codes.get(name, {}) | {value: meaning} if colon else meaning
+    return codes
 
 
 def _record(kind: Any, text: str) -> Any:

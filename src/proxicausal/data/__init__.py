@@ -1,12 +1,13 @@
 """From a table or a file to `Rows`: reading, roles, checks, encoding and scaling."""
 
 from ..io.names import listing
-from ..io.tables import Data, column_names
+from ..io.tables import Data
 from .block import Block
 from .copies import without_copies
-from .keywords import TableKeywords
+from .keywords import Codes, TableKeywords
 from .layout import Layout, Level, Polynomial, Variable, level_text
 from .new_rows import new_blocks
+from .patterns import columns_of
 from .prepare import prepare
 from .roles import Columns, Role, as_names
 from .rows import Rows
@@ -17,6 +18,7 @@ from .variables import natural_order
 
 __all__ = [
     "Block",
+    "Codes",
     "Columns",
     "Data",
     "Layout",
@@ -30,7 +32,7 @@ __all__ = [
     "TableKeywords",
     "Variable",
     "as_names",
-    "column_names",
+    "columns_of",
     "level_text",
     "listing",
     "natural_order",

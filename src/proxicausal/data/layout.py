@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ..errors import DataError
-from ..io.chunks import Coded, Column
-from ..io.names import fold, listing
+from ..io.chunks import Coded, Column, Reading
+from ..io.names import listing, loosely
 from ..numerics.arrays import Array
 from .profile import MISSING_LEVEL, SamplingColumns
 
@@ -61,7 +61,7 @@ class Variable:
 
     def index(self, value: Level) -> int:
         """The position of the level that `value` names, however it is typed: 1, 1.0, "1" or True."""
-        for same in (lambda level: level, _loosely):
+        for same in (lambda level: level, loosely):
             found = [i for i, level in enumerate(self.levels) if same(level) == same(value)]
             if len(found) == 1:
                 return found[0]
@@ -128,14 +128,6 @@ class Polynomial:
                 row *= score[0]
 
 
-def _loosely(value: Any) -> Any:
-    text = fold(str(value))
-    try:
-        return float({"true": "1", "false": "0"}.get(text, text))
-    except ValueError:
-        return text
-
-
 @dataclass(frozen=True)
 class Layout:
     """Every role's columns, with the levels and scales that the first pass fixed.
@@ -145,6 +137,7 @@ class Layout:
         variables: Every column that a role or a term reads, by name.
         redundant: The encoded columns that were dropped as collinear, by variable and position.
         mean_weight: The mean of the sampling weights, which blocks divide out.
+        codes: The reading of each column that has values declared missing or real, for new rows.
     """
 
     roles: Mapping[str, tuple[Part, ...]]
@@ -153,6 +146,7 @@ class Layout:
     redundant: frozenset[tuple[str, int]] = frozenset()
     mean_weight: float = 1.0
     seed: int = 0
+    codes: Mapping[str, Reading] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> dict[str, list[tuple[Part, list[int]]]]:

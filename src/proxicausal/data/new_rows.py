@@ -1,6 +1,7 @@
 """Rows of another table, encoded as the fitted one was."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,8 +23,10 @@ def new_blocks(layout: Layout, data: Data, roles: Sequence[str]) -> list[Block]:
     names = layout.inputs(*roles)
     table = open_table(data, names)
     header = Header(table.header)
-    variables = {name: layout.variables[name] for name in names}
-    readings: dict[str, Reading] = {name: "category" if v.levels else "number" for name, v in variables.items()}
+    readings = {
+        name: replace(layout.codes.get(name, Reading()), kind="category" if layout.variables[name].levels else "number")
+        for name in names
+    }
     source = table.select({name: header.position(name, "The fit") for name in names}, readings)
     blocks = source.reduce(lambda chunk: [Block(layout, _conform(layout, chunk))], NEW_BLOCK_ROWS)
     if not blocks:

@@ -1,24 +1,29 @@
 """From a table and its roles to checked, standardised `Rows`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
 import numpy as np
 
 from ..errors import DataError
-from ..io.chunks import Reading, Source, Table
+from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
 from .copies import without_copies
 from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
+from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
+from .patterns import DESIGN_KEYWORDS, spelled_out
+from .person_time import AtRisk
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
-from .roles import Columns, Role, as_names
+from .request import Request
+from .rereading import first_readings, settled
+from .roles import Columns, Role, as_names, is_proxy
 from .rows import Rows, block_rows
-from .summary import SampleSummary
-from .terms import TERM_SAMPLE_ROWS, Term, term_inputs, wrapped_as_category
+from .summary import ReadAs, SampleSummary
+from .terms import TERM_SAMPLE_ROWS, Term
 from .variables import categorical_variable, numeric_variable
 
 # No standard error means anything on fewer rows than this.
@@ -40,32 +45,42 @@ def prepare(
     **keywords: Unpack[TableKeywords],
 ) -> Rows:
     """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword."""
-    names = {keyword: role.names(keyword) for keyword, role in roles.items()}
-    design = {"weights": keywords.get("weights"), "counts": keywords.get("counts"), "cluster": keywords.get("cluster")}
-    design_names = {key: Role(name, single=True, required=False).names(key) for key, name in design.items()}
-    table = open_table(data, [name for given in (names | design_names).values() for name in given])
-    request = _Request(Header(table.header))
+    given = {keyword: role.names(keyword) for keyword, role in roles.items()}
+    given |= {key: Role(keywords.get(key), single=True, required=False).names(key) for key in DESIGN_KEYWORDS}  # type: ignore[arg-type]
+    wanted = [name for each in given.values() for name in each]
+    table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
+    request = Request(Header(table.header))
+    names = spelled_out(given, request.header)
     for keyword, role in roles.items():
-        for name in names[keyword]:
+        for name in replace(role, columns=names[keyword]).names(keyword):
             request.add(name, keyword, role)
-    sampling = SamplingColumns(
-        **{key: request.add_design(found[0], key) for key, found in design_names.items() if found}
-    )
+    design = {key: Role(names[key], single=True, required=False).names(key) for key in DESIGN_KEYWORDS}
+    sampling = SamplingColumns(**{key: request.add_design(found[0], key) for key, found in design.items() if found})
     request.add_term_inputs()
     for name in as_names(categorical, "categorical"):
         request.force_category(name)
+    request.declare(keywords.get("codes") or {})
 
-    source, profile = _first_pass(table, request, sampling)
+    at_risk = [*names["person_time"], *names["outcome"]] if names.get("person_time") else []
+    source, profile = _first_pass(table, request, sampling, at_risk)
     variables = _variables(request, profile)
     assert profile.moments is not None
-    layout = Layout({}, variables, sampling, mean_weight=profile.moments.weight / profile.rows, seed=seed)
+    codes = {name: reading for name, reading in request.readings.items() if reading.missing or reading.real}
+    layout = Layout({}, variables, sampling, mean_weight=profile.moments.weight / profile.rows, seed=seed, codes=codes)
     effective_n = profile.moments.weight**2 / profile.squared_weight
     summary = _summary(request, profile, variables).noting(*source.notes)
+    if isinstance(source, AtRisk):
+        unexposed = source.dropped(sampling.counts, block_rows(len(request.positions)))
+        summary = replace(summary, n_dropped=summary.n_dropped + unexposed, n_no_person_time=unexposed)
     rows = Rows(source, layout, summary, profile.rows, effective_n, profile.stored_rows, profile.incomplete)
+    refuse_spikes(rows, request.roles, request.readings)
+    refuse_shared_levels(
+        rows, [each for name, each in variables.items() if is_proxy(request.keyword(name))], request.readings
+    )
 
     sample = rows.sample(TERM_SAMPLE_ROWS) if request.terms else None
     terms = {
-        text: Term.fit(text, [variables[name] for name in inputs], sample)
+        text: Term.fit(text, [variables[name] for name in inputs.names], inputs.computed, sample)
         for text, (_, _, inputs) in request.terms.items()
         if sample is not None
     }
@@ -81,76 +96,30 @@ def prepare(
     return rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
 
 
-@dataclass
-class _Request:
-    """The columns to read, by the names that the user typed."""
-
-    header: Header
-    positions: dict[str, int] = field(default_factory=dict)
-    readings: dict[str, Reading] = field(default_factory=dict)
-    roles: dict[str, Role] = field(default_factory=dict)
-    owners: dict[int, tuple[str, str]] = field(default_factory=dict)
-    terms: dict[str, tuple[str, Role, list[str]]] = field(default_factory=dict)
-
-    def add(self, name: str, keyword: str, role: Role) -> None:
-        if role.covariate and self.header.find(name) is None:
-            self.terms[name] = keyword, role, term_inputs(name, self.header, keyword)
-            return
-        self._claim(name, keyword, role.reading if role.reading in ("number", "category") else "auto")  # type: ignore[arg-type]
-        self.roles[name] = role
-
-    def add_design(self, name: str, keyword: str) -> str:
-        """Read a design column under a name of its own: a cluster may also be a covariate."""
-        alias = f"{name} " if keyword == "cluster" else name
-        if keyword == "cluster":
-            self.positions[alias], self.readings[alias] = self.header.position(name, keyword), "identifier"
-        else:
-            self._claim(name, keyword, "number")
-        return alias
-
-    def add_term_inputs(self) -> None:
-        for text, (keyword, role, inputs) in self.terms.items():
-            for name in inputs:
-                owner = self.owners.get(self.header.position(name, f"The term {text!r}"))
-                if owner is None or owner[1] != name or name not in self.roles or not self.roles[name].covariate:
-                    self.add(name, keyword, role)
-            for name in wrapped_as_category(text):
-                if name in inputs:
-                    self.readings[name] = "category"
-
-    def force_category(self, name: str) -> None:
-        keyword, typed = self.owners.get(self.header.position(name, "categorical"), ("", ""))
-        if typed not in self.roles:
-            raise DataError(f"categorical names {name!r}, which has no role in this analysis.")
-        if self.roles[typed].reading == "number":
-            raise DataError(f"categorical names {name!r}, but this method needs {keyword} to be a number.")
-        self.readings[typed] = "category"
-
-    def _claim(self, name: str, keyword: str, reading: Reading) -> None:
-        position = self.header.position(name, keyword)
-        if position in self.owners:
-            earlier = self.owners[position][0]
-            where = f"twice in {keyword}" if earlier == keyword else f"in both {earlier} and {keyword}"
-            raise DataError(f"Column {name!r} is named {where}. A column can play one role, once.")
-        self.owners[position] = keyword, name
-        self.positions[name], self.readings[name] = position, reading
-
-
-def _first_pass(table: Table, request: _Request, sampling: SamplingColumns) -> tuple[Source, Profile]:
+def _first_pass(
+    table: Table, request: Request, sampling: SamplingColumns, at_risk: Sequence[str]
+) -> tuple[Source, Profile]:
+    """`at_risk` holds the person-time and the events, if rows with neither are to be left out."""
     covariates = frozenset(name for name, role in request.roles.items() if role.covariate)
     others = request.roles.keys() - covariates
     if len(others) > MAX_TALLIED:
         others = {name for name in others if request.roles[name].single}
     summarise = partial(profile_chunk, sampling=sampling, covariates=covariates, tallied=others)
-    readings = request.readings
+    readings, unsettled = first_readings(request), set(request.readings)
     while True:
         source = table.select(request.positions, readings)
+        source = AtRisk(source, at_risk) if at_risk else source
         profile = source.reduce(summarise, block_rows(len(readings))) or Profile()
         # A column that is text in only some parts of a file is read again, as text throughout.
-        mixed = profile.coded & profile.numeric
-        if not mixed:
+        changes = {name: replace(readings[name], kind="category") for name in profile.coded & profile.numeric}
+        if not changes:
+            changes = {
+                name: new for name in sorted(unsettled & profile.coded) if (new := settled(name, request, profile))
+            }
+            unsettled -= changes.keys()
+        if not changes:
             break
-        readings = {**readings, **dict.fromkeys(mixed, "category")}
+        readings |= changes
     if profile.rows < MIN_ROWS:
         lost = _losses(profile)
         raise DataError(
@@ -160,7 +129,7 @@ def _first_pass(table: Table, request: _Request, sampling: SamplingColumns) -> t
     return source, profile
 
 
-def _variables(request: _Request, profile: Profile) -> dict[str, Variable]:
+def _variables(request: Request, profile: Profile) -> dict[str, Variable]:
     moments = profile.moments
     assert moments is not None
     with np.errstate(invalid="ignore"):
@@ -170,10 +139,12 @@ def _variables(request: _Request, profile: Profile) -> dict[str, Variable]:
         role, tally = request.roles.get(name), profile.tallies.get(name)
         if role is None:
             continue
+        reading = request.readings[name]
+        if tally is not None:
+            refuse_no_answer_levels(name, request.keyword(name), role, tally, reading)
         if tally is not None and name in profile.coded:
-            variables[name] = categorical_variable(
-                name, role, tally, request.readings[name] == "category", profile.rows
-            )
+            forced, declared = reading.kind == "category", name in profile.declared
+            variables[name] = categorical_variable(name, role, tally, profile.rows, forced, declared)
         else:
             variables[name] = numeric_variable(name, role, numbers, tally, profile.stored_rows)
     return variables
@@ -183,7 +154,7 @@ def _losses(profile: Profile) -> dict[str, int]:
     return {name.rstrip(): round(count) for name, count in profile.missing.items()}
 
 
-def _summary(request: _Request, profile: Profile, variables: Mapping[str, Variable]) -> SampleSummary:
+def _summary(request: Request, profile: Profile, variables: Mapping[str, Variable]) -> SampleSummary:
     clusters = None if profile.clusters is None else len(profile.clusters.totals()[0])
     if clusters is not None and clusters < MIN_CLUSTERS:
         raise DataError(
@@ -204,4 +175,10 @@ def _summary(request: _Request, profile: Profile, variables: Mapping[str, Variab
         if request.roles[name].reading == "number" and len(variable.levels) == 2:
             no, yes = map(level_text, variable.levels)
             notes.append(f"{name!r} is read as 1 for {yes!r} and 0 for {no!r}.")
-    return SampleSummary(round(profile.rows), round(profile.dropped), _losses(profile), clusters, tuple(notes))
+    read_as = {
+        name: ReadAs("category", len(each.levels))
+        if each.levels
+        else ReadAs("date" if name in profile.dates else "number")
+        for name, each in variables.items()
+    }
+    return SampleSummary(round(profile.rows), round(profile.dropped), _losses(profile), clusters, tuple(notes), read_as)

@@ -39,6 +39,11 @@ class Tally:
     declared: tuple[Any, ...] = ()
     ordered: bool = False
 
+    @property
+    def labels(self) -> list[Any]:
+        """The values, or some of them."""
+        return [label for label in self.counts or self.sample if label != MISSING_LEVEL]
+
     def merge(self, other: "Tally") -> "Tally":
         if self.counts is None or other.counts is None:
             return self if self.counts is None else other
@@ -57,6 +62,8 @@ class Profile:
     incomplete: frozenset[str] = frozenset()  # the columns that make rows unusable
     coded: frozenset[str] = frozenset()
     numeric: frozenset[str] = frozenset()
+    dates: frozenset[str] = frozenset()
+    declared: frozenset[str] = frozenset()  # the columns that are known to hold labels
     stored_rows: int = 0
     rows: float = 0
     squared_weight: float = 0
@@ -77,6 +84,7 @@ def profile_chunk(
     """Profile some rows. A missing category in one of the `covariates` does not cost its row."""
     coded = {name: column for name, column in chunk.columns.items() if isinstance(column, Coded)}
     kinds = {"coded": frozenset(coded), "numeric": frozenset(chunk.columns.keys() - coded.keys())}
+    kinds |= {"dates": chunk.dates, "declared": frozenset(name for name in coded if coded[name].declared)}
     count = _multipliers(chunk, sampling.counts, "counts")
     weight = _multipliers(chunk, sampling.weights, "weights")
     numbers = _stack(chunk)

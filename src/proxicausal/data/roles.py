@@ -9,6 +9,19 @@ from ..errors import DataError
 Columns: TypeAlias = str | Sequence[str]
 
 
+def is_proxy(keyword: str) -> bool:
+    """Whether the role's columns are taken for signs of the confounder."""
+    return "prox" in keyword or keyword in ("outcomes", "treatments", "candidates")
+
+
+def is_outcome(keyword: str) -> bool:
+    return keyword in ("outcome", "outcomes")
+
+
+def is_treatment(keyword: str) -> bool:
+    return "treatment" in keyword and "prox" not in keyword
+
+
 @dataclass(frozen=True)
 class Role:
     """Columns that play one part in a study.

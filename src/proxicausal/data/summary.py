@@ -2,17 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ReadAs:
+    """How a column was read, and for a category its count of levels."""
+
+    kind: Literal["number", "date", "category"]
+    levels: int | None = None
 
 
 @dataclass(frozen=True)
 class SampleSummary:
-    """Which rows were used, and what was done to the columns."""
+    """Which rows were used, and what was done to the columns.
+
+    Attributes:
+        n_no_person_time: The rows, among those dropped, that had no person-time and no events.
+    """
 
     n_rows: int
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     n_clusters: int | None = None
     notes: tuple[str, ...] = ()
+    read_as: Mapping[str, ReadAs] = field(default_factory=dict)
+    n_no_person_time: int = 0
 
     def noting(self, *notes: str) -> "SampleSummary":
         return replace(self, notes=self.notes + notes)

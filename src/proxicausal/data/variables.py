@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..io.cells import MISSING_AMONG_NUMBERS, MISSING_CODES, looks_numeric
+from ..io.cells import MISSING_AMONG_NUMBERS, is_zero_padded, looks_numeric
 from ..io.names import fold, listing
 from .layout import Level, Variable, level_text
 from .profile import MAX_LEVELS, MISSING_LEVEL, Tally
@@ -18,8 +18,6 @@ from .roles import Role
 MAGNITUDES = (1e-60, 1e60)
 # A range of a few units in the last place is rounding error, not variation.
 ROUNDING = 8 * np.finfo(float).eps
-# Two values that hold more than this share of a treatment, with the rest far off, are a miscoded 0/1.
-BINARY_SHARE = 0.95
 # Categories with under this many rows a level, and more levels than the second, identify rows.
 ROWS_A_LEVEL, FEW_LEVELS = 2, 15
 
@@ -47,19 +45,21 @@ def numeric_variable(name: str, role: Role, moments: Sequence[float], tally: Tal
     values, counts = zip(*sorted(tally.counts.items()), strict=True)
     if role.reading == "treatment" and len(values) == 2:
         return Variable(name, levels=values, counts=counts)
-    if role.checked and len(values) > 2:
-        _refuse_miscoded_binary(name, role, values, counts)
     return Variable(name, mean, spread, low, high, values=values, counts=counts)
 
 
-def categorical_variable(name: str, role: Role, tally: Tally, forced: bool, rows: float) -> Variable:
-    """`forced` says that the user asked for categories, so odd labels are taken as they are."""
-    labels = tally.sample if tally.counts is None else [level for level in tally.counts if level != MISSING_LEVEL]
-    if not forced:
+def too_many_levels(tally: Tally, rows: float) -> bool:
+    levels = len(tally.labels)
+    return tally.counts is None or (levels > FEW_LEVELS and levels * ROWS_A_LEVEL > rows)
+
+
+def categorical_variable(name: str, role: Role, tally: Tally, rows: float, forced: bool, declared: bool) -> Variable:
+    """The user has `forced` the column to be a category, or its source has `declared` it one."""
+    labels, too_many = tally.labels, too_many_levels(tally, rows)
+    if not (forced or declared or any(map(is_zero_padded, labels))) or role.reading == "number":
         _refuse_stray_text(name, role, labels, tally.counts)
-    too_many = tally.counts is None or (len(labels) > FEW_LEVELS and len(labels) * ROWS_A_LEVEL > rows)
     if too_many and all(map(looks_numeric, labels)):
-        raise DataError(f"Column {name!r} has too many numbers to give each a category or subgroup. Cut it into bands.")
+        raise _too_many_numbers(name, labels, forced)
     if tally.counts is None:
         raise _identifier_error(name, f"more than {MAX_LEVELS:,} different values, the limit for a category")
     if too_many:
@@ -104,6 +104,18 @@ def _refuse_constant(name: str, role: Role, value: Level) -> None:
         )
 
 
+def _too_many_numbers(name: str, labels: Sequence[Level], forced: bool) -> DataError:
+    if not all(re.fullmatch(r"-?\d+", level_text(label)) for label in labels) and forced:
+        return DataError(
+            f"Column {name!r} has too many numbers to give each a category or subgroup. Cut it into bands."
+        )
+    amounts = "group them" if forced else f"store them as numbers, or give the covariate as 'I(`{name}`)'"
+    return DataError(
+        f"Column {name!r} has too many codes, such as {level_text(labels[0])}, to give each a category or subgroup. "
+        f"If they identify firms, people or the like, give the column as cluster alone. If they are amounts, {amounts}."
+    )
+
+
 def _identifier_error(name: str, evidence: str) -> DataError:
     return DataError(
         f"Column {name!r} has {evidence}, so it looks like an identifier or free text. Leave it out, merge "
@@ -121,7 +133,8 @@ def _refuse_stray_text(name: str, role: Role, labels: Sequence[Level], counts: C
     if text and mostly_numbers:
         other = "" if role.reading == "number" else ", or list the column under categorical if it is a category"
         raise DataError(
-            f"Column {name!r} holds numbers but also {listing(text)}. Correct those cells or leave them empty{other}."
+            f"Column {name!r} holds numbers but also {listing(text)}. Correct those cells or declare them missing "
+            f"in codes{other}."
         )
     if role.reading == "number" and len(labels) > 2:
         raise DataError(f"Column {name!r} must hold numbers or two labels, but holds {listing(text or labels)}.")
@@ -136,22 +149,3 @@ def _refuse_case_twins(name: str, labels: Sequence[Level]) -> None:
                 f"Column {name!r} holds both {twin!r} and {label!r}. Spell them alike if they are one category, "
                 "or list the column under categorical to keep them apart."
             )
-
-
-def _refuse_miscoded_binary(name: str, role: Role, values: Sequence[float], counts: Sequence[float]) -> None:
-    pairs = np.add(counts[:-1], counts[1:])
-    first = int(pairs.argmax())
-    steps = np.diff(np.array(values, dtype=float))
-    gaps = [steps[i] for i in (first - 1, first + 1) if 0 <= i < len(steps)]
-    if pairs[first] <= BINARY_SHARE * sum(counts) or min(gaps) <= steps[first] * (1 + 1e-6):
-        return
-    if role.reading == "treatment":
-        cure = ", or set treatment_type to 'continuous' or 'categorical' if they are real"
-    elif not role.codes_are_real and MISSING_CODES.issuperset([*values[:first], *values[first + 2 :]]):
-        cure = ""
-    else:
-        return
-    table = ", ".join(f"{level_text(value)}: {count:,.0f} rows" for value, count in zip(values, counts, strict=True))
-    raise DataError(
-        f"Column {name!r} looks binary with a few stray codes ({table}). Recode those or leave them empty{cure}."
-    )

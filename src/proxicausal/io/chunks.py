@@ -1,6 +1,6 @@
 """Runs of rows as they come from a table, before any role or scale is applied."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeAlias
 
@@ -9,12 +9,42 @@ import pyarrow as pa
 
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable
+from .names import loosely
 
-# "auto" reads numbers as numbers and anything else as categories; "number" does so even where the
-# table declares categories; "identifier" keeps only an integer that stands for each value.
-Reading: TypeAlias = Literal["auto", "number", "category", "identifier"]
 # Columns as a table stores them: plain numbers in NumPy, and anything else in Arrow.
 Cells: TypeAlias = Mapping[str, Array | pa.ChunkedArray]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a column is to be read.
+
+    Attributes:
+        kind: "auto" goes by the column's type; "number" takes numbers even from text and declared
+            categories; "identifier" keeps only an integer that stands for each value.
+        typed: Text is text because its source says so. If not, it is what its cells spell.
+        missing, real: Values, as `loosely` gives them, that the user has declared so.
+        all_real: No other value is to be taken for a code for missing.
+    """
+
+    kind: Literal["auto", "number", "category", "identifier"] = "auto"
+    typed: bool = True
+    missing: frozenset[str | float] = frozenset()
+    real: frozenset[str | float] = frozenset()
+    all_real: bool = False
+
+    @property
+    def spells_values(self) -> bool:
+        """Whether text may turn out to be numbers or dates."""
+        return self.kind == "number" or (self.kind == "auto" and not self.typed)
+
+    def is_real(self, value: object) -> bool:
+        return self.all_real or loosely(value) in self.real
+
+
+def untyped(readings: Mapping[str, Reading], names: Iterable[str]) -> dict[str, Reading]:
+    """The readings, for a source that gives the columns `names` no type."""
+    return {**readings, **{name: replace(readings[name], typed=False) for name in names}}
 
 
 @dataclass(frozen=True)
@@ -23,7 +53,7 @@ class Coded:
 
     codes: Array
     labels: Array
-    declared: bool = False  # the table lists the labels, so an unused one is worth naming
+    declared: bool = False  # the table says that these are labels, whatever they look like
     ordered: bool = False
 
     def __getitem__(self, rows: slice | Array) -> "Coded":
@@ -43,13 +73,14 @@ class Chunk:
 
     columns: Mapping[str, Column]
     positions: range | Array
+    dates: frozenset[str] = frozenset()  # the columns whose numbers are days
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, rows: slice | Array) -> "Chunk":
         positions = self.positions[rows] if isinstance(rows, slice) else self.row_numbers[rows]
-        return Chunk({name: column[rows] for name, column in self.columns.items()}, positions)
+        return Chunk({name: column[rows] for name, column in self.columns.items()}, positions, self.dates)
 
     @property
     def row_numbers(self) -> Array:

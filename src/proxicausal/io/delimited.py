@@ -1,12 +1,13 @@
 """CSV and its relatives, as spreadsheets and people save them."""
 
+import codecs
 import csv
 import io
 import math
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -17,9 +18,10 @@ import pyarrow.csv as arrow_csv
 
 from ..errors import DataError
 from ..progress import track
-from .chunks import Reading
+from .chunks import Reading, untyped
 from .margins import BLANKS, Body, is_remark
 from .names import CHARACTERS_SHOWN, HEADER_SEARCH_ROWS, find_header
+from .packed import unpacked
 from .spelling import Spelling, matches
 from .streams import FileSource, batch_rows, read_ahead
 from .unreadable import reading
@@ -27,6 +29,8 @@ from .unreadable import reading
 SEPARATORS = ",;\t| "
 # In order of preference: nearly any bytes are valid Windows-1252, and hardly any are UTF-8 by chance.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Western words hardly have three accented letters in a row; those of other alphabets, misread, nearly all do.
+OTHER_ALPHABET = re.compile("[À-ÿ]{3,}")
 # Holds the header of a table with 100,000 columns, and is quick to search.
 HEAD_BYTES = 2**21
 # Arrow parses a block at a time, and a row must fit in one: 1 MB, or this much for each column.
@@ -44,21 +48,22 @@ class DelimitedFile:
     header: Sequence[str]
     lines_to_skip: int
     padded: bool  # the rows end with a separator that the header lacks
+    notes: Sequence[str]
 
     @classmethod
-    def open(cls, path: Path, wanted: Sequence[str]) -> "DelimitedFile":
+    def open(cls, path: Path, wanted: Sequence[str], encoding: str | None) -> "DelimitedFile":
         """The separator and the header row are those that bring out the `wanted` names."""
-        with pa.input_stream(path) as stream:
+        with unpacked(path) as stream:
             head = stream.read(HEAD_BYTES)
             while head[-1:] >= b"\x80" and (rest := stream.read(4)):  # do not cut a character in two
                 head += rest
-        valid = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=math.inf)  # tables look messy
-        match = min(valid, key=lambda each: ENCODINGS.index(each.encoding), default=None)
-        if match is None or "\0" in (text := str(match)):
+        assumed = encoding or _usual_encoding(path, head)
+        text = codecs.getincrementaldecoder(assumed)().decode(head).removeprefix("\ufeff")
+        guessed = assumed == "cp1252" and not encoding
+        if guessed and (word := OTHER_ALPHABET.search(text)):
             raise DataError(
-                f"{str(path)!r} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, or holds NUL "
-                "characters. Save it as CSV in UTF-8, unpack it if it is an archive such as .zip, or give a Parquet, "
-                "Excel, Stata, SPSS or SAS file its usual ending."
+                f"{str(path)!r} is not in UTF-8, and in Windows-1252 it holds {word[0][:CHARACTERS_SHOWN]!r}. Name its "
+                "encoding, such as 'cp1251' for Cyrillic, or 'cp1252' if that text is right."
             )
         lines = list(islice(io.StringIO(text, newline=None), HEADER_SEARCH_ROWS))
         found = {mark: find_header((row for row, _ in _rows(lines, mark)), wanted) for mark in SEPARATORS}
@@ -69,11 +74,13 @@ class DelimitedFile:
             raise DataError(f"{str(path)!r} is empty.")
         (header, skip), *below = islice(_rows(lines, separator), number, None)
         fitted = _as_wide_as(header, [row for row, _ in below if row])
-        return cls(path, match.encoding, separator, fitted, skip, padded=len(fitted) > len(header))
+        notes = ["The file is not in UTF-8, and was read as Windows-1252; set encoding if that is wrong."] * guessed
+        return cls(path, assumed, separator, fitted, skip, len(fitted) > len(header), notes)
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> FileSource:
         read = {position: i for i, position in enumerate(sorted({0, *positions.values(), len(self.header) - 1}))}
         columns = {name: read[position] for name, position in positions.items()}
+        readings = untyped(readings, readings)
         body = Body(self.path, columns, readings)
         scout = Body(self.path, columns, readings)  # reads on only while some spelling is in doubt
         with (
@@ -83,7 +90,8 @@ class DelimitedFile:
             batches = body.batches(track(tables, f"Reading {self.path.name}"))
             first = list(islice(batches, 1))
             spelling = Spelling.of(first[0] if first else {}, readings, point_may_group=self.separator == ";")
-            return body.source(chain(first, batches), spelling.settled(scout.batches(again)))
+            source = body.source(chain(first, batches), spelling.settled(scout.batches(again)))
+        return replace(source, notes=[*self.notes, *source.notes])
 
     def _tables(self, positions: Sequence[int], skip: Callable[[str], None]) -> Generator[pa.Table, None, None]:
         """The columns at `positions`, as text. The last is the file's last."""
@@ -109,7 +117,7 @@ class DelimitedFile:
         as_text = arrow_csv.ConvertOptions(include_columns=chosen, column_types=dict.fromkeys(chosen, pa.string()))
         with reading(self.path):
             try:
-                with arrow_csv.open_csv(self.path, layout, dialect, as_text) as blocks:
+                with unpacked(self.path) as stream, arrow_csv.open_csv(stream, layout, dialect, as_text) as blocks:
                     for table in _joined(blocks, batch_rows(len(chosen))):
                         self._check_last_column(table.column(len(chosen) - 1))
                         yield table
@@ -119,7 +127,7 @@ class DelimitedFile:
                 if re.search("invalid UTF8|\ufffd", str(error)):
                     raise DataError(
                         f"The first {HEAD_BYTES >> 20} MB of {str(self.path)!r} read as UTF-8, but a later row is in "
-                        "another encoding, such as Windows-1252. Save the file as UTF-8."
+                        "another encoding, such as Windows-1252. Name that as encoding, or save the file as UTF-8."
                     ) from error
                 if not re.search("Empty CSV|Could not skip", str(error)):  # a header alone is a table with no rows
                     raise
@@ -153,6 +161,17 @@ class DelimitedFile:
                 f"In {str(self.path)!r}, a quotation mark opens before {cell[:CHARACTERS_SHOWN]!r} and takes in the "
                 "rows after it. Close the quotation, or remove the mark."
             )
+
+
+def _usual_encoding(path: Path, head: bytes) -> str:
+    valid = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=math.inf)  # tables look messy
+    match = min(valid, key=lambda each: ENCODINGS.index(each.encoding), default=None)
+    if match is None or "\0" in str(match):
+        raise DataError(
+            f"{str(path)!r} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, or holds NUL "
+            "characters. Name its encoding if it is text, or else give it the usual ending of its format."
+        )
+    return str(match.encoding)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:

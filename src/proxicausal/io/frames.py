@@ -1,18 +1,19 @@
 """Tables that are already in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pandas.core.arrays.arrow.extension_types  # teaches Arrow the periods and intervals of pandas
 import pyarrow as pa
 
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
 from ..progress import track
-from .cells import as_text, read_columns
-from .chunks import Cells, Chunk, Reading
+from .cells import as_text, read_chunk
+from .chunks import Cells, Chunk, Reading, untyped
 from .spelling import Spelling
 from .unreadable import reading
 
@@ -29,8 +30,7 @@ class MemorySource:
 
     @classmethod
     def of(cls, cells: Cells, readings: Mapping[str, Reading]) -> "MemorySource":
-        columns = read_columns(cells, readings, Spelling.of(cells, readings))
-        return cls(Chunk(columns, range(len(next(iter(cells.values()))))))
+        return cls(read_chunk(cells, readings, Spelling.of(cells, readings)))
 
     def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
         total = -(-len(self.whole) // chunk_rows)
@@ -44,12 +44,21 @@ class MemorySource:
 class PandasTable:
     frame: pd.DataFrame
 
+    @classmethod
+    def with_index(cls, frame: pd.DataFrame) -> "PandasTable":
+        """Each named level of the index serves as a column, unless a column has its name."""
+        named = [i for i, name in enumerate(frame.index.names) if name is not None and name not in frame.columns]
+        return cls(frame.reset_index(named, allow_duplicates=True) if named else frame)
+
     @property
     def header(self) -> Sequence[str]:
         return [str(name) for name in self.frame.columns.tolist()]
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> MemorySource:
-        return MemorySource.of(pandas_cells(self.frame, positions), readings)
+        kinds = self.frame.dtypes.tolist()
+        objects = {name: self.frame.iloc[:, i] for name, i in positions.items() if kinds[i] == np.dtype(object)}
+        mixed = [name for name, column in objects.items() if pd.api.types.infer_dtype(column) != "string"]
+        return MemorySource.of(pandas_cells(self.frame, positions), untyped(readings, mixed))
 
 
 def pandas_cells(frame: pd.DataFrame, positions: Mapping[str, int]) -> Cells:
@@ -83,7 +92,29 @@ def _series_cells(series: pd.Series) -> Array | pa.ChunkedArray:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # numbers among text, as a spreadsheet gives them
         cells = pa.array(series.astype(object).map(as_text, na_action="ignore"), pa.string(), from_pandas=True)
-    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+    return arrow_cells(cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells]))
+
+
+def arrow_cells(cells: pa.ChunkedArray) -> Array | pa.ChunkedArray:
+    """Periods and intervals as they are read from pandas, and UUIDs and other such objects as text."""
+    kind = cells.type
+    if isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("pandas."):
+        return _series_cells(cells.to_pandas())
+    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(kind):
+        return pa.chunked_array([[None if cell is None else str(cell) for cell in cells.to_pylist()]], pa.string())
+    return cells
+
+
+def with_pandas_categories(
+    readings: Mapping[str, Reading], columns: Mapping[str, str], schemas: Iterable[pa.Schema]
+) -> dict[str, Reading]:
+    """Parquet stores a categorical of numbers as plain numbers, and only the notes of pandas tell what it was."""
+    described = (each for schema in schemas for each in (schema.pandas_metadata or {}).get("columns", ()))
+    categorical = {each.get("field_name") for each in described if each["pandas_type"] == "categorical"}
+    return {
+        name: replace(reading, kind="category") if reading.kind == "auto" and columns[name] in categorical else reading
+        for name, reading in readings.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,11 @@ class ArrowTable:
         return list(self.table.column_names)
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> MemorySource:
-        return MemorySource.of({name: self.table.column(i) for name, i in positions.items()}, readings)
+        header = self.header
+        readings = with_pandas_categories(
+            readings, {name: header[i] for name, i in positions.items()}, [self.table.schema]
+        )
+        return MemorySource.of({name: arrow_cells(self.table.column(i)) for name, i in positions.items()}, readings)
 
 
 @dataclass(frozen=True)
@@ -121,5 +156,6 @@ class NarwhalsTable:
                 narwhals.nth(i).cast(narwhals.String) if kinds[i] in too_long else narwhals.nth(i) for i in read
             )
             table = (chosen.collect() if hasattr(chosen, "collect") else chosen).to_arrow()
+        readings = untyped(readings, [name for name, i in positions.items() if kinds[i] in too_long])
         columns = dict(zip(read, table.columns, strict=True))
-        return MemorySource.of({name: columns[i] for name, i in positions.items()}, readings)
+        return MemorySource.of({name: arrow_cells(columns[i]) for name, i in positions.items()}, readings)

@@ -12,8 +12,8 @@ import pyarrow.compute as arrow
 from ..errors import DataError
 from ..numerics.arrays import Array
 from ..numerics.merging import merge
-from .cells import looks_numeric, read_columns
-from .chunks import Cells, Chunk, Coded, Reading
+from .cells import looks_numeric, read_chunk
+from .chunks import Cells, Chunk, Coded, Reading, untyped
 from .names import CHARACTERS_SHOWN, listing
 from .spelling import Spelling
 from .streams import FileSource, numbered
@@ -151,7 +151,8 @@ class Body:
 
     def _check_total(self, label: str, row: pa.Table, sums: Mapping[str, float], spelling: Spelling) -> None:
         cells = {name: cell for name, cell in self._cells(row).items() if name in sums}
-        values = [(name, column[0]) for name, column in _numbers(read_columns(cells, self._readings, spelling)).items()]
+        read = read_chunk(cells, untyped(self._readings, cells), spelling).columns if cells else {}
+        values = [(name, column[0]) for name, column in _numbers(read).items()]
         given = [_adds_up(value, sums[name]) for name, value in values if value == value]
         if not (any(given) if given else any(_blank(column[0].as_py()) for column in row.columns)):
             raise DataError(

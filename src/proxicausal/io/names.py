@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..errors import DataError
@@ -20,6 +20,15 @@ CHARACTERS_SHOWN = 80
 def fold(name: str) -> str:
     """A name without the differences of case, spacing and Unicode form that nobody means."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
+
+
+def loosely(value: object) -> str | float:
+    """A value however it is typed: 1, 1.0, "1" and True are one, and so are "No" and "no"."""
+    text = fold(str(value))
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
 
 
 def digits_in_order(name: str) -> list[str | int]:
@@ -46,6 +55,20 @@ def find_header(rows: Iterable[Sequence[str]], wanted: Sequence[str]) -> tuple[t
             best = (score, number)
             if names and names.issubset(cells):
                 break
+    return best
+
+
+def choose_sheet(scores: Mapping[str, tuple[int, int]], sheet: str | None) -> str:
+    """The sheet that is named, or else the one whose header has the best of `find_header`'s scores."""
+    names = list(scores)
+    if sheet is not None:
+        if (found := Header(names).find(str(sheet))) is None:
+            raise DataError(f"sheet names {sheet!r}, but the file has {listing(names)}.")
+        return names[found]
+    best = max(names, key=scores.__getitem__)
+    rivals = [name for name in names if 0 < scores[name][0] == scores[best][0]]
+    if len(rivals) > 1:
+        raise DataError(f"{listing(rivals)} all hold the named columns. Name the one you mean as sheet.")
     return best
 
 

@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them, read a batch at a time."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ import pyarrow.parquet as parquet
 from ..errors import DataError
 from ..progress import track
 from .chunks import Cells, Chunk, Reading
+from .frames import arrow_cells, with_pandas_categories
 from .names import digits_in_order
 from .spelling import Spelling, is_text
 from .streams import FileSource, batch_rows, numbered
@@ -19,6 +21,10 @@ from .unreadable import reading
 
 # Each column is read through a buffer of this size, so that a huge row group is never held whole.
 BUFFER_BYTES = 2**16
+# The folders of these tables keep the files of deleted and replaced rows; each leaves a mark of its own.
+VERSIONED_TABLES = {"_delta_log": "a Delta", ".hoodie*": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
+# Markers such as _SUCCESS, and documents. Any other file must be a part, so that a damaged one is noticed.
+_NO_PART = re.compile(r"[._].*|readme|licen[cs]e|[^=]*\.(md|rst|txt|json|ya?ml|log|pdf|html)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ class Stretch:
         found = dict(zip(batch.schema.names, batch.columns, strict=True))
         for name in self.constants.keys() & columns.values():
             found[name] = pa.repeat(pa.scalar(self.constants[name], pa.string()), len(batch))
-        return {name: pa.chunked_array([found[stored]]) for name, stored in columns.items()}
+        return {name: arrow_cells(pa.chunked_array([found[stored]])) for name, stored in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -115,9 +121,10 @@ class ParquetTable:
             constants = {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in folders}
             with reading(file), parquet.ParquetFile(file) as opened:
                 groups = {i: opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)}
-                fields = [field for field in opened.schema_arrow if field.name not in constants]
+                stored = opened.schema_arrow
+                fields = [field for field in stored if field.name not in constants]
                 parts.append(Stretch(file.absolute(), _stamp(file), constants, groups, parts[-1].stop if parts else 0))
-            schema = pa.schema([*fields, *((name, pa.string()) for name in constants)])
+            schema = pa.schema([*fields, *((name, pa.string()) for name in constants)], stored.metadata)
             if schema not in schemas.values():
                 schemas[file] = schema
         return cls(parts, schemas)
@@ -134,7 +141,8 @@ class ParquetTable:
     def choose(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> Selection:
         header = self.header
         columns = {name: header[i] for name, i in positions.items()}
-        text = {name: stored for name, stored in columns.items() if self._kind(stored) == "text"}
+        readings = with_pandas_categories(readings, columns, self.schemas.values())
+        text = {name: of for name, of in columns.items() if self._kind(of) == "text" and readings[name].spells_values}
         batches = (cells for part in self.parts if text for cells in part.batches(text))
         return Selection(columns, readings, Spelling.of(next(batches, {}), readings).settled(batches))
 
@@ -158,15 +166,16 @@ class ParquetTable:
 
 
 def _parts_of(folder: Path) -> list[Path]:
-    """Every file but the markers that writers leave, such as `_SUCCESS`; part 2 comes before part 10."""
-    if (folder / "_delta_log").exists():
-        raise DataError(f"{str(folder)!r} is a Delta table, whose files include deleted rows. Export it as Parquet.")
+    """The files that hold the rows; part 2 comes before part 10."""
+    for mark, kind in VERSIONED_TABLES.items():
+        if any(folder.glob(mark)):
+            raise DataError(f"{str(folder)!r} is {kind} table, whose files include deleted rows. Export it as Parquet.")
     if any(entry.is_file() for entry in (folder / "_temporary").rglob("*")):
         raise DataError(f"{str(folder)!r} has unfinished parts in '_temporary'. Let its writer end, or write it again.")
     files = []
     with reading(folder):
         for entry in sorted(folder.iterdir(), key=lambda entry: digits_in_order(entry.name)):
-            if not entry.name.startswith((".", "_")) or "=" in entry.name:
+            if not _NO_PART.fullmatch(entry.name):
                 files += _parts_of(entry) if entry.is_dir() else [entry]
     return files
 

@@ -19,7 +19,7 @@ GLANCE_CELLS, GLANCE_ROWS = 4000, 10
 
 _SPACES = "[ \u00a0\u202f'’]"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_TIME = r"([ t]\d\d?:\d\d.*)?$"
+_TIME = r"([ t:]\d\d?:\d\d.*)?$"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
 _FULL_DATE = (
     rf"(?i)({_YEAR_LAST}|^\d{{4}}[-/.](0?\d|1[012])[-/.]\d\d?|^\d\d?[- ]?{_MONTH}[- ]?\d{{4}}|"
@@ -58,7 +58,7 @@ class Spelling:
     @classmethod
     def of(cls, cells: Cells, readings: Mapping[str, Reading], point_may_group: bool = False) -> "Spelling":
         """What the first cells of each text column show, and all its cells where those leave a doubt."""
-        text = _text(cells, [name for name in cells if readings[name] in ("auto", "number")])
+        text = _text(cells, [name for name in cells if readings[name].spells_values])
         rows = max(GLANCE_CELLS // max(len(text), 1), GLANCE_ROWS)
         glance = cls({}, point_may_group).seeing({name: column[:rows] for name, column in text.items()})
         return glance.settled(iter([text]))
@@ -142,7 +142,8 @@ class Spelling:
         if full.all():
             known.check(name)
             order = r"\3-\1-\2" if "month" in known.signs.get(name, {}) else r"\3-\2-\1"
-            year_first = arrow.replace_substring_regex(cells, _YEAR_LAST, order).to_pandas()
+            spaced = arrow.replace_substring_regex(cells, r"^([^:]*\d{4}):", r"\1 ")  # SAS's 01Apr2021:08:30:00
+            year_first = arrow.replace_substring_regex(spaced, _YEAR_LAST, order).to_pandas()
             times = pd.to_datetime(year_first, format="mixed", errors="coerce", utc=True)
             if (full := times.notna().to_numpy()).all():
                 return times

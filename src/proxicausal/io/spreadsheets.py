@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineWorkbook
+from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from ..errors import DataError
 from .cells import as_text
-from .chunks import Reading
+from .chunks import Reading, untyped
 from .margins import Body
-from .names import HEADER_SEARCH_ROWS, find_header, listing
+from .names import HEADER_SEARCH_ROWS, choose_sheet, find_header
 from .spelling import Spelling
 from .streams import FileSource
 
@@ -24,21 +24,19 @@ class Sheet:
     rows: Sequence[Sequence[Any]]
 
     @classmethod
-    def open(cls, path: Path, wanted: Sequence[str]) -> "Sheet":
-        """The one sheet that holds the `wanted` names, from its header down."""
+    def open(cls, path: Path, wanted: Sequence[str], named: str | None) -> "Sheet":
+        """The `named` sheet, or the one that holds the `wanted` names, from its header down."""
         merges = path.suffix.lower() != ".ods"  # calamine cannot tell them in that format
         # Given an open file, calamine goes by the content, and exports often have the wrong ending.
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names}
+            names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=merges) for name in names}
         tops = {name: _as_text(sheet.to_python(nrows=HEADER_SEARCH_ROWS)) for name, sheet in sheets.items()}
         headers = {name: find_header(top, wanted) for name, top in tops.items()}
-        best = max(headers, key=lambda name: headers[name][0])
-        (held, filled), row = headers[best]
+        best = choose_sheet({name: score for name, (score, _) in headers.items()}, named)
+        (_, filled), row = headers[best]
         if not filled:
             raise DataError(f"{str(path)!r} is empty.")
-        rivals = [name for name, ((also_held, _), _) in headers.items() if held and also_held == held]
-        if len(rivals) > 1:
-            raise DataError(f"The sheets {listing(rivals)} all hold the named columns. Save the one you mean alone.")
         rows = sheets[best].to_python()
         if merges:
             _fill_merged(rows, sheets[best])
@@ -47,6 +45,8 @@ class Sheet:
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> FileSource:
         read = {position: i for i, position in enumerate(sorted({0, *positions.values(), len(self.header) - 1}))}
         table = pa.table({str(position): _column([row[position] for row in self.rows]) for position in read})
+        mixed = [name for name, i in positions.items() if not all(isinstance(row[i], str) for row in self.rows)]
+        readings = untyped(readings, mixed)
         body = Body(self.path, {name: read[position] for name, position in positions.items()}, readings)
         batches = list(body.batches([table]))
         return body.source(batches, Spelling.of(batches[0] if batches else {}, readings))

@@ -6,14 +6,14 @@ import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeVar
 
 from ..errors import DataError
 from ..numerics.merging import Mergeable, merge_all
 from ..progress import track
-from .cells import read_columns
+from .cells import read_chunk
 from .chunks import Cells, Chunk, Reading
 from .spelling import Spelling
 
@@ -38,7 +38,7 @@ def numbered(
     """Consecutive batches as chunks, the first row being number `start` of the whole table."""
     for cells in batches:
         if size := len(next(iter(cells.values()))):
-            yield Chunk(read_columns(cells, readings, spelling), range(start, start + size))
+            yield read_chunk(cells, readings, spelling, start)
             start += size
 
 
@@ -88,7 +88,7 @@ def _first_chunks(chunks: Iterator[Chunk]) -> list[Chunk]:
     rows = 0
     for chunk in chunks:
         # Arrow's buffers lie scattered among larger ones; kept as they are, they would hold half as much again.
-        kept.append(Chunk({name: copy.copy(column) for name, column in chunk.columns.items()}, chunk.positions))
+        kept.append(replace(chunk, columns={name: copy.copy(column) for name, column in chunk.columns.items()}))
         rows += len(chunk)
         if rows >= KEPT_ROWS or rows * len(chunk.columns) >= KEPT_CELLS:
             break

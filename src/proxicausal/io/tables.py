@@ -28,10 +28,12 @@ class OnCluster:
         return self.path
 
 
-def open_table(data: Data, wanted: Sequence[str]) -> Table:
+def open_table(data: Data, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None) -> Table:
     """Open `data`. In a text file or a spreadsheet, the `wanted` names show which row is the header."""
+    if not isinstance(data, str | os.PathLike) and (sheet, encoding) != (None, None):
+        raise DataError("sheet and encoding say how to read a file, but data is a table already. Leave them out.")
     if isinstance(data, pd.DataFrame):
-        return PandasTable(data)
+        return PandasTable.with_index(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return ArrowTable(pa.table(data))
     if isinstance(data, str | os.PathLike):
@@ -39,7 +41,7 @@ def open_table(data: Data, wanted: Sequence[str]) -> Table:
 
         if not os.fspath(data):  # as an unset shell variable gives; it must not mean the current folder
             raise DataError("The path of the data file is empty.")
-        table = open_file(Path(data).expanduser(), wanted)
+        table = open_file(Path(data).expanduser(), wanted, sheet, encoding)
         if not isinstance(data, OnCluster):
             return table
         from .partitions import FileOnDask
@@ -53,15 +55,10 @@ def open_table(data: Data, wanted: Sequence[str]) -> Table:
     if (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
         from .partitions import DaskTable
 
-        return DaskTable(data)
+        return DaskTable(data if data.index.name in (None, *data.columns) else data.reset_index())
     import narwhals
 
     frame = narwhals.from_native(data, pass_through=True)
     if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
         return NarwhalsTable(frame)
     raise DataError(f"data is a {type(data).__name__}; give a pandas, polars, Arrow or Dask table, or a file's path.")
-
-
-def column_names(data: Data, wanted: Sequence[str]) -> list[str]:
-    """The table's header, found by the `wanted` names, without surrounding spaces."""
-    return [name.strip() for name in open_table(data, wanted).header]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data import SampleSummary
 from ..errors import DataError
 from . import wording
 from .call import Call
@@ -88,7 +87,7 @@ def compare(fits: Iterable[Result] | Mapping[str, Result]) -> ComparedFits:
         effects=tuple(effects),
         diagnostics=Diagnostics(concerns),
         assumptions=_assumptions(named),
-        sample=SampleSummary(first.n_rows, first.n_dropped, first.sample.missing, first.sample.n_clusters, notes),
+        sample=replace(first.sample, notes=notes),
         alpha=first.alpha,
         crude_label=first.crude_label if len({fit.crude_label for fit in named.values()}) == 1 else "Unadjusted",
         details={"calls": codes},

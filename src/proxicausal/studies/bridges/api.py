@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, prepare
+from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, columns_of, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
 from ...safeguards import SafeguardNames
@@ -70,7 +70,7 @@ def proximal(
         NotIdentifiedError: The data cannot answer.
     """
     chosen: BridgeMethod = METHODS.choose(method)
-    by = as_names(by, "by")
+    by = columns_of(data, "by", {"by": by}, **table)
     question = Question(estimand, by, contrast, scale, n_confounders, hidden_levels, alpha, seed, safeguards)
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
     chosen.refuse_others(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...data import Data, Rows, as_names
+from ...data import Data, Rows, columns_of
 from ...errors import DataError, NotIdentifiedError
 from ...inference.intervals import Inference
 from ...results import Effect, Result
@@ -105,10 +105,12 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         raise DataError("sensitivity takes a result of proximal with the method 'g-formula' or '2sls'.")
     if data is None and call.source is None:
         raise DataError("A result keeps none of its rows, so give the table too: sensitivity(fit, data).")
-    arguments = {**call.arguments, "by": as_names(call.arguments.get("by"), "by")}
+    data = call.source if data is None else data
+    reading = {key: call.arguments.get(key) for key in ("sheet", "encoding")}
+    arguments = {**call.arguments, "by": columns_of(data, "by", {"by": call.arguments.get("by")}, **reading)}
     method = METHODS.choose(arguments.pop("method", fit.method))
     question = Question(**{each.name: arguments.pop(each.name) for each in fields(Question) if each.name in arguments})
-    rows = read_rows(call.source if data is None else data, method, question, **arguments)
+    rows = read_rows(data, method, question, **arguments)
     assert isinstance(method, GFormula | TwoStageLeastSquares)
     found, before = (each.effects[0].inference for each in (method.fit(rows, question), fit))
     if not np.isclose(found.estimate, before.estimate, rtol=0, atol=1e-6 * before.std_error, equal_nan=True):

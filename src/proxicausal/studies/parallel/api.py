@@ -71,14 +71,7 @@ def parallel_outcomes(
         n_confounders=n_confounders,
         hidden_levels=hidden_levels,
     )
-    others = {
-        "treatment": treatment,
-        "covariates": covariates,
-        "weights": table.get("weights"),
-        "counts": table.get("counts"),
-        "cluster": table.get("cluster"),
-    }
-    names = OutcomeNames.of(data, outcomes, null_outcomes, others)
+    names = OutcomeNames.of(data, outcomes, null_outcomes, {"treatment": treatment, "covariates": covariates}, **table)
     chosen.check_count(len(names.columns))
     roles = {
         "treatment": Role.treatment(treatment, treatment_type),

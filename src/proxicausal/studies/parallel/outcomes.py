@@ -1,15 +1,12 @@
 """Which columns are the outcomes: names, patterns and pairs."""
 
-import fnmatch
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Unpack
 
-from ...data import Columns, Data, as_names, column_names, listing
+from ...data import Columns, Data, TableKeywords, columns_of, listing
 from ...errors import DataError
 from ...io.names import Header
-
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
@@ -28,16 +25,16 @@ class OutcomeNames:
 
     @classmethod
     def of(
-        cls, data: Data, outcomes: Columns, nulls: Columns | None, others: Mapping[str, Columns | None]
+        cls,
+        data: Data,
+        outcomes: Columns,
+        nulls: Columns | None,
+        others: Mapping[str, Columns | None],
+        **table: Unpack[TableKeywords],
     ) -> "OutcomeNames":
         """A pattern passes over the columns that `others` give another role."""
-        asked, known = as_names(outcomes, "outcomes"), as_names(nulls, "null_outcomes")
-        if any(map(_WILDCARD.search, asked + known)):
-            taken = [name for keyword, given in others.items() for name in as_names(given, keyword)]
-            header = Header(column_names(data, taken + asked))
-            skipped = {header.find(name) for name in _with_term_inputs(taken, header)}
-            asked = _spelled_out(asked, header, skipped, "outcomes")
-            known = _spelled_out(known, header, skipped, "null_outcomes")
+        asked = columns_of(data, "outcomes", {**others, "outcomes": outcomes}, **table)
+        known = columns_of(data, "null_outcomes", {**others, "null_outcomes": nulls}, **table)
         listed, null = set(asked), set(known)
         columns = asked + [name for name in dict.fromkeys(known) if name not in listed]
         return cls(columns, len(asked), [i for i, name in enumerate(columns) if name in null])
@@ -62,26 +59,3 @@ class OutcomeNames:
 
 def _listed(pair: object) -> list[object]:
     return list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else []
-
-
-def _with_term_inputs(names: Sequence[str], header: Header) -> list[str]:
-    """The names, and the words of those that are formulaic terms."""
-    terms = [name for name in names if header.find(name) is None]
-    return [*names, *(word for term in terms for word in re.findall(r"[^\W\d]\w*", term))]
-
-
-def _spelled_out(names: Sequence[str], header: Header, skipped: Collection[int | None], keyword: str) -> list[str]:
-    """A real column wins over a pattern, and a column is matched once."""
-    found: list[str] = []
-    literal = {name for name in names if not _WILDCARD.search(name) or header.find(name) is not None}
-    for name in names:
-        if name in literal:
-            found.append(name)
-            continue
-        pattern = re.compile(fnmatch.translate(name))
-        matches = [column for i, column in enumerate(header.names) if pattern.match(column) and i not in skipped]
-        if not matches:
-            raise DataError(f"{keyword} has the pattern {name!r}, which matches none of {listing(header.names)}.")
-        seen = literal.union(found)
-        found += [column for column in matches if column not in seen]
-    return found

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from ...data import Columns, Data, Role, TableKeywords, as_names, listing, prepare
+from ...data import Columns, Data, Role, TableKeywords, columns_of, listing, prepare
 from ...errors import DataError
 from ..calls import Methods, study
 from .findings import Question
@@ -67,7 +67,9 @@ def select_proxies(
     """
     chosen: SelectionMethod = METHODS.choose(method)
     chosen.refuse_others(effect=None if effect == "total" else effect, n_confounders=n_confounders)
-    listed = as_names(treatments, "treatments")
+    others = {"outcome": outcome, "covariates": covariates}
+    listed = columns_of(data, "treatments", {**others, "treatments": treatments}, **table)
+    targets = targets if targets is None else columns_of(data, "targets", {**others, "targets": targets}, **table)
     wanted = listed if targets is None else Role(targets).names("targets")
     if len(listed) > MAX_TREATMENTS:
         raise DataError(f"There are {len(listed):,} treatments, and the limit is {MAX_TREATMENTS}. Screen them first.")

@@ -8,7 +8,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from ...data import Block, Columns, Data, Role, Rows, TableKeywords, prepare
+from ...data import Block, Columns, Data, Role, Rows, TableKeywords, columns_of, prepare
 from ...equations.iv import rank_tests
 from ...errors import DataError
 from ...inference.intervals import Inference, chi2_tail
@@ -57,7 +57,7 @@ def rank_test(
     Raises:
         DataError: The input is wrong.
     """
-    sides = _Sides.named(left, right, MAX_RANK_COLUMNS)
+    sides = _Sides.named(data, left, right, covariates, MAX_RANK_COLUMNS, table)
     full = min(len(sides.left), len(sides.right))
     rank = full - 1 if rank is None else rank
     require_whole("rank", rank, 0, full - 1)
@@ -99,7 +99,7 @@ def gin_test(
     Raises:
         DataError: The input is wrong.
     """
-    sides = _Sides.named(left, right, MAX_GIN_COLUMNS)
+    sides = _Sides.named(data, left, right, covariates, MAX_GIN_COLUMNS, table)
     rows = prepare(data, sides.roles(covariates), categorical=categorical, **table)
     variables, correlation, _ = Variables.of(rows, "left or right")
     size, count, rank = len(correlation), len(sides.left), len(sides.right) - 1
@@ -135,8 +135,13 @@ class _Sides:
     right: list[str]
 
     @classmethod
-    def named(cls, left: Columns, right: Columns, most: int) -> "_Sides":
-        sides = {"left": Role(left).names("left"), "right": Role(right).names("right")}
+    def named(
+        cls, data: Data, left: Columns, right: Columns, covariates: Columns | None, most: int, table: TableKeywords
+    ) -> "_Sides":
+        sides = {
+            side: Role(columns_of(data, side, {side: given, "covariates": covariates}, **table)).names(side)
+            for side, given in (("left", left), ("right", right))
+        }
         for keyword, names in sides.items():
             if len(names) > most:
                 raise DataError(f"{keyword} names {len(names):,} columns, and the limit is {most}.")

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from ....data import Columns, Data, Layout, Role, Rows, TableKeywords, as_names, listing, prepare
+from ....data import Columns, Data, Layout, Role, Rows, TableKeywords, as_names, columns_of, listing, prepare
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Diagnostics
@@ -82,7 +82,11 @@ def proximal_distribution(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    levels, groups, adjusted = _levels(quantiles), as_names(by, "by"), as_names(covariates, "covariates")
+    levels, groups, adjusted = (
+        _levels(quantiles),
+        columns_of(data, "by", {"by": by}, **table),
+        as_names(covariates, "covariates"),
+    )
     roles = {
         "outcome": Role(outcome, single=True),
         "treatment": Role.treatment(treatment, treatment_type),

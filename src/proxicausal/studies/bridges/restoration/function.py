@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from ....data import Columns, Data, Layout, Role, TableKeywords, as_names, prepare
+from ....data import Columns, Data, Layout, Role, TableKeywords, as_names, columns_of, prepare
 from ....results import Diagnostics, Result
 from ....results.estimand import Contrast, check_scale, check_treatment
 from ....results.wording import in_words
@@ -63,7 +63,7 @@ def restore_effect(
         DataError: The input is wrong.
         NotIdentifiedError: An arm is empty in some stratum, or the matrix is singular or refuted.
     """
-    groups, adjusted = as_names(by, "by"), as_names(covariates, "covariates")
+    groups, adjusted = columns_of(data, "by", {"by": by}, **table), as_names(covariates, "covariates")
     roles = {
         "outcome": Role(outcome, "number", single=True),
         "treatment": Role.treatment(treatment),
