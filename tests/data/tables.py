@@ -40,6 +40,12 @@ def awkward_registry(rows=3000):
     return data.assign(clinic=data.index % 37 * 1000, weight=1 + data.index % 3)
 
 
+def for_r(data):
+    """rdata writes neither dates, which go as their days, nor the text type of pandas 3."""
+    text = [name for name in data if pd.api.types.is_string_dtype(data[name])]
+    return data.assign(seen=(data.seen - pd.Timestamp(0)).dt.days.astype(float)).astype(dict.fromkeys(text, object))
+
+
 def fit(data, **keywords):
     return pc.proximal(data, **{**ROLES, "method": "2sls", **keywords})
 

@@ -143,7 +143,8 @@ def refuse_shared_levels(rows: Rows, proxies: Sequence[Variable], readings: Mapp
     by_count = defaultdict(list)
     for each in proxies:
         for position, (level, count) in enumerate(zip(each.levels or each.values, each.counts, strict=True)):
-            if count >= FEWEST_SHARED and not readings[each.name].is_real(level):
+            could_be_code = isinstance(level, str) or level % 1 == 0
+            if could_be_code and count >= FEWEST_SHARED and not readings[each.name].is_real(level):
                 by_count[count].append((each, position, level))
     # Columns of two values that share one are copies, and are refused as such.
     alike = [same for same in by_count.values() if len({each.name for each, *_ in same}) > 1]

@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from ..errors import DataError
-from ..io.names import Header, fold, listing
+from ..io.names import WILDCARD, Header, fold, listing
 from ..io.tables import Data, open_table
 from .keywords import TableKeywords
 from .roles import Columns, as_names
 from .terms import names_in_term
 
-_WILDCARD = re.compile(r"[*?\[]")
 DESIGN_KEYWORDS = ("weights", "counts", "cluster")
 
 
@@ -29,7 +28,7 @@ def spelled_out(given: Mapping[str, Sequence[str]], header: Header) -> dict[str,
 
     A pattern passes over the columns that another keyword names, outright or by a narrower pattern.
     """
-    wild = {name for names in given.values() for name in names if _WILDCARD.search(name) and header.find(name) is None}
+    wild = {name for names in given.values() for name in names if WILDCARD.search(name) and header.find(name) is None}
     if not wild:
         return {keyword: list(names) for keyword, names in given.items()}
     columns = [name.strip() for name in header.names]
@@ -71,7 +70,7 @@ def columns_of(
 ) -> list[str]:
     """The columns of one of the `given` keywords, for a study that needs them before it reads the rows."""
     names = {key: as_names(each, key) for key, each in given.items()}
-    if not any(map(_WILDCARD.search, names[keyword])):
+    if not any(map(WILDCARD.search, names[keyword])):
         return names[keyword]
     names |= {key: as_names(table.get(key), key) for key in DESIGN_KEYWORDS}  # type: ignore[arg-type]
     wanted = [name for each in names.values() for name in each]

@@ -23,7 +23,7 @@ TERM_SAMPLE_ROWS = 20_000
 ROUNDING = 1e-9
 
 _SYNTAX = re.compile(r"[(:*`{+]| - ?1$")
-_AS_CATEGORY = re.compile(r"\bC\(\s*(?:`([^`]+)`|(\w+))")
+_AS_CATEGORY = re.compile(r"\bC\(\s*(?:`([^`]+)`|(\w+))\s*[,)]")
 
 
 @dataclass(frozen=True)

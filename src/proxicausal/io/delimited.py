@@ -30,7 +30,7 @@ SEPARATORS = ",;\t| "
 # In order of preference: nearly any bytes are valid Windows-1252, and hardly any are UTF-8 by chance.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Western words hardly have three accented letters in a row; those of other alphabets, misread, nearly all do.
-OTHER_ALPHABET = re.compile("[À-ÿ]{3,}")
+OTHER_ALPHABET = re.compile("[À-ÿ]{3,}|[¡-ÿ]{4,}")
 # Holds the header of a table with 100,000 columns, and is quick to search.
 HEAD_BYTES = 2**21
 # Arrow parses a block at a time, and a row must fit in one: 1 MB, or this much for each column.

@@ -1,6 +1,7 @@
 """Files, by their ending. Each reader is imported only when it is needed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -52,10 +53,7 @@ def open_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: st
             open_ipc = pa.ipc.open_stream if path.suffix.lower() == ".arrows" else pa.ipc.open_file
             return ArrowTable(open_ipc(pa.memory_map(str(path))).read_all())
         if form == "JSON Lines":
-            from pyarrow.json import read_json
-
-            with unpacked(path) as stream:
-                return ArrowTable(read_json(stream))
+            return _json_lines(path)
         if form == "spreadsheet":
             with needs_extra("excel", path):
                 from .spreadsheets import Sheet
@@ -71,6 +69,18 @@ def open_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: st
 
             return DelimitedFile.open(path, wanted, encoding)
         return LabelledFile.open(path, encoding)
+
+
+def _json_lines(path: Path) -> Table:
+    from pyarrow.json import read_json
+
+    with unpacked(path) as stream:
+        table = read_json(stream)
+    for i, column in enumerate(table.columns):
+        if pa.types.is_string(column.type):  # JSON has no type for times, and Arrow takes only those in whole seconds
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(i, table.field(i).name, column.cast(pa.timestamp("us")))
+    return ArrowTable(table)
 
 
 def _format_of(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Finding the columns that the roles name, in headers as people type them."""
 
 import difflib
+import fnmatch
 import re
 import unicodedata
 from collections import defaultdict
@@ -15,6 +16,7 @@ HEADER_SEARCH_ROWS = 100
 NAMES_SHOWN = 12
 # How much of a cell or a row a message shows.
 CHARACTERS_SHOWN = 80
+WILDCARD = re.compile(r"[*?\[]")
 
 
 def fold(name: str) -> str:
@@ -46,14 +48,16 @@ def find_header(rows: Iterable[Sequence[str]], wanted: Sequence[str]) -> tuple[t
     # A formulaic term names its columns among other words.
     names = set(map(fold, wanted))
     words = names | {word for name in names for word in re.findall(r"\w+", name) if not word.isdigit()}
+    patterns = list(filter(WILDCARD.search, names))
     best = ((0, 0), 0)
     for number, row in enumerate(rows):
         cells = [fold(cell) for cell in row if cell.strip()]
-        score = (len(words.intersection(cells)), len(cells))
+        held = words.intersection(cells) | {pattern for pattern in patterns if fnmatch.filter(cells, pattern)}
+        score = (len(held), len(cells))
         # Until a name is found, the first of the widest rows is the best guess to show the user.
         if score[0] > best[0][0] or (not best[0][0] and score > best[0]):
             best = (score, number)
-            if names and names.issubset(cells):
+            if names and names <= held:
                 break
     return best
 

@@ -23,7 +23,7 @@ def _long_integers(values: Any, _: object) -> Any:
     return pd.arrays.IntegerArray(whole, whole == np.iinfo(np.int64).min)
 
 
-_CLASSES: Mapping[Any, Any] = {
+CLASSES: Mapping[Any, Any] = {
     **rdata.conversion.DEFAULT_CLASS_MAP,
     **dict.fromkeys(["tbl_df", "spec_tbl_df", "grouped_df", "data.table"], rdata.conversion.dataframe_constructor),
     **dict.fromkeys(["AsIs", "difftime", "haven_labelled", "labelled"], lambda values, _: values),
@@ -37,7 +37,7 @@ def open_r_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: 
     """The data frames of a workspace are chosen among as the sheets of a workbook are."""
     single = path.suffix.lower() == ".rds"
     read = rdata.read_rds if single else rdata.read_rda
-    found = read(path, constructor_dict=_CLASSES, default_encoding=encoding)
+    found = read(path, constructor_dict=CLASSES, default_encoding=encoding)
     objects = {path.stem: found} if single else found
     tables = {str(name): PandasTable(each) for name, each in objects.items() if isinstance(each, pd.DataFrame)}
     if not tables:
