@@ -20,8 +20,8 @@ from validation.pages import families
 
 CASES = [case for family in families("benchmarks").values() for case in family.CASES]
 ROWS = 2000
-# In standard errors: rounding and solvers' tolerances, and the noise of a method that draws at random.
-EXACT, SEED_NOISE = 1e-4, 1.0
+# In standard errors: rounding and solvers' tolerances.
+EXACT = 1e-4
 BOOKKEEPING = ("event", "person_time", "weights", "counts", "cluster")
 
 
@@ -43,11 +43,6 @@ class Study:
 
     def fit(self, data, **keywords):
         return self.case.fit(replace(self.simulation, data=data, roles={**self.simulation.roles, **keywords}))
-
-    @cached_property
-    def tolerance(self):
-        """For changes that give rows other numbers, and so other random keys."""
-        return EXACT if distance(self.fit(self.data, seed=1), self.result) < EXACT else SEED_NOISE
 
     def columns(self, *wanted):
         """The columns of the roles in `wanted`, or of all that are variables of the model."""
@@ -108,20 +103,21 @@ def test_effects_follow_the_units_of_the_outcome(study):
 
 def test_row_order_does_not_matter(study):
     ordered = study.data.sort_values(study.columns()[:2])
-    assert distance(study.fit(ordered), study.result) < study.tolerance
+    assert distance(study.fit(ordered), study.result) < EXACT
 
 
 def test_column_order_does_not_matter(study):
     lists = {role: names for role, names in study.simulation.roles.items() if isinstance(names, list)}
     turned = {role: names[::-1] for role, names in lists.items() if not any(map(is_dataclass, names))}
-    assert distance(study.fit(study.data.iloc[:, ::-1], **turned), study.result) < study.tolerance
+    assert distance(study.fit(study.data.iloc[:, ::-1], **turned), study.result) < EXACT
 
 
 def test_counts_are_repeated_rows(study):
     times = np.resize([1, 2, 0, 1, 3], len(study.data))
     counted = study.fit(study.data.assign(times=times), counts="times")
     repeated = study.fit(study.data.loc[study.data.index.repeat(times)])
-    assert distance(counted, repeated) < 2 * study.tolerance
+    assert distance(counted, repeated) < EXACT
+    assert distance(counted, study.fit(study.data[times > 0])) > 100 * EXACT
     assert counted.n_rows == repeated.n_rows
 
 
@@ -184,7 +180,7 @@ def test_every_plot_draws(study):
 def test_missing_cells_cost_their_rows(study):
     name = study.columns()[0]
     marked = study.fit(study.data.assign(**{name: study.data[name].astype(object).where(study.data.index > 2, ".")}))
-    assert distance(marked, study.fit(study.data.iloc[3:])) < study.tolerance
+    assert distance(marked, study.fit(study.data.iloc[3:])) < EXACT
     assert marked.n_dropped == 3
 
 

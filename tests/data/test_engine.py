@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxicausal.data import Role, prepare, row_folds
+from proxicausal.data import Role, prepare
 from proxicausal.io.chunks import Chunk
 from proxicausal.numerics.merging import KeyedSums, Moments, merge_all
 
@@ -87,6 +87,38 @@ def test_a_sample_of_a_sorted_table_is_spread_and_folds_keep_clusters_whole():
     data = pd.DataFrame({"x": np.arange(100_000.0), "site": np.arange(100_000) // 100})
     rows = prepare(data, {"first": Role("x")}, cluster="site")
     assert np.quantile(rows.sample(2000).column("x"), [0.25, 0.75]) == pytest.approx([25_000, 75_000], abs=3000)
-    folds = pd.Series(row_folds(rows.collect(["first"]), 5))
+    folds = pd.Series(rows.folds(5)(rows.collect(["first"])))
     assert folds.groupby(data.site).nunique().max() == 1
     assert folds.value_counts(normalize=True).between(0.15, 0.25).all()
+
+
+def repetitive_table():
+    """Half of the rows are one of two, and the rest occur up to three times."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=20_002), "g": rng.choice(list("abc"), 20_002)})
+    return data.assign(times=[30_000, 10_000, *rng.integers(1, 4, 20_000)])
+
+
+@pytest.mark.parametrize("size", [3000, 100_000])
+def test_samples_and_folds_depend_only_on_which_rows_there_are(size):
+    counted = repetitive_table()
+    written = counted.loc[counted.index.repeat(counted.times)].sample(frac=1, random_state=0)
+    written = pd.DataFrame({"kind": written.g.str.upper(), "length": 32 - 1.8 * written.x})
+    tables = (
+        prepare(counted, {"v": Role(["x", "g"])}, counts="times"),
+        prepare(written, {"v": Role(["kind", "length"])}),
+    )
+    first, second = (rows.sample(size) for rows in tables)
+    np.testing.assert_allclose(32 - 1.8 * first.column("x"), second.column("length"))
+    np.testing.assert_allclose(first.count, second.count)
+    np.testing.assert_array_equal(tables[0].folds(5)(first), tables[1].folds(5)(second))
+
+
+def test_common_rows_keep_their_share_of_a_sample_and_are_never_held_out():
+    data = repetitive_table()
+    rows = prepare(data, {"v": Role(["x", "g"])}, counts="times")
+    sample = rows.sample(4000)
+    common = np.argsort(-sample.count)[:2]
+    assert sample.count.sum() == pytest.approx(4000, rel=0.05)
+    np.testing.assert_allclose(sample.count[common], 4000 * data.times[:2] / data.times.sum())
+    assert rows.folds(5)(sample)[common].tolist() == [5, 5]

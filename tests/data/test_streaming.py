@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import proxicausal as pc
-from proxicausal.data import Role, prepare, row_folds
+from proxicausal.data import Role, prepare
 from proxicausal.io import delimited, parquet
 from tests.data.tables import assert_same, awkward_registry, chunks, fit, read, stream_small_files, write_parts
 from validation.pages import families
@@ -53,7 +53,8 @@ def test_a_streamed_file_gives_the_answer_in_memory(name, files):
 def test_samples_and_folds_do_not_depend_on_the_source(name, files):
     def drawn(data, cluster):
         rows = prepare(data, {"x": Role(["x1", "a"])}, cluster=cluster, seed=3)
-        return [rows.sample(50).column("x1"), np.concatenate(rows.reduce(lambda block: [row_folds(block, 5)]))]
+        folds = rows.folds(5)
+        return [rows.sample(50).column("x1"), np.concatenate(rows.reduce(lambda block: [folds(block)]))]
 
     for cluster in (None, "clinic"):
         np.testing.assert_equal(drawn(files / name, cluster), drawn(DATA, cluster))

@@ -12,7 +12,7 @@ from .prepare import prepare
 from .roles import Columns, Role, as_names
 from .rows import Rows
 from .sampling import Sampling, Sandwich
-from .subsamples import row_folds
+from .subsamples import Folds
 from .summary import SampleSummary
 from .variables import natural_order
 
@@ -21,6 +21,7 @@ __all__ = [
     "Codes",
     "Columns",
     "Data",
+    "Folds",
     "Layout",
     "Level",
     "Polynomial",
@@ -38,6 +39,5 @@ __all__ = [
     "natural_order",
     "new_blocks",
     "prepare",
-    "row_folds",
     "without_copies",
 ]

@@ -7,7 +7,11 @@ import numpy as np
 
 from ..io.chunks import Chunk, Coded, is_missing
 from ..numerics.arrays import Array, weighted_gram
+from ..numerics.merging import scramble
 from .layout import Layout
+
+# The column in which a sample keeps counts of its own. No table's column can have this name.
+OWN_COUNTS = "\0counts"
 
 
 class Block:
@@ -80,9 +84,23 @@ class Block:
     def take(self, rows: slice | Array) -> "Block":
         return Block(self.layout, self._rows[rows])
 
+    def counted(self, count: Array) -> "Block":
+        """The same rows, each occurring `count` times."""
+        return Block(self.layout, Chunk({**self._columns, OWN_COUNTS: count}, self._rows.positions))
+
+    def fingerprints(self) -> Array:
+        """A hash of each row, which only its exact copies share."""
+        found = np.zeros(len(self), dtype=np.uint64)
+        for name, column in self._columns.items():
+            if name not in (OWN_COUNTS, self.layout.sampling.counts):
+                found = scramble(
+                    found ^ column.astype(float if column.dtype.kind == "f" else np.int64).view(np.uint64), 0
+                )
+        return found
+
     def only(self, roles: Sequence[str]) -> "Block":
         """The same rows, holding nothing but what the roles and the weights need."""
-        names = [*self.layout.inputs(*roles), *filter(None, vars(self.layout.sampling).values())]
+        names = [*self.layout.inputs(*roles), *filter(None, [*vars(self.layout.sampling).values(), self._counts_name])]
         return Block(self.layout, Chunk({name: self._columns[name] for name in names}, self._rows.positions))
 
     @property
@@ -91,12 +109,16 @@ class Block:
 
     @property
     def weighted(self) -> bool:
-        return self.layout.sampling.weights is not None or self.layout.sampling.counts is not None
+        return self.layout.sampling.weights is not None or self._counts_name is not None
+
+    @property
+    def _counts_name(self) -> str | None:
+        return OWN_COUNTS if OWN_COUNTS in self._columns else self.layout.sampling.counts
 
     @cached_property
     def count(self) -> Array:
         """How many times each row occurs."""
-        name = self.layout.sampling.counts
+        name = self._counts_name
         return np.ones(len(self)) if name is None else np.asarray(self._columns[name], dtype=float)
 
     @cached_property

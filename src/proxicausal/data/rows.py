@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..numerics.merging import Mergeable, merge_all
 from .block import Block
 from .layout import Layout
 from .sampling import Sampling, Sandwich, cluster_totals
-from .subsamples import Smallest
+from .subsamples import Drawn, Folds, RowKeys
 from .summary import SampleSummary
 
 # A block of this many numbers (2 MB) stays near the processor while it is worked on.
@@ -111,10 +111,16 @@ class Rows:
         """The covariance of an estimate whose influence values are `scores`."""
         return self.sandwich(scores, width).covariance
 
-    def sample(self, size: int, seed: int | None = None) -> Block:
-        """The rows with the smallest keys, in the order of their keys. They keep their weights."""
-        seed = self.layout.seed if seed is None else seed
-        return self.reduce(lambda block: Smallest.of(block, size, seed)).block
+    def sample(self, size: int) -> Block:
+        """A random sample of about `size` rows, in random order. They keep their weights, and copies become counts."""
+        return self.reduce(partial(Drawn.of, self._keys, min(size / self.n, 1))).in_order(self._keys)
+
+    def folds(self, count: int) -> Folds:
+        return Folds(self._keys, count)
+
+    @cached_property
+    def _keys(self) -> RowKeys:
+        return RowKeys.of(self, self.n, self.layout.seed)
 
     def collect(self, roles: Sequence[str]) -> Block:
         """Every row at once, holding only what `roles` need."""

@@ -1,39 +1,117 @@
-"""Random choices of rows, made by hashing so that every pass and every machine makes the same ones."""
+"""Random choices of rows, made by hashing their values.
 
-from dataclasses import dataclass
+A choice therefore depends on the seed and on which rows the table holds, but not on their order,
+on the columns' order, names or units, or on whether repeated rows are counted or written out.
+Copies of a row cannot be told apart, so they are chosen together, and common rows need care.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..numerics.arrays import Array
 from ..numerics.merging import scramble
 from .block import Block
+from .sampling import Passes
+
+# Distances are cut into this many steps for each row of the table: few rows share a step, and rounding
+# error moves few across one.
+STEPS_A_ROW = 4
+# Keys are counted in at most this many buckets (2 MB).
+MOST_BUCKETS = 2**18
+# A bucket holds a common row if it exceeds the mean by this many rows, plus this many Poisson deviations.
+CROWD_ROWS, CROWD_DEVIATIONS = 2, 4
 
 
-def row_keys(block: Block, seed: int) -> Array:
-    """A hash of the seed and each row's number."""
-    return scramble(block.row_numbers, seed)
-
-
-def row_folds(block: Block, count: int) -> Array:
-    """Each row's fold; a cluster is never split."""
-    seed = block.layout.seed
-    keys = row_keys(block, seed) if block.cluster is None else scramble(block.cluster, seed)
-    return (keys % np.uint64(count)).astype(np.intp)
+def _distances(block: Block) -> Array:
+    """Σ |standard score| over the columns; a category's is that of its level's indicator."""
+    total = np.zeros(len(block))
+    for name, variable in block.layout.variables.items():
+        if variable.levels:
+            counts = np.array(variable.counts or range(1, 1 + len(variable.levels)))  # a study may have made the levels
+            total += np.sqrt((counts.sum() - counts) / np.maximum(counts, 1))[block.column(name)]
+        elif (name, 0) not in block.layout.redundant:
+            total += np.abs(np.subtract(block.column(name), variable.centre, dtype=float)) / variable.scale
+    return total
 
 
 @dataclass(frozen=True)
-class Smallest:
-    """The rows with the smallest keys, as a summary that merges."""
+class RowKeys:
+    """A key for each row of a table of `n`. `crowding` is about how many copies a row has, by bucket of keys."""
 
-    block: Block
-    size: int
+    n: float
     seed: int
+    crowding: Array
 
     @classmethod
-    def of(cls, block: Block, size: int, seed: int) -> "Smallest":
-        keys = row_keys(block, seed)
-        chosen = np.argpartition(keys, size)[:size] if len(keys) > size else np.arange(len(keys))
-        return cls(block.take(chosen[np.argsort(keys[chosen])]), size, seed)
+    def of(cls, rows: Passes, n: float, seed: int) -> "RowKeys":
+        """One pass."""
+        keys = cls(n, seed, np.ones(min(int(STEPS_A_ROW * n) + 1, MOST_BUCKETS)))
+        counts = rows.reduce(keys._bucket_counts)
+        usual = n / len(counts)
+        crowded = counts > usual + CROWD_ROWS + CROWD_DEVIATIONS * np.sqrt(usual)
+        return replace(keys, crowding=np.where(crowded, counts / max(usual, 1), 1))
 
-    def merge(self, other: "Smallest") -> "Smallest":
-        return self.of(Block.concatenate([self.block, other.block]), self.size, self.seed)
+    def __call__(self, block: Block) -> Array:
+        # An irrational offset keeps round values off the steps.
+        return scramble(_distances(block) * (STEPS_A_ROW * self.n) + np.sqrt(0.5), self.seed)
+
+    def copies(self, keys: Array) -> Array:
+        return self.crowding[self._buckets(keys)]
+
+    def _buckets(self, keys: Array) -> Array:
+        return (keys % np.uint64(len(self.crowding))).astype(np.intp)
+
+    def _bucket_counts(self, block: Block) -> Array:
+        return np.bincount(self._buckets(self(block)), block.count, len(self.crowding))
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each row's fold, below `count`. A cluster is never split.
+
+    A common row gets `count` itself, and is never held out: the other folds would not represent the
+    population without it, and no one copy of it can sway a fit.
+    """
+
+    keys: RowKeys
+    count: int
+
+    def __call__(self, block: Block) -> Array:
+        if block.cluster is not None:
+            return (scramble(block.cluster, self.keys.seed) % np.uint64(self.count)).astype(np.intp)
+        keys = self.keys(block)
+        return np.where(self.keys.copies(keys) > 1, self.count, (_uniform(keys) * self.count).astype(np.intp))
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """The rows of a sample, as a summary that merges."""
+
+    blocks: tuple[Block, ...]
+
+    @classmethod
+    def of(cls, keys: RowKeys, share: float, block: Block) -> "Drawn":
+        """A common row is the likelier to be drawn, and its count is scaled down to match."""
+        own = keys(block)
+        chance = np.minimum(share * keys.copies(own), 1)
+        chosen = np.flatnonzero(_uniform(own) < chance)
+        return cls((block.take(chosen).counted(block.count[chosen] * (share / chance[chosen])),))
+
+    def merge(self, other: "Drawn") -> "Drawn":
+        joined = Drawn(self.blocks + other.blocks)
+        pending = sum(map(len, joined.blocks[1:]))
+        return Drawn((joined.distinct(),)) if pending > 2 * len(self.blocks[0]) else joined
+
+    def distinct(self) -> Block:
+        block = Block.concatenate(self.blocks)
+        _, first, position = np.unique(block.fingerprints(), return_index=True, return_inverse=True)
+        return block.take(first).counted(np.bincount(position, block.count))
+
+    def in_order(self, keys: RowKeys) -> Block:
+        block = self.distinct()
+        return block.take(np.lexsort([_distances(block), keys(block)]))
+
+
+def _uniform(keys: Array) -> Array:
+    return (keys >> np.uint64(11)) / 2.0**53

@@ -77,7 +77,7 @@ class Basis:
     def of(cls, rows: Rows, sample: Block, smallest_arm: float, factors: int | None) -> "Basis":
         forms = _predictors(sample)
         scores = NormalScores.of(forms.T @ sample.matrix("covariates").T, sample.weight)
-        sides = _sides(sample, factors, rows.effective_n * min(1, len(sample) / rows.stored_rows))
+        sides = _sides(sample, factors, rows.effective_n * sample.count.sum() / rows.n)
         curved = min(sides[0].forms.shape[1], CURVED_FACTORS)
         degree = FIRST_DEGREE + int(np.searchsorted(DEGREE_ROWS, smallest_arm))
         plain, mixed = _powers(forms.shape[1], curved, degree)

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from ....data import Block, level_text, row_folds
+from ....data import Block, Folds, level_text
 from ....errors import DataError
 from ....features.nystrom import Gaussian, Nystrom
 from ....inference.rank import ChiSquare
@@ -84,6 +84,7 @@ class CrossFit:
     treatment: Array
     effective: Array
     targets: Sequence[int | None]
+    folds: Folds
 
     @classmethod
     def of(cls, design: Design, targets: Sequence[int | None]) -> "CrossFit":
@@ -92,12 +93,26 @@ class CrossFit:
         _check_arms(design, int(np.isinf(w_prior).sum()))
         z_whitener, w_whitener = padded(z.nystrom.whitener, len(z_prior)), padded(w.nystrom.whitener, len(w_prior))
         whitener = block_diag(z_whitener, w_whitener, 1)
-        grams = whitener.T @ rows.reduce(partial(_cell_grams, design.inputs, z, w), len(whitener)) @ whitener
+        grams = (
+            whitener.T
+            @ rows.reduce(partial(_cell_grams, design.inputs, z, w, rows.folds(FOLDS)), len(whitener))
+            @ whitener
+        )
         solver = _Solver(z_prior, w_prior, z.nystrom.size, w.nystrom.size, rows.effective_n / rows.n)
-        folds = [solver.without_fold(training, targets) for training in grams.sum(axis=0) - grams]
+        folds = [
+            solver.without_fold(training, targets)
+            for training in [*(grams.sum(axis=0) - grams[:-1]), grams.sum(axis=0)]
+        ]
         outcome, treatment, effective = map(np.array, zip(*folds, strict=True))
         return cls(
-            design.inputs, z, w, outcome @ w_whitener.T, treatment @ z_whitener.T, effective @ z_whitener.T, targets
+            design.inputs,
+            z,
+            w,
+            outcome @ w_whitener.T,
+            treatment @ z_whitener.T,
+            effective @ z_whitener.T,
+            targets,
+            rows.folds(FOLDS),
         )
 
     @property
@@ -106,10 +121,10 @@ class CrossFit:
 
     def evaluate(self, block: Block, treatment: Array) -> tuple[Array, Array, Array]:
         """Out of fold: h (one row an arm), the row's weight under `treatment` (one row a target), and its residual."""
-        points, folds, arms = self.inputs(block), row_folds(block, FOLDS), block.values("treatment")
+        points, folds, arms = self.inputs(block), self.folds(block), block.values("treatment")
         z, w = self.z(points), self.w(points)
         bridges, weights = np.empty((self.outcome.shape[1], len(block))), np.empty((len(self.targets), len(block)))
-        for fold in range(FOLDS):
+        for fold in range(FOLDS + 1):
             held = np.flatnonzero(folds == fold)
             bridges[:, held] = self.outcome[fold] @ w[:, held]
             weights[:, held] = (treatment[fold] @ z[:, held])[arms[held], :, np.arange(len(held))].T
@@ -137,13 +152,15 @@ def _check_arms(design: Design, coefficients: int) -> None:
         )
 
 
-def _cell_grams(inputs: Inputs, z: Side, w: Side, block: Block) -> Array:
+def _cell_grams(inputs: Inputs, z: Side, w: Side, folds: Folds, block: Block) -> Array:
     """Σ f f' for f = (Z's features, W's features, y), by fold and arm."""
     points, arms = inputs(block), len(inputs.layout.variable("treatment").levels)
     columns = np.vstack([z(points), w(points), points.y]).T
-    cells = row_folds(block, FOLDS) * arms + block.values("treatment")
-    grams = [weighted_gram(columns[own], block.weight[own]) for own in (cells == np.arange(FOLDS * arms)[:, None])]
-    return np.reshape(grams, (FOLDS, arms, *grams[0].shape))
+    cells = folds(block) * arms + block.values("treatment")
+    grams = [
+        weighted_gram(columns[own], block.weight[own]) for own in (cells == np.arange((FOLDS + 1) * arms)[:, None])
+    ]
+    return np.reshape(grams, (FOLDS + 1, arms, *grams[0].shape))
 
 
 @dataclass(frozen=True)

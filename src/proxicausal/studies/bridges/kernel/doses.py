@@ -11,7 +11,7 @@ from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import Doses
 from ....results.populations import Population
-from .design import Design
+from .design import SAMPLE_ROWS, Design
 from .inputs import Inputs
 
 # The bandwidth is this times n^(−1/5) standard deviations: Silverman's, less a third so that bias is small.
@@ -30,7 +30,7 @@ def dose_distribution(design: Design) -> Doses:
     if values.min() == values.max():
         name = rows.layout.variable("treatment").name
         raise DataError(f"Treatment {name!r} takes one value in almost every row, so it has no curve to fit.")
-    if len(sample) < rows.stored_rows:
+    if rows.n > SAMPLE_ROWS:
         edges = np.unique(weighted_quantiles(values, weight, np.linspace(0, 1, DOSE_BINS)))
         weight, offsets = rows.reduce(partial(_binned_doses, edges))
         filled = weight > 0
