@@ -6,13 +6,14 @@ leverages do not depend on the outcome, so they show this however the noise fell
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from ..data import Block, Rows
+from ..data import Block, Rows, Sandwich
 from ..inference.estimates import Estimates
 from ..numerics.arrays import COLLINEAR_SHARE, Array
 from ..results import Diagnostic
@@ -66,30 +67,66 @@ class LeverageCorrection:
             return (features(block) @ forms) ** 2 * (block.weight / block.count)[:, None]
 
         sums = rows.sandwich(squares, width=max(forms.shape))
-        allowed = rows.sampling.correction
-        with np.errstate(invalid="ignore"):  # an empty population has no leverage
-            units = np.nan_to_num(sums.mean**2 * allowed / np.diag(sums.covariance), nan=rows.units)
         # A mean's Σ l² is one over its effective number of rows.
         one_event = _event_size(rows) * sums.mean[count:] / rows.n
-        return cls(units[:count], allowed, to_means, FEWEST_EVENTS * one_event**2)
+        return cls(_units(rows, sums)[:count], rows.sampling.correction, to_means, FEWEST_EVENTS * one_event**2)
+
+    @classmethod
+    def of_means(cls, rows: Rows, squares: Sandwich, event: float) -> "LeverageCorrection":
+        """For means whose leverages have these `squares`, followed by those of the population's own mean.
+
+        `event` is the step of a binary outcome, or else 0.
+        """
+        units, one_event = _units(rows, squares), event * squares.mean[:-1] / rows.n
+        least = FEWEST_EVENTS * one_event**2
+        return cls(np.minimum(units[:-1], units[-1]), rows.sampling.correction, np.eye(len(least)), least)
+
+    def carried_by(self, estimates: Estimates, means: Sequence[int]) -> "Leveraged":
+        """`estimates` are some of the means that this describes. It is left off if they rest on plenty."""
+        units, least = self.units[list(means)], self.least_variances[list(means)]
+        plenty = units.min() >= PLENTY and np.all(estimates.std_errors**2 >= least)
+        own = LeverageCorrection(units, self.allowed, np.eye(len(units)), least)
+        return Leveraged(**vars(estimates), leverage=None if plenty else own)
 
     def widen(self, estimates: Estimates) -> Estimates:
         return self.for_few_events(self.for_few_units(estimates))
 
-    def for_few_units(self, estimates: Estimates, _: Estimates | None = None) -> Estimates:
+    def for_few_units(self, estimates: Estimates) -> Estimates:
         """As for a mean of m units: the variance times m / (m − 1), on m − 1 degrees of freedom."""
         spare = np.maximum(self.units - 1, COLLINEAR_SHARE)
         missing = np.maximum(self.units / spare / (self.allowed * estimates.inflation) - 1, 0)
         covariance = estimates.covariance + np.diag(missing * np.diag(estimates.covariance))
         return estimates.holding(covariance=covariance, df=np.minimum(estimates.df, np.maximum(spare, 1)))
 
-    def for_few_events(self, estimates: Estimates, _: Estimates | None = None) -> Estimates:
+    def for_few_events(self, estimates: Estimates) -> Estimates:
         """Raise each mean's variance to its least. That is not estimated, so it costs no degrees of freedom."""
         missing = np.maximum(self.least_variances - estimates.linear(self.to_means).std_errors ** 2, 0)
         if not missing.any():
             return estimates
         back = np.linalg.inv(self.to_means)
         return estimates.holding(covariance=estimates.covariance + (back * missing) @ back.T, df=np.inf)
+
+
+@dataclass(frozen=True)
+class Leveraged(Estimates):
+    """Estimates that bring their own correction, from a fit that makes a few at a time."""
+
+    leverage: LeverageCorrection | None = None
+
+
+def _by_leverage(
+    correct: Callable[[LeverageCorrection, Estimates], Estimates],
+    usual: LeverageCorrection,
+    reported: Estimates,
+    fitted: Estimates,
+) -> Estimates:
+    own = fitted.leverage if isinstance(fitted, Leveraged) else usual
+    return reported if own is None else correct(own, reported)
+
+
+def _units(rows: Rows, squares: Sandwich) -> Array:
+    with np.errstate(invalid="ignore"):  # an empty population has no leverage
+        return np.nan_to_num(squares.mean**2 * rows.sampling.correction / np.diag(squares.covariance), nan=rows.units)
 
 
 def _event_size(rows: Rows) -> float:
@@ -144,7 +181,8 @@ class FewUnits(Safeguard[HasLeverage]):
             "The standard error understates their noise."
         )
         diagnostic = Diagnostic("few_units", units, math.nan, verdict, concern=True) if units < FEW_UNITS else None
-        return Finding(diagnostic, Correct(fit.leverage.for_few_units), trigger, "The interval allows for that.")
+        correct = Correct(partial(_by_leverage, LeverageCorrection.for_few_units, fit.leverage))
+        return Finding(diagnostic, correct, trigger, "The interval allows for that.")
 
 
 @dataclass(frozen=True)
@@ -158,4 +196,5 @@ class FewEvents(Safeguard[HasLeverage]):
         leverage = answer.fit.leverage
         if leverage is None or not leverage.least_variances.any():
             return None
-        return Finding(action=Correct(leverage.for_few_events), trigger="an arm may have few events")
+        correct = Correct(partial(_by_leverage, LeverageCorrection.for_few_events, leverage))
+        return Finding(action=correct, trigger="an arm may have few events")
