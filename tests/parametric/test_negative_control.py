@@ -25,7 +25,7 @@ def test_both_kinds_of_control_agree_with_least_squares():
 def test_one_association_has_its_own_p_value():
     found = pc.negative_control_test(DATA, treatment="x2", outcome_proxies="w1")
     assert found.p_value == pytest.approx(found.tidy().p_value[0])
-    assert found.headline().startswith("No sign of confounding")
+    assert found.headline().startswith("Confounding was not detected")
 
 
 @pytest.mark.parametrize("clusters", [None, 25])

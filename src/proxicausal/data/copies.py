@@ -19,7 +19,8 @@ INVOLVED_SHARE = 1e-4
 
 def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
     # Covariates go first, so that a treatment or proxy which they determine is the one refused.
-    order = sorted((name for name, role in roles.items() if role.checked), key=lambda name: not roles[name].covariate)
+    checked = [name for name, role in roles.items() if role.checked and not role.may_be_idle]
+    order = sorted(checked, key=lambda name: not roles[name].covariate)
     if rows.stored_rows > SCREEN_ROWS:
         head = rows.head(SCREEN_ROWS)
         if len(head) and independent_columns(head.gram(head.matrix(*order))).all():

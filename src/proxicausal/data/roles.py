@@ -37,6 +37,7 @@ class Role:
             redundant column is dropped, not refused.
         checked: Constant columns and copies of other columns are looked for. Turn it off for
             bookkeeping columns, and for roles with more columns than the table has rows.
+        may_be_idle: A constant column or a copy is let through, for the study to list.
         codes_are_real: The user has said that a stray 9 among 0s and 1s is a value.
     """
 
@@ -47,6 +48,7 @@ class Role:
     covariate: bool = False
     checked: bool = True
     codes_are_real: bool = False
+    may_be_idle: bool = False
 
     @classmethod
     def covariates(cls, columns: Columns | None, reading: Literal["mixed", "category"] = "mixed") -> "Role":

@@ -97,7 +97,7 @@ def natural_order(level: Level) -> tuple[Any, ...]:
 
 
 def _refuse_constant(name: str, role: Role, value: Level) -> None:
-    if role.checked and not role.covariate:
+    if role.checked and not (role.covariate or role.may_be_idle):
         raise DataError(
             f"Column {name!r} is {level_text(value)} in every complete row, so it carries no information. "
             "Name a column that varies."
