@@ -19,7 +19,7 @@ PIVOT_SHARE = 0.02
 PROPOSALS = 20
 
 
-class Kernel(Protocol):
+class KernelFunction(Protocol):
     """A positive definite function with k(x, x) = 1."""
 
     def __call__(self, left: Array, right: Array) -> Array:
@@ -72,8 +72,8 @@ class Cosine:
 class Product:
     """`first` on the leading `split` columns, times `second` on the others."""
 
-    first: Kernel
-    second: Kernel
+    first: KernelFunction
+    second: KernelFunction
     split: int
 
     def __call__(self, left: Array, right: Array) -> Array:
@@ -90,13 +90,13 @@ class Nystrom:
     of features over many rows, sum those of `columns` and apply `whitener` once at the end.
     """
 
-    kernel: Kernel
+    kernel: KernelFunction
     landmarks: Array
 
     @classmethod
     def fit(
         cls,
-        kernel: Kernel,
+        kernel: KernelFunction,
         points: Array,
         most: int,
         seed: int,
@@ -124,7 +124,12 @@ class Nystrom:
 
 
 def random_pivots(
-    kernel: Kernel, points: Array, most: int, seed: int, weight: Array | None = None, tolerance: float = TOLERANCE
+    kernel: KernelFunction,
+    points: Array,
+    most: int,
+    seed: int,
+    weight: Array | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Array:
     """The rows chosen by blocked, randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2023).
 

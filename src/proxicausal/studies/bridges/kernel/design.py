@@ -8,7 +8,7 @@ import numpy as np
 
 from ....data import Block, Rows, level_text
 from ....errors import DataError
-from ....features.nystrom import TOLERANCE, Gaussian, Kernel, Nystrom, Product, thinned
+from ....features.nystrom import TOLERANCE, Gaussian, KernelFunction, Nystrom, Product, thinned
 from ....numerics.arrays import Array
 from ..question import Question
 from .features import CONTEXT_KERNEL, BridgeFeatures, Instruments, LinearTerms
@@ -91,7 +91,7 @@ class Design:
     def proxy_length(self, usual: float, columns: int) -> float:
         return usual * self.settings.length_scale * stretch(columns)
 
-    def nystrom(self, kernel: Kernel, coordinates: Array, share: float = 1.0) -> Nystrom:
+    def nystrom(self, kernel: KernelFunction, coordinates: Array, share: float = 1.0) -> Nystrom:
         """Up to `share` of the limit on landmarks. Asking for one a row gives the exact kernel."""
         most, tolerance = math.ceil(share * self.most_landmarks), TOLERANCE
         if (self.settings.landmarks or 0) >= self.rows.stored_rows:
@@ -119,14 +119,14 @@ class Design:
         return LinearTerms.of(prior)
 
     def bridge_features(
-        self, dose_kernel: Kernel, proxy_kernel: Kernel, proxies: int, linear: LinearTerms
+        self, dose_kernel: KernelFunction, proxy_kernel: KernelFunction, proxies: int, linear: LinearTerms
     ) -> BridgeFeatures:
         """Features at landmarks in the dose, the context and the first `proxies` columns of W."""
         landmarks = self.product_landmarks(dose_kernel, proxy_kernel, self.candidates.w[:, :proxies])
         return BridgeFeatures(dose_kernel, proxy_kernel, *landmarks, linear)
 
     def product_landmarks(
-        self, dose_kernel: Kernel, proxy_kernel: Kernel, proxies: Array
+        self, dose_kernel: KernelFunction, proxy_kernel: KernelFunction, proxies: Array
     ) -> tuple[Array, Array, Array, Array]:
         """For a product of kernels in the dose, the context and `proxies`: its landmarks in each, and whitener."""
         dose, context = self.candidates.dose, self.candidates.context

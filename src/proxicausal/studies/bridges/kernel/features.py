@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from ....features.nystrom import Gaussian, Kernel, Nystrom
+from ....features.nystrom import Gaussian, KernelFunction, Nystrom
 from ....numerics.arrays import Array
 from .inputs import Points
 
@@ -87,8 +87,8 @@ class BridgeFeatures:
         whitener: Turns the kernel columns into features that are orthonormal in the kernel's space.
     """
 
-    dose_kernel: Kernel
-    proxy_kernel: Kernel
+    dose_kernel: KernelFunction
+    proxy_kernel: KernelFunction
     doses: Array
     contexts: Array
     proxies: Array
