@@ -5,7 +5,7 @@ from ..io.tables import Data
 from .block import Block
 from .copies import without_copies
 from .keywords import Codes, TableKeywords
-from .layout import Layout, Level, Polynomial, Variable, level_text
+from .layout import Derived, Layout, Level, Variable, level_text
 from .new_rows import new_blocks
 from .patterns import columns_of
 from .prepare import prepare
@@ -21,10 +21,10 @@ __all__ = [
     "Codes",
     "Columns",
     "Data",
+    "Derived",
     "Folds",
     "Layout",
     "Level",
-    "Polynomial",
     "Role",
     "Rows",
     "SampleSummary",

@@ -8,7 +8,7 @@ import numpy as np
 from ..io.chunks import Chunk, Coded, is_missing
 from ..numerics.arrays import Array, weighted_gram
 from ..numerics.merging import scramble
-from .layout import Layout
+from .layout import Derived, Layout
 
 # The column in which a sample keeps counts of its own. No table's column can have this name.
 OWN_COUNTS = "\0counts"
@@ -26,6 +26,7 @@ class Block:
         self._rows = rows
         self._columns: Mapping[str, Array] = rows.columns  # type: ignore[assignment]
         self._matrices: dict[tuple[str, ...], Array] = {}
+        self._views: dict[int, Block] = {}
 
     @classmethod
     def from_chunk(cls, layout: Layout, chunk: Chunk, incomplete: Collection[str] = ()) -> "Block":
@@ -68,10 +69,17 @@ class Block:
             start = 1
             for role in roles:
                 for part, kept in self.layout.parts[role]:
-                    part.encode(self._columns, out[start : start + len(kept)], kept)
+                    if isinstance(part, Derived):
+                        values = part.values(self._under(part.source)).T
+                        out[start : start + len(kept)] = values if len(kept) == len(values) else values[kept]
+                    else:
+                        part.encode(self._columns, out[start : start + len(kept)], kept)
                     start += len(kept)
             self._matrices[roles] = out.T
         return self._matrices[roles]
+
+    def _under(self, layout: Layout) -> "Block":
+        return self._views.setdefault(id(layout), Block(layout, self._rows))
 
     def column(self, name: str) -> Array:
         """One column by name: a number in the user's units, or a category's position among its levels."""
@@ -124,7 +132,7 @@ class Block:
     @cached_property
     def weight(self) -> Array:
         """Count times sampling weight, scaled so that over all blocks the weights sum to `rows.n`."""
-        name = self.layout.sampling.weights
+        name = None if self.layout.ignores_weights else self.layout.sampling.weights
         return self.count if name is None else self.count * self._columns[name] / self.layout.mean_weight
 
     @property

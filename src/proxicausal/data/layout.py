@@ -1,9 +1,9 @@
 """How each column becomes numbers. A layout holds no rows, so results may keep it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Level: TypeAlias = str | float | bool
 # Anything that turns a table's columns into encoded ones.
-Part: TypeAlias = "Variable | Polynomial | Term"
+Part: TypeAlias = "Variable | Derived | Term"
 
 
 def level_text(level: Level) -> str:
@@ -98,34 +98,27 @@ class Variable:
         return (self.name,)
 
 
-@dataclass(frozen=True)
-class Polynomial:
-    """A number's square and cube, as the Hermite polynomials x² − 1 and x³ − 3x of its standard score."""
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """Columns that a safeguard adds, such as splines. They follow the user's own in their role.
 
-    variable: Variable
-    centre = np.zeros(2)
-    scale = np.ones(2)
+    Attributes:
+        values: From a block that `source` encodes, at least a column for each label. It must pickle.
+    """
 
-    @property
-    def name(self) -> str:
-        return f"curve in {self.variable.name}"
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"{self.variable.name}^{power}" for power in (2, 3)]
+    name: str
+    labels: Sequence[str]
+    inputs: Sequence[str]
+    source: "Layout"
+    values: Callable[[Any], Array]
 
     @property
-    def inputs(self) -> Sequence[str]:
-        return self.variable.inputs
+    def centre(self) -> Array:
+        return np.zeros(len(self.labels))
 
-    def encode(self, columns: Mapping[str, Array], out: Array, kept: Sequence[int]) -> None:
-        score = np.empty((1, out.shape[1]))
-        self.variable.encode(columns, score, (0,))
-        square = score[0] * score[0]
-        for row, which in zip(out, kept, strict=True):
-            np.subtract(square, 3 if which else 1, out=row)
-            if which:
-                row *= score[0]
+    @property
+    def scale(self) -> Array:
+        return np.ones(len(self.labels))
 
 
 @dataclass(frozen=True)
@@ -147,6 +140,7 @@ class Layout:
     mean_weight: float = 1.0
     seed: int = 0
     codes: Mapping[str, Reading] = field(default_factory=dict)
+    ignores_weights: bool = False
 
     @cached_property
     def parts(self) -> dict[str, list[tuple[Part, list[int]]]]:
@@ -165,6 +159,10 @@ class Layout:
     def width(self, *roles: str) -> int:
         """How many encoded columns the roles have."""
         return sum(self._widths[role] for role in roles)
+
+    def stated_width(self, role: str) -> int:
+        """How many of a role's encoded columns the user named."""
+        return sum(len(kept) for part, kept in self.parts[role] if not isinstance(part, Derived))
 
     def labels(self, *roles: str) -> list[str]:
         """The name of each encoded column."""

@@ -12,7 +12,7 @@ from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
 from .block import Block
-from .layout import Layout
+from .layout import Derived, Layout
 from .sampling import Sampling, Sandwich, cluster_totals
 from .subsamples import Drawn, Folds, RowKeys
 from .summary import SampleSummary
@@ -129,6 +129,28 @@ class Rows:
     def head(self, size: int) -> Block:
         """The usable ones among the first rows: cheap, but in a sorted file not typical."""
         return Block.from_chunk(self.layout, self.source.head(size), self.incomplete)
+
+    def adding(self, **parts: Derived) -> "Rows":
+        """The same rows, with a further part in some roles."""
+        roles = {role: (*own, parts[role]) if role in parts else own for role, own in self.layout.roles.items()}
+        return replace(self, layout=replace(self.layout, roles=roles))
+
+    def as_stated(self) -> "Rows":
+        """Without whatever has been added to them."""
+        layout = self.layout
+        while added := [part for parts in layout.roles.values() for part in parts if isinstance(part, Derived)]:
+            layout = added[0].source
+        return self if layout is self.layout else replace(self, layout=layout)
+
+    def unweighted(self) -> "Rows":
+        """The same rows without their sampling weights."""
+        if self.layout.sampling.weights is None:
+            return self
+        return replace(self, layout=replace(self.layout, ignores_weights=True), effective_n=self.n)
+
+    def unclustered(self) -> "Rows":
+        """The same rows, taken as independent."""
+        return replace(self, summary=replace(self.summary, n_clusters=None), arm_clusters=np.inf)
 
     def with_arm_clusters(self, role: str) -> "Rows":
         """The residuals of an arm in few clusters hide their shared noise, so the design must limit the df."""

@@ -1,11 +1,12 @@
 """How rows depend on each other, and so how their scores add up to a covariance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from ..numerics.arrays import Array
 from ..numerics.merging import KeyedSums, Mergeable
@@ -21,6 +22,8 @@ POPULATION_ROWS = 1e12
 FEW_OUTCOMES, MOST_LISTINGS = 4, 64
 # A sample that fills less than this share of the cells may well have one row in each.
 LEAST_FILLED = 0.25
+# Independent rows show a design effect this rarely.
+DEPENDENCE_LEVEL = 0.05
 
 Scores: TypeAlias = Callable[[Block], Array]
 
@@ -118,6 +121,15 @@ class Sampling:
         independent = rows.reduce(lambda block: block.sum(np.square(scores(block))).sum(), width) / self.n
         ratio = np.trace(self.covariance(rows, scores, width).covariance) * self.effective_n / independent
         return float(np.clip(ratio, 1, max(self.effective_n / self.units, 1)))
+
+    def clear_design_effects(self, rows: Passes, scores: Scores, count: int) -> list[float]:
+        """What clusters do to the variance of each of `count` centred scores; 1 where chance could do as much."""
+        if not self.clustered:
+            return [1.0] * count
+        both = self.covariance(rows, scores), replace(self, clusters=None).covariance(rows, scores)
+        ratios = np.diag(both[0].covariance) / np.diag(both[1].covariance).clip(np.finfo(float).tiny)
+        by_chance = special.chdtri(self.units - 1, DEPENDENCE_LEVEL) / (self.units - 1)
+        return list(np.where(ratios > by_chance, ratios, 1.0))
 
     def small_sample_factor(self, coefficients: float) -> float:
         """n / (n − p) in effective rows, the factor of HC1 (MacKinnon and White 1985)."""

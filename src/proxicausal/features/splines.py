@@ -1,14 +1,22 @@
-"""Covariates as an additive block beside a kernel, which many columns would drown."""
+"""Natural cubic splines, column by column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
+from ..data import Block, Rows
 from ..numerics.arrays import Array, orthonormal_forms, weighted_gram
+from ..numerics.histograms import histograms, quantile_sample
 from ..numerics.order_statistics import weighted_quantiles
 
 # Harrell's four knots: two bends a column, and a straight line through each tail.
 KNOT_LEVELS = (0.05, 0.35, 0.65, 0.95)
+# Knots grow as the seventh root of the rows, which suits a smooth curve: four at 1,000 rows, and seven at 50,000.
+KNOT_GROWTH = 1.5
+# The outer knots leave at least this share of the rows in each straight tail.
+THINNEST_TAIL = 0.005
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,11 @@ class AdditiveBlock:
     def size(self) -> int:
         return self.width + int(self.kept.sum())
 
+    def of_columns(self, start: int, end: int) -> "AdditiveBlock":
+        """The splines of a run of the columns."""
+        own = (self.curved >= start) & (self.curved < end)
+        return AdditiveBlock(end - start, self.curved[own] - start, self.knots[own], self.forms[own], self.kept[own])
+
     def bends(self, columns: Array) -> Array:
         return (self.forms @ _spline_terms(columns[:, self.curved], self.knots))[self.kept].T
 
@@ -80,3 +93,15 @@ def _spline_terms(columns: Array, knots: Array) -> Array:
     terms = np.empty_like(cubes)
     terms[:, 0], terms[:, 1], terms[:, 2:] = 1, columns.T, slopes[:, :-1] - slopes[:, -1:]
     return terms
+
+
+def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int) -> AdditiveBlock:
+    """One pass: splines of some standardised `columns`, with more knots, further out, as the rows grow.
+
+    The knots are equally spaced in normal scores, and do not depend on the order of the rows.
+    """
+    counts = rows.reduce(lambda block: histograms(columns(block).T, block.weight if block.weighted else None))
+    knots = int(np.clip(round(KNOT_GROWTH * rows.effective_n ** (1 / 7)), len(KNOT_LEVELS), most_knots))
+    outer = special.ndtri(np.clip(rows.effective_n**-0.5, THINNEST_TAIL, KNOT_LEVELS[0]))
+    levels = special.ndtr(np.linspace(outer, -outer, knots))
+    return AdditiveBlock.fit(quantile_sample(counts, round(5 / THINNEST_TAIL)), levels=tuple(levels))

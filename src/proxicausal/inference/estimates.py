@@ -83,6 +83,17 @@ class Estimates:
         """These estimates, with sets that also hold those of the same estimates with some `changes`."""
         return replace(self, rivals=(*self.rivals, replace(self, rivals=(), **changes)))
 
+    def with_denominator_of(self, smaller: "Estimates") -> "Estimates":
+        """These estimates, with the first stage of the same ones under a `smaller` model that this one holds.
+
+        A ladder adds only terms that are identified, so what can leave an effect unbounded is the first rung.
+        """
+        if smaller.first_stage is None:
+            return self
+        largest = math.sqrt(smaller.first_stage.variance) * self.std_errors
+        covariances = smaller.first_stage.covariances.clip(-largest, largest)
+        return replace(self, first_stage=replace(smaller.first_stage, covariances=covariances))
+
     def mapped(self, values: Array, jacobian: Array) -> "Estimates":
         """The delta method: `values` are functions of these estimates, with one Jacobian row each."""
         first_stage = self.first_stage and replace(

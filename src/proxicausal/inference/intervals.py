@@ -68,10 +68,14 @@ class Inference:
         return Inference(estimate, self.std_error * slope, self.statistic, self.p_value, pieces)
 
     def widened(self, *others: "Inference") -> "Inference":
-        """Keep the estimate, and reject a value only where every one of the inferences does."""
+        """Keep the estimate, and hold the others' sets and whatever lies between the estimates."""
         every = (self, *others)
         weakest = max(every, key=lambda inference: inference.p_value)
-        pieces = ConfidenceSet.union(piece for inference in every for piece in inference.confidence_set)
+        if min(each.statistic for each in every) < 0 < max(each.statistic for each in every):
+            weakest = UNINFORMATIVE
+        held = [each.estimate for each in every if each.estimate in each.confidence_set]
+        between = [(min(held), max(held))] if held else []
+        pieces = ConfidenceSet.union([*between, *(piece for each in every for piece in each.confidence_set)])
         return Inference(self.estimate, self.std_error, weakest.statistic, weakest.p_value, pieces)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..numerics.arrays import Array
-from .intervals import wald_test
+from .intervals import chi2_tail, wald_test
 
 # A full covariance of scores is trusted only with this many independent units for each score.
 UNITS_A_SCORE = 4
@@ -17,6 +17,10 @@ class ChiSquare:
     statistic: float
     df: int
     p_value: float
+
+    def discounted(self, design_effect: float) -> "ChiSquare":
+        """With Rao and Scott's (1981) first-order correction."""
+        return ChiSquare(self.statistic / design_effect, self.df, chi2_tail(self.statistic / design_effect, self.df))
 
 
 def chi_square(means: Array, covariance: Array, units: float) -> ChiSquare:

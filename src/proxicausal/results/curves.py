@@ -31,14 +31,16 @@ class Curve(Protocol):
 
 @dataclass(frozen=True)
 class LinearCurve:
-    """level + slope · (dose − centre), supported on the range of `grid`."""
+    """level + slope · (dose − centre), and a term for each of any `bends`; supported on the range of `grid`."""
 
     level_and_slope: Estimates
     centre: float
     grid: Array
+    bends: Callable[[Array], Array] | None = None
 
     def estimates(self, doses: Array) -> Estimates:
-        return self.level_and_slope.linear(np.column_stack([np.ones(len(doses)), doses - self.centre]))
+        bends = [self.bends(doses)] if self.bends else []
+        return self.level_and_slope.linear(np.column_stack([np.ones(len(doses)), doses - self.centre, *bends]))
 
     def supported(self, doses: Array) -> Array:
         return np.asarray((doses >= self.grid[0]) & (doses <= self.grid[-1]))

@@ -9,6 +9,7 @@ from ..inference.rank import ChiSquare, RankPolicy, choose_rank
 from ..results import Diagnostic
 from ..results.wording import p_equals, plural, with_interval
 from .answer import Answer, Fit
+from .overidentification import DOUBT_LEVEL
 from .rules import UNFITTABLE, Finding, Refit, Safeguard, Unbounded, Union
 
 
@@ -62,26 +63,48 @@ class HiddenFactors(Safeguard[HasRank]):
         test, larger = fit.test_beyond(fit.rank), with_one_more(answer)
         verdict = f"{plural(fit.rank, self.noun)} assumed" + (", as given." if fit.rank_is_given else ".")
         if test is None:
-            return Finding(
-                Diagnostic.untested(self.diagnostic, f"{verdict} There are too few proxies to look for another.")
-            )
-        doubtful = not fit.rank_is_given and test.p_value <= self.policy.possible
-        verdict += f" The test for another gives {p_equals(test.p_value)}."
+            verdict += " There are too few proxies to look for another."
+        else:
+            verdict += f" The test for another gives {p_equals(test.p_value)}."
+        trigger = "" if fit.rank_is_given else self._doubt(fit, test)
         if larger is not None:
             verdict += f" With {fit.rank + 1}, the estimate is {with_interval(larger)}."
-        elif doubtful:
+        elif trigger:
             verdict += (
                 " The proxies cannot stand for so many. Add one of the scarcer kind, or drop an outcome proxy "
                 "that the treatment may affect."
             )
-        diagnostic = Diagnostic(self.diagnostic, test.statistic, test.p_value, verdict, doubtful)
-        if not doubtful:
+        verdict += self._what_would_bound(answer, bool(trigger) and not (larger and larger.confidence_set.bounded))
+        statistic, p_value = (test.statistic, test.p_value) if test else (math.nan, math.nan)
+        diagnostic = Diagnostic(self.diagnostic, statistic, p_value, verdict, bool(trigger))
+        if not trigger:
             return Finding(diagnostic)
-        trigger = f"another {self.noun} has {p_equals(test.p_value)}"
         if larger is None:
             return Finding(diagnostic, Unbounded(), trigger, "As it is, the effect cannot be bounded.")
         union = Union(lambda: [fit.with_rank(fit.rank + 1)])
-        return Finding(diagnostic, union, trigger, "The interval is widened to hold that one too.")
+        return Finding(
+            diagnostic, union, trigger, f"The interval holds the answers with {fit.rank} and {fit.rank + 1}."
+        )
+
+    def _doubt(self, fit: HasRank, test: ChiSquare | None) -> str:
+        """The evidence for another, if any. Spare moments that fail are evidence too, where a bridge could take it."""
+        if test is not None and test.p_value <= self.policy.possible:
+            return f"another {self.noun} has {p_equals(test.p_value)}"
+        spare = getattr(fit, "overidentification", None) if fit.rank + 1 in fit.ranks else None
+        if spare is not None and spare.p_value < DOUBT_LEVEL:
+            return f"the treatment proxies disagree, {p_equals(spare.p_value)}, as with another {self.noun}"
+        return ""
+
+    def _what_would_bound(self, answer: Answer[HasRank], larger_is_unbounded: bool) -> str:
+        fit = answer.fit
+        if not larger_is_unbounded and (
+            fit.rank == fit.ranks[0] or _main_with(answer, fit.rank).confidence_set.bounded
+        ):
+            return ""
+        for rank in range(fit.rank, fit.ranks[0] - 1, -1):
+            if (found := _main_with(answer, rank)).confidence_set.bounded:
+                return f" If you can assume just {plural(rank, self.noun)}, the estimate is {with_interval(found)}."
+        return ""
 
 
 @dataclass(frozen=True)
@@ -97,9 +120,13 @@ def with_one_more(answer: Answer[Any]) -> Inference | None:
     """The main effect with one more factor or level, if that can be fitted."""
     if answer.fit.rank + 1 not in answer.fit.ranks:
         return None
-    try:
-        larger = answer.fit.with_rank(answer.fit.rank + 1)
-        found = larger.main(answer.of_other(larger))
-    except UNFITTABLE:
-        return None
+    found = _main_with(answer, answer.fit.rank + 1)
     return None if math.isnan(found.estimate) else found
+
+
+def _main_with(answer: Answer[Any], rank: int) -> Inference:
+    try:
+        fit: HasRank = answer.fit if rank == answer.fit.rank else answer.fit.with_rank(rank)
+        return fit.main(answer.of_other(fit))
+    except UNFITTABLE:
+        return Inference()

@@ -1,17 +1,18 @@
 """Treatment proxies or instruments that contradict each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..inference.rank import ChiSquare
 from ..results import Diagnostic
-from ..results.wording import number, p_equals
+from ..results.wording import interval, number, p_equals
 from .answer import Answer, Fit
-from .rules import Finding, Safeguard, Union
+from .rules import UNFITTABLE, Finding, Safeguard, Unbounded, Union
 
-# A model is given up on evidence that valid data give once in a thousand samples, so that they almost never pay.
-MISFIT_LEVEL = 0.001
+# At the first level the sets allow for a fault. At the second, which valid data reach once in a thousand
+# samples, the model is given up.
+DOUBT_LEVEL, MISFIT_LEVEL = 0.05, 0.001
 
 
 class HasSpareMoments(Fit, Protocol):
@@ -25,9 +26,10 @@ class HasSpareMoments(Fit, Protocol):
 
 @dataclass(frozen=True)
 class Overidentification(Safeguard[HasSpareMoments]):
-    """Where the spare moments fail, each set also holds the answers with each instrument left out.
+    """Where the instruments disagree, the sets also hold the answers with each left out, or have no ends.
 
-    If just one is invalid, one of those answers is right.
+    If just one is invalid, one of those answers is right. But a further hidden factor looks the same,
+    so a rejected model bounds nothing unless the data bear out one of the two explanations.
     """
 
     name = "overidentification"
@@ -36,23 +38,33 @@ class Overidentification(Safeguard[HasSpareMoments]):
     instruments: str = "treatment proxies"
 
     def check(self, answer: Answer[HasSpareMoments]) -> Finding:
-        test, alpha = answer.fit.overidentification, answer.fit.alpha
+        test = answer.fit.overidentification
         if test is None:
             return Finding(Diagnostic.untested(self.name, f"Not testable: there are no {self.instruments} to spare."))
-        trigger, rejected = (
-            f"J = {number(test.statistic)} on {test.df} df, {p_equals(test.p_value)}",
-            test.p_value < MISFIT_LEVEL,
-        )
-        if rejected:
-            verdict = f"different answers ({trigger}), so one is invalid or the model is wrong."
-        elif test.p_value < alpha:
-            verdict = f"somewhat different answers ({trigger}); one may be invalid."
-        else:
-            verdict = f"compatible answers ({trigger})."
-        verdict, concern = f"The {self.instruments} give {verdict}", rejected or test.p_value < alpha
-        return Finding(
-            Diagnostic(self.name, test.statistic, test.p_value, verdict, concern),
-            Union(answer.fit.without_each_instrument) if rejected else None,
-            trigger,
-            "The interval also holds the answers with each left out, which is enough only if just one is at fault.",
-        )
+        trigger = f"J = {number(test.statistic)} on {test.df} df, {p_equals(test.p_value)}"
+        doubted, rejected = test.p_value < DOUBT_LEVEL, test.p_value < MISFIT_LEVEL
+        answers = "different" if rejected else "somewhat different" if doubted else "compatible"
+        verdict = f"The {self.instruments} give {answers} answers ({trigger})."
+        diagnostic = Diagnostic(self.name, test.statistic, test.p_value, verdict, doubted)
+        if not doubted:
+            return Finding(diagnostic)
+        try:
+            others = list(answer.fit.without_each_instrument())
+            explained = not rejected or _is_explained(answer, others)
+            if_one = answer.fit.main(Union(lambda: others)(answer))
+        except UNFITTABLE:
+            return Finding(diagnostic, Unbounded(), trigger, "None can be spared, so the effect cannot be bounded.")
+        if explained:
+            remedy = "One may be invalid, so the interval also holds the answers with each left out."
+            return Finding(diagnostic, Union(lambda: others), trigger, remedy)
+        remedy = "One is invalid, or some confounding is out of their reach, so the effect cannot be bounded."
+        if if_one.confidence_set.bounded:
+            remedy += f" If you can assume that just one is at fault, it lies in {interval(if_one.confidence_set)}."
+        return Finding(diagnostic, Unbounded(), trigger, remedy)
+
+
+def _is_explained(answer: Answer[Any], without_each: Sequence[Any]) -> bool:
+    """Whether a larger model that the sets hold is not rejected, or one without an instrument passes a test."""
+    larger = [getattr(rival, "overidentification", None) for rival in answer.rivals]
+    smaller = [getattr(other, "overidentification", None) for other in without_each]
+    return None in larger or any(test and test.p_value >= MISFIT_LEVEL for test in [*larger, *smaller])

@@ -27,6 +27,8 @@ PLENTY = 100
 FEWEST_EVENTS = (3 / 1.96) ** 2
 # An interval that rests on fewer rows or clusters than this is over a quarter wider for it.
 FEW_UNITS = 8
+# The degrees of freedom given to the pooled variance: few, so that 40 rows of normal noise outweigh it tenfold.
+POOLED_DF = 4
 
 
 def may_be_scarce(rows: Rows) -> bool:
@@ -37,7 +39,10 @@ def may_be_scarce(rows: Rows) -> bool:
     else:
         furthest = max(treatment.high - treatment.centre, treatment.centre - treatment.low)
         fewest = rows.n * (treatment.scale / furthest) ** 2
-    return rows.sampling.clustered or fewest < PLENTY * max(_event_size(rows) ** 2, 1)
+    outcome, sampling = rows.layout.variable("outcome"), rows.layout.sampling
+    # The largest standard score bounds the kurtosis.
+    largest = max(outcome.high - outcome.centre, outcome.centre - outcome.low) / outcome.scale
+    return rows.sampling.clustered or sampling.weights is not None or fewest < PLENTY * max(largest**2, 1)
 
 
 @dataclass(frozen=True)
@@ -49,27 +54,57 @@ class LeverageCorrection:
         allowed: The factor G / (G − 1) that the sandwich of G clusters has already.
         to_means: Turns the estimates into each arm's mean.
         least_variances: For each such mean of a binary outcome, what the rule of three gives with no events.
+        pooled_variances: Each mean's variance, were its rows as noisy as everyone's.
+        borrowed: The weight of that variance, which is large where the mean's own is too uncertain.
     """
 
     units: Array
     allowed: float
     to_means: Array
     least_variances: Array
+    pooled_variances: Array | float = 0.0
+    borrowed: Array | float = 0.0
 
     @classmethod
     def of(
-        cls, rows: Rows, features: Callable[[Block], Array], leverages: Array, to_means: Array
+        cls,
+        rows: Rows,
+        features: Callable[[Block], Array],
+        leverages: Array,
+        to_means: Array,
+        residual: Array | None = None,
     ) -> "LeverageCorrection":
-        """One pass. `leverages` has the form of l for each estimate."""
+        """One pass, for estimates in the outcome's standard deviations.
+
+        `leverages` has the form of l for each estimate, and `residual` that of e; by default the outcome stands for e.
+        """
         forms, count = np.hstack([leverages, leverages @ to_means.T]), len(to_means)
 
         def squares(block: Block) -> Array:
-            return (features(block) @ forms) ** 2 * (block.weight / block.count)[:, None]
+            matrix = features(block)
+            noise = (_standard_outcome(block) if residual is None else matrix @ residual) ** 2
+            return np.column_stack([(matrix @ forms) ** 2 * (block.weight / block.count)[:, None], noise, noise**2])
 
         sums = rows.sandwich(squares, width=max(forms.shape))
-        # A mean's Σ l² is one over its effective number of rows.
-        one_event = _event_size(rows) * sums.mean[count:] / rows.n
-        return cls(_units(rows, sums)[:count], rows.sampling.correction, to_means, FEWEST_EVENTS * one_event**2)
+        (*mean_squares, variance, fourth), allowed = sums.mean, rows.sampling.correction
+        # A mean's Σ l² is one over its effective number of rows, m.
+        one_over_m = np.array(mean_squares[count:]) / rows.n
+        # A variance from m rows with kurtosis κ has 2 m / (κ − 1) degrees of freedom.
+        prior = POOLED_DF * (fourth / max(variance**2, COLLINEAR_SHARE) - 1) * one_over_m / 2
+        least = FEWEST_EVENTS * (_event_size(rows) * one_over_m) ** 2
+        return cls(_units(rows, sums)[:count], allowed, to_means, least, variance * one_over_m, prior / (1 + prior))
+
+    @classmethod
+    def of_arms(cls, rows: Rows, role: str | None = "treatment") -> "LeverageCorrection":
+        """For estimates of any kind: the units behind the plain mean of the arm that has fewest, or of all rows."""
+        arms = np.arange(len(rows.layout.variable(role).levels) if role else 0)
+
+        def squares(block: Block) -> Array:
+            members = block.values(role)[:, None] == arms if role and len(arms) else np.ones((len(block), 1))
+            return members * (block.weight / block.count)[:, None]
+
+        units = _units(rows, rows.sandwich(squares)).min(keepdims=True)
+        return cls(units, rows.sampling.correction, np.zeros((0, 0)), np.zeros(0))
 
     @classmethod
     def of_means(cls, rows: Rows, squares: Sandwich, event: float) -> "LeverageCorrection":
@@ -100,7 +135,8 @@ class LeverageCorrection:
 
     def for_few_events(self, estimates: Estimates) -> Estimates:
         """Raise each mean's variance to its least. That is not estimated, so it costs no degrees of freedom."""
-        missing = np.maximum(self.least_variances - estimates.linear(self.to_means).std_errors ** 2, 0)
+        own = estimates.linear(self.to_means).std_errors ** 2
+        missing = np.maximum(self.least_variances - own, self.borrowed * (self.pooled_variances - own)).clip(0)
         if not missing.any():
             return estimates
         back = np.linalg.inv(self.to_means)
@@ -127,6 +163,11 @@ def _by_leverage(
 def _units(rows: Rows, squares: Sandwich) -> Array:
     with np.errstate(invalid="ignore"):  # an empty population has no leverage
         return np.nan_to_num(squares.mean**2 * rows.sampling.correction / np.diag(squares.covariance), nan=rows.units)
+
+
+def _standard_outcome(block: Block) -> Array:
+    outcome = block.layout.variable("outcome")
+    return (block.values("outcome") - outcome.centre) / outcome.scale
 
 
 def _event_size(rows: Rows) -> float:
@@ -187,14 +228,14 @@ class FewUnits(Safeguard[HasLeverage]):
 
 @dataclass(frozen=True)
 class FewEvents(Safeguard[HasLeverage]):
-    """The mean of a binary outcome is never more certain than the rule of three allows."""
+    """An arm too small to have met the outcome's rare events or large values borrows everyone's variance."""
 
     name = "few-events"
-    source = "Hanley and Lippman-Hand (1983)"
+    source = "Hanley and Lippman-Hand (1983); Smyth (2004)"
 
     def check(self, answer: Answer[HasLeverage]) -> Finding | None:
         leverage = answer.fit.leverage
-        if leverage is None or not leverage.least_variances.any():
+        if leverage is None or not len(leverage.least_variances):
             return None
         correct = Correct(partial(_by_leverage, LeverageCorrection.for_few_events, leverage))
-        return Finding(action=correct, trigger="an arm may have few events")
+        return Finding(action=correct, trigger="an arm may have too few events or large values")

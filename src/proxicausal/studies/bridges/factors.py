@@ -8,8 +8,11 @@ import numpy as np
 from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
+from ...features.curves import Curvature, numeric_covariates
 from ...inference.rank import ChiSquare
-from ...numerics.arrays import Array, canonical_forms, residual_forms
+from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
+from ...results.estimand import Estimand
+from ...safeguards.overlap import Extrapolation
 
 ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome", "treatment")
 # The search for factors multiplies the two kinds of proxy, column by column.
@@ -72,7 +75,38 @@ class Factors:
 
     @cached_property
     def _tests(self) -> list[ChiSquare]:
-        return rank_tests(self.rows, features, *self.variates[:2])
+        """Weights and few clusters cost a test its power, and a factor that is missed is taken as absent.
+
+        So the rows are also tested without their weights, one by one, and the stronger evidence counts.
+        """
+        rows, own = self.rows, rank_tests(self.rows, features, *self.variates[:2])
+        plain = rows.unweighted()
+        if not own or (plain is rows and not rows.sampling.clustered):
+            return own
+        left, right, correlations = self.variates if plain is rows else Factors.of(plain).variates
+        count = len(correlations)
+
+        def products(block: Block) -> Array:
+            return (features(block) @ left[:, 1:count]) * (features(block) @ right[:, 1:count]) - correlations[1:]
+
+        discounts = plain.sampling.clear_design_effects(plain, products, count - 1)
+        others = map(ChiSquare.discounted, rank_tests(plain.unclustered(), features, left, right), discounts)
+        return [min(pair, key=lambda test: test.p_value) for pair in zip(own, others, strict=False)]
+
+    @cached_property
+    def curvature(self) -> Curvature | None:
+        """Whether the covariates act on a curve, on Y or W's leading variate given Z, or on the treatment."""
+        given = np.hstack([np.eye(len(self.gram), 1), self.forms("covariates", "treatment_proxies", "treatment")])
+        outcomes = np.hstack([self.forms("outcome"), self.variates[1][:, :1]])
+        residuals = residual_forms(self.gram, outcomes, orthonormal_forms(self.gram, given))
+        numeric = numeric_covariates(self.rows.layout)
+        return Curvature.of(self.rows, features, numeric, residuals, self.net(self.forms("treatment")))
+
+    def extrapolation(self, estimand: Estimand) -> Extrapolation:
+        """Z is left out, since the treatment may affect it."""
+        roles = ROLES[:2]
+        forms = np.hstack([np.eye(len(self.gram), 1), self.forms(*roles, "treatment")])
+        return Extrapolation.of(self.rows, estimand, roles, forms.T @ self.gram @ forms)
 
 
 def features(block: Block) -> Array:

@@ -1,14 +1,18 @@
 """What a proximal study is asked, and what its methods have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from ...data import Layout, Role, Rows
+from ...inference.intervals import Inference
 from ...results import Result
 from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
-from ...safeguards import SafeguardNames
+from ...safeguards import Answer, SafeguardNames
+from ...safeguards.overlap import Extrapolation
+from ...safeguards.rules import UNFITTABLE
 from ..calls import Method
 
 
@@ -52,6 +56,9 @@ class BridgeFit:
     rows: Rows
     question: Question
 
+    def main(self, answer: Answer[Self]) -> Inference:
+        raise NotImplementedError
+
     @property
     def alpha(self) -> float:
         return self.question.alpha
@@ -63,6 +70,19 @@ class BridgeFit:
     @cached_property
     def estimand(self) -> Estimand:
         return self.question.estimand_in(self.rows.layout)
+
+    @cached_property
+    def extrapolation(self) -> Extrapolation:
+        return Extrapolation.of(self.rows, self.estimand, ("covariates", "outcome_proxies"))
+
+    def among_the_treated(self) -> Inference | None:
+        arms = self.rows.layout.variable("treatment").levels
+        if not arms or self.question.estimand == "att" or "estimand" not in self.method.honours:
+            return None
+        try:
+            return self.method.fit(self.rows.as_stated(), replace(self.question, estimand="att")).effects[0].inference
+        except UNFITTABLE:
+            return None
 
 
 def proxy_assumptions(layout: Layout) -> tuple[str, ...]:

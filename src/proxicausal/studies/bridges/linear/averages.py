@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ....data import Block, Rows, listing
+from ....data import Block, Rows, Variable, listing
 from ....equations.iv import IVInference, LinearIV, iv_inference
+from ....features.splines import AdditiveBlock
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import LinearCurve
@@ -28,6 +30,7 @@ class Averages:
 
     design: Design
     estimand: Estimand
+    dose_splines: AdditiveBlock | None = None
 
     @property
     def targets(self) -> Array:
@@ -44,7 +47,9 @@ class Averages:
         to_means = np.eye(1 + features.treatment_columns)
         to_means[1:, 0] = arms
         leverages = fit.leverage @ (fit.regressors.T @ self.targets)
-        return LeverageCorrection.of(rows, features, leverages, np.kron(np.eye(len(populations)), to_means))
+        return LeverageCorrection.of(
+            rows, features, leverages, np.kron(np.eye(len(populations)), to_means), fit.residual
+        )
 
     def notes(self) -> list[str]:
         """Of doses beyond those observed, and of covariates with no product."""
@@ -100,7 +105,9 @@ class Averages:
         if treatment.levels:
             return None
         grid = np.linspace(treatment.low, treatment.high, CURVE_POINTS)
-        return LinearCurve(self._combined(own, 0, np.diag([1, 1 / treatment.scale])), treatment.centre, grid)
+        per_unit = np.diag(np.r_[1, 1 / treatment.scale, np.ones(self.design.features.treatment_columns - 1)])
+        bends = None if self.dose_splines is None else partial(_dose_bends, treatment, self.dose_splines)
+        return LinearCurve(self._combined(own, 0, per_unit), treatment.centre, grid, bends)
 
     def unanswerable(self, population: int, pair: Pair) -> str | None:
         arm_rows = self.design.arm_rows
@@ -115,11 +122,19 @@ class Averages:
         treatment = self.design.layout.variable("treatment")
         if treatment.levels:
             return np.column_stack([np.ones(len(treatment.levels)), np.eye(len(treatment.levels))[:, 1:]])
-        doses = np.array(self.estimand.values, dtype=float) - treatment.centre if self.estimand.values else [-0.5, 0.5]
-        return np.column_stack([np.ones(2), np.divide(doses, treatment.scale)])
+        if not self.estimand.values:
+            ends = np.array([[1, -0.5 / treatment.scale], [1, 0.5 / treatment.scale]])
+            return np.pad(ends, [(0, 0), (0, self.design.features.treatment_columns - 1)])
+        doses = np.array(self.estimand.values, dtype=float)
+        bends = [] if self.dose_splines is None else [_dose_bends(treatment, self.dose_splines, doses)]
+        return np.column_stack([np.ones(2), (doses - treatment.centre) / treatment.scale, *bends])
 
     def _combined(self, estimates: Estimates, population: int, basis: Array) -> Estimates:
         outcome = self.design.layout.variable("outcome")
         chosen = np.zeros((len(basis), len(self.estimand.populations), basis.shape[1]))
         chosen[:, population] = basis * outcome.scale
         return estimates.linear(chosen.reshape(len(basis), -1), outcome.centre * basis[:, 0])
+
+
+def _dose_bends(dose: Variable, splines: AdditiveBlock, doses: Array) -> Array:
+    return splines.bends((doses[:, None] - dose.centre) / dose.scale)

@@ -8,6 +8,7 @@ from ....data import Rows
 from ....equations.iv import IVInference, LinearIV
 from ....errors import DataError
 from ....inference.estimates import Estimates
+from ....results.estimand import Means
 from .averages import Averages
 
 
@@ -17,6 +18,7 @@ class Batch:
 
     rows: Rows
     averages: Averages
+    with_adjustment: bool = False
     _waiting: list[tuple[LinearIV, float]] = field(default_factory=list)
     _done: dict[int, tuple[LinearIV, IVInference]] = field(default_factory=dict)
 
@@ -41,6 +43,16 @@ class Batch:
     def estimates(self, model: LinearIV) -> Estimates:
         return self.inference(model).estimates
 
+    def comparators(self, guarded: bool) -> tuple[Means | None, ...]:
+        """Without the proxies, and with them as ordinary covariates. If `guarded`, their sets allow for few units."""
+        leverage = self.averages.leverage(self.rows, self.crude) if guarded else None
+
+        def means(model: LinearIV) -> Means:
+            found = self.estimates(model) if guarded else self.estimates(model).plain()
+            return self.averages.means(leverage.widen(found) if leverage else found)
+
+        return tuple(None if model is None else means(model) for model in (self.crude, self.adjusted))
+
     @cached_property
     def crude(self) -> LinearIV:
         return self.averages.design.regression()
@@ -49,6 +61,8 @@ class Batch:
     def adjusted(self) -> LinearIV | None:
         """Ordinary adjustment, where the rows are enough for it."""
         design, proxies = self.averages.design, ("outcome_proxies", "treatment_proxies")
+        if not self.with_adjustment:
+            return None
         with suppress(DataError):
             design.inflation(self.rows, design.layout.width(*proxies), spare=0)
             return design.regression(*proxies)

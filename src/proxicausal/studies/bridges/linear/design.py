@@ -134,8 +134,8 @@ class Design:
         forms = np.column_stack([lifts[s, :, j] for s, j in order])
         keep = independent_columns(forms.T @ self.gram @ forms)
         wanted[tuple(np.array(order).T)] = keep
-        labels = self.layout.labels("covariates")
-        return forms[:, keep], [labels[j] for j in np.flatnonzero(~wanted[:, 1:].all(axis=0))]
+        labels, stated = self.layout.labels("covariates"), self.layout.stated_width("covariates")
+        return forms[:, keep], [labels[j] for j in np.flatnonzero(~wanted[:, 1 : 1 + stated].all(axis=0))]
 
     @property
     def main_effect_only(self) -> list[str]:

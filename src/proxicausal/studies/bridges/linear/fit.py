@@ -1,6 +1,6 @@
 """One linear bridge as stated, and what the safeguards may ask of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,16 +9,20 @@ import numpy as np
 
 from ....data import Rows
 from ....equations.iv import IVInference, LinearIV
+from ....features.curves import Curvature
+from ....features.splines import AdditiveBlock
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....safeguards import Answer
+from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
 from ....safeguards.weak_proxies import Strength
 from ..factors import Factors
 from ..question import BridgeFit
+from ..sieve import Rung, Sieve
 from .averages import Averages
 from .batch import Batch
 from .design import Design
@@ -29,13 +33,20 @@ class LinearFit(BridgeFit):
     """Two-stage least squares in the leading `rank` canonical directions of W.
 
     Attributes:
+        factors: Those of the line, on which every rung builds.
+        ladder: This fit's own rung, and those above it; empty for the line.
+        line: The fit at the foot of that ladder.
         left_out: A treatment proxy that is not an instrument.
+        first: The fit on the columns as the user gave them, if this is another.
     """
 
     batch: Batch
     factors: Factors
     rank: int
+    ladder: Sequence[Rung] = ()
+    line: "LinearFit | None" = None
     left_out: int | None = None
+    first: "LinearFit | None" = None
     _other_ranks: dict[int, "LinearFit"] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -51,18 +62,20 @@ class LinearFit(BridgeFit):
         return self.averages.design
 
     @property
-    def directions(self) -> Array:
-        proxies = self.design.plain("outcome_proxies")
-        return proxies if self.rank == proxies.shape[1] else proxies @ self.factors.directions[:, : self.rank]
-
-    @property
-    def instruments(self) -> Array:
-        return np.delete(self.design.plain("treatment_proxies"), [] if self.left_out is None else self.left_out, 1)
+    def forms(self) -> tuple[Array, Array]:
+        """Those of W in the bridge, and those of Z that are their instruments."""
+        m, k = map(self.rows.layout.stated_width, ("outcome_proxies", "treatment_proxies"))
+        directions = np.eye(m) if self.rank == m else self.factors.directions[:, : self.rank]
+        instruments = np.delete(np.eye(k), [] if self.left_out is None else self.left_out, 1)
+        if self.ladder:
+            directions, instruments = self.ladder[0].forms(directions, instruments)
+        return self.design.plain("outcome_proxies") @ directions, self.design.plain("treatment_proxies") @ instruments
 
     @cached_property
     def model(self) -> LinearIV:
-        inflation = self.design.inflation(self.rows, self.rank)
-        return self.batch.add(self.design.bridge(self.directions, self.instruments), inflation)
+        directions, instruments = self.forms
+        inflation = self.design.inflation(self.rows, directions.shape[1])
+        return self.batch.add(self.design.bridge(directions, instruments), inflation)
 
     @property
     def inference(self) -> IVInference:
@@ -70,7 +83,14 @@ class LinearFit(BridgeFit):
 
     @property
     def estimates(self) -> Estimates:
-        return self.inference.estimates
+        own = self.inference.estimates
+        return own.with_denominator_of(self.line.estimates) if self.line else own
+
+    @property
+    def change(self) -> Estimates:
+        """The averages less those of the same model without the proxies."""
+        own = self.inference.change
+        return own.with_denominator_of(self.line.change) if self.line else own
 
     def main(self, answer: Answer["LinearFit"]) -> Inference:
         return self.estimand.compare(self.averages.means(answer.estimates(lambda fit: fit.estimates))(0))
@@ -84,15 +104,63 @@ class LinearFit(BridgeFit):
 
     def with_rank(self, rank: int) -> "LinearFit":
         if rank not in self._other_ranks:
-            self._other_ranks[rank] = replace(self, rank=rank)
+            self._other_ranks[rank] = replace(self, rank=rank, line=self.line and self.line.with_rank(rank))
         return self._other_ranks[rank]
 
-    def with_averages(self, averages: Averages, rows: Rows) -> "LinearFit":
-        return replace(self, rows=rows, batch=Batch(rows, averages))
+    def with_design(self, design: Design) -> "LinearFit":
+        return replace(self, batch=Batch(self.rows, replace(self.averages, design=design), with_adjustment=True))
+
+    @property
+    def curvature(self) -> Curvature | None:
+        return (self.first or self).factors.curvature
+
+    def on(self, rows: Rows, dose_splines: AdditiveBlock | None = None) -> "LinearFit":
+        batch = self._batch_on(rows, dose_splines)
+        factors = Factors.of(rows, batch.averages.design.role_gram)
+        return replace(self, rows=rows, batch=batch, factors=factors, first=self.first or self)
+
+    def _batch_on(self, rows: Rows, dose_splines: AdditiveBlock | None) -> Batch:
+        design = replace(Design.of(rows, self.design.interacts, self.estimand.populations), pooled=self.design.pooled)
+        return Batch(rows, Averages(design, self.estimand, dose_splines))
+
+    @property
+    def form(self) -> str:
+        return self.ladder[0].form if self.ladder else "a line in the proxies"
+
+    @cached_property
+    def compared(self) -> Estimates:
+        return self.averages.main_difference(self.inference.estimates)
+
+    def rungs(self) -> Iterator["LinearFit"]:
+        fit = self._next_rung
+        while fit is not None:
+            yield fit
+            fit = fit._next_rung
+
+    @cached_property
+    def _next_rung(self) -> "LinearFit | None":
+        if self.ladder:
+            return replace(self, ladder=self.ladder[1:]) if self.ladder[1:] else None
+        sieve = Sieve.of(self.factors, self.rank)
+        if sieve is None:
+            return None
+        batch = self._batch_on(sieve.rows, self.averages.dose_splines)
+        ladder = sieve.rungs(batch.averages.design.role_gram)
+        if not ladder:
+            return None
+        lowest = replace(self, rows=sieve.rows, batch=batch, ladder=ladder, line=self, first=self.first or self)
+        list(lowest.rungs())  # all join the batch before its pass
+        return lowest
+
+    @cached_property
+    def extrapolation(self) -> Extrapolation:
+        return self.factors.extrapolation(self.estimand)
 
     @property
     def strength(self) -> Strength:
-        found = Strength.of(self.averages.main_difference(self.estimates), self.alpha, self.inference.rank)
+        found = Strength.of(
+            self.averages.main_difference(self.estimates), self.alpha, (self.line or self).inference.rank
+        )
         if found.bounds:
             return found
         if self.rank > 1:
@@ -109,7 +177,10 @@ class LinearFit(BridgeFit):
         return self.inference.overidentification
 
     def without_each_instrument(self) -> Iterator["LinearFit"]:
-        return (replace(self, left_out=j) for j in range(self.instruments.shape[1]))
+        return map(self._without, range(self.rows.layout.stated_width("treatment_proxies")))
+
+    def _without(self, instrument: int) -> "LinearFit":
+        return replace(self, left_out=instrument, line=self.line and self.line._without(instrument))
 
     @cached_property
     def leverage(self) -> LeverageCorrection | None:

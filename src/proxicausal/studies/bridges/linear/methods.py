@@ -1,25 +1,26 @@
 """The two linear methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ....data import Rows
-from ....equations.iv import LinearIV
 from ....errors import DataError
 from ....results import Diagnostics, FittedBridge, Result
-from ....results.estimand import Means
 from ....results.wording import plural
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
+from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors, with_one_more
+from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
+from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ....safeguards.weak_proxies import WeakProxies
 from ..factors import Factors, check_proxy_count
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .averages import Averages
 from .batch import Batch
-from .curvature import CurvedCovariates
+from .curved_dose import CurvedDose
 from .design import BRIDGE_ROLES, Design, LinearBridge
 from .fit import LinearFit
 from .sparse_levels import SparseLevels
@@ -36,7 +37,10 @@ class LinearMethod(BridgeMethod):
         check_proxy_count(rows)
         estimand = question.estimand_in(rows.layout)
         design = Design.of(rows, self.interacts, estimand.populations)
-        factors, batch = Factors.of(rows, design.role_gram), Batch(rows, Averages(design, estimand))
+        factors, batch = (
+            Factors.of(rows, design.role_gram),
+            Batch(rows, Averages(design, estimand), with_adjustment=True),
+        )
         stated = LinearFit(self, rows, question, batch, factors, factors.stated_rank(question.n_confounders))
         return self.guards(question.safeguards).apply(stated)
 
@@ -46,20 +50,19 @@ class LinearMethod(BridgeMethod):
     def fit(self, rows: Rows, question: Question) -> Result:
         answer = self.answer(rows, question)
         fit = answer.fit
-        averages, batch, layout = fit.averages, fit.batch, fit.rows.layout
+        averages, layout = fit.averages, fit.rows.layout
         own = answer.estimates(lambda each: each.estimates)
-
-        def comparator(model: LinearIV | None) -> Means | None:
-            return None if model is None else averages.means(answer.corrected(batch.estimates(model)))
-
-        crude, adjusted = comparator(batch.crude), comparator(batch.adjusted)
+        crude, adjusted = (fit.first or fit).batch.comparators(guarded=bool(answer.record.safeguards))
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
-        change = averages.main_difference(fit.inference.change).infer(fit.alpha)[0]
+        change = averages.main_difference(fit.change).infer(fit.alpha)[0]
+        unaided = fit.estimand.compare(averages.means(fit.batch.estimates(fit.batch.crude))(0))
         return Result(
             title=self.title,
             method=self.name,
             effects=tuple(effects),
-            diagnostics=Diagnostics([*answer.diagnostics, confounding(change, effects[0], fit.alpha)]),
+            diagnostics=Diagnostics(
+                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha)]
+            ),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
@@ -88,13 +91,22 @@ class GFormula(LinearMethod):
     title = "Proximal g-formula"
     interacts = True
     honours = ("estimand", "by", "contrast", "scale", "n_confounders")
-    safeguards = (SparseLevels(), *INTERVALS, Overidentification(), HiddenFactors(), CurvedCovariates())
+    safeguards = (
+        SparseLevels(),
+        CurvedCovariates(),
+        *INTERVALS,
+        HiddenFactors(),
+        Overidentification(),
+        CurvedDose(),
+        Ladder(),
+        Overlap(),
+    )
 
     def model_assumption(self, fit: LinearFit) -> str:
         arms = fit.rows.layout.variable("treatment").levels
         return (
-            f"The confounder has {plural(fit.rank, 'part')}, and the outcome and the outcome proxies are "
-            f"linear in it {'in each arm' if arms else 'at each dose, and linear in the dose'}."
+            f"The confounder has {plural(fit.rank, 'part')}, and a bridge with {fit.form} "
+            f"{'in each arm' if arms else 'at each dose'} follows its effect on the outcome."
         )
 
 
@@ -110,7 +122,7 @@ class TwoStageLeastSquares(LinearMethod):
     title = "Proximal two-stage least squares"
     interacts = False
     honours = ("contrast", "scale")
-    safeguards = (*INTERVALS, Overidentification())
+    safeguards = (*INTERVALS, Overidentification(), Overlap())
 
     def answer(self, rows: Rows, question: Question) -> Answer[LinearFit]:
         k, m = rows.layout.width("treatment_proxies"), rows.layout.width("outcome_proxies")

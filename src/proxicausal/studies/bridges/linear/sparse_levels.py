@@ -26,8 +26,7 @@ class SparseLevels(Safeguard[LinearFit]):
         if not sparse.any():
             return None
         labels = np.array(fit.design.layout.labels("covariates"))[sparse].tolist()
-        design = replace(fit.design, pooled=np.flatnonzero(sparse))
-        pooled = fit.with_averages(replace(fit.averages, design=design), fit.rows)
+        pooled = fit.with_design(replace(fit.design, pooled=np.flatnonzero(sparse)))
         return Refit(pooled, f"under {SPARSE_ROWS} rows in an arm: {listing(labels)}")
 
 

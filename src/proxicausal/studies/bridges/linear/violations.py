@@ -66,7 +66,7 @@ def violations(answer: Answer[LinearFit]) -> list[Violation]:
     averages, layout = fit.averages, fit.rows.layout
     design, (outcome, treatment) = averages.design, (layout.variable(role) for role in ("outcome", "treatment"))
     z, w = design.plain("treatment_proxies"), design.plain("outcome_proxies")
-    fits = [fit.model, *(design.bridge(fit.directions, z, outcome=column) for column in z.T)]
+    fits = [fit.model, *(design.bridge(*fit.forms, outcome=column) for column in z.T)]
     joint = averages.iv_inference(fit.rows, fits, [fit.estimates.inflation] * len(fits), _moved_by_treatment(fit, w))[
         0
     ].joint

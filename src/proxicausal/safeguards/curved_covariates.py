@@ -1,0 +1,56 @@
+"""Covariates that act on a curve, which a model linear in them would leave as confounding."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from ..data import Rows
+from ..features.curves import Curvature, with_curves
+from ..results import Diagnostic
+from ..results.wording import in_words, p_equals
+from .answer import Answer, Fit
+from .rules import Finding, Refit, Safeguard
+
+
+class HasCovariates(Fit, Protocol):
+    @property
+    def rows(self) -> Rows: ...
+
+    @property
+    def curvature(self) -> Curvature | None:
+        """That of the covariates as the user gave them, also after `on`."""
+
+    def on(self, rows: Rows) -> Self:
+        """The same estimator on rows with more covariates."""
+
+
+@dataclass(frozen=True)
+class CurvedCovariates(Safeguard[HasCovariates]):
+    """Give a natural spline to each covariate whose curve predicts the outcome or the treatment."""
+
+    name = "curved-covariates"
+    source = "Belloni, Chernozhukov and Hansen (2014); Harrell (2015)"
+
+    def choose(self, fit: HasCovariates) -> Refit[HasCovariates] | None:
+        if fit.curvature is None or not fit.curvature.curved:
+            return None
+        rows, curved = fit.rows, fit.curvature.curved
+        arms = rows.layout.variable("treatment") if "treatment" in rows.layout.roles else None
+        larger = with_curves(rows, curved, min(arms.counts) if arms and arms.levels else rows.n)
+        return None if larger is rows else Refit(fit.on(larger), f"a curve in {_names(fit.curvature)}")
+
+    def check(self, answer: Answer[HasCovariates]) -> Finding | None:
+        found, layout = answer.fit.curvature, answer.fit.rows.layout
+        if found is None:
+            return None
+        fitted = layout.stated_width("covariates") < layout.width("covariates")
+        if found.curved:
+            verdict = f"The data show a curve in {_names(found)}, which the model {'has' if fitted else 'lacks'}."
+        else:
+            verdict = f"No covariate shows a curve ({p_equals(found.p_value)})."
+        return Finding(
+            Diagnostic("linearity", found.statistic, found.p_value, verdict, bool(found.curved) and not fitted)
+        )
+
+
+def _names(curvature: Curvature) -> str:
+    return in_words([each.name for each in curvature.curved])

@@ -1,0 +1,109 @@
+"""A model that grows with the data.
+
+A fault that 2,000 rows hide is certain at 50,000, and no test finds every fault. So a larger model
+is taken whenever it costs little, whatever it says. That choice hardly depends on the estimate,
+and so leaves the interval valid.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from scipy import special
+
+from ..data import Rows
+from ..inference.estimates import Estimates
+from ..inference.intervals import chi2_tail
+from ..results import Diagnostic
+from ..results.wording import p_equals, with_interval
+from .answer import Answer, Fit
+from .rules import UNFITTABLE, Finding, Refit, Safeguard, Union
+
+# Two bends in a proxy of middling reliability cost 1.1 to 1.7 times the line's standard error. The limit is
+# the first figure at the second's number of units, and rises as their tenth root: slowly enough that
+# intervals still shrink, while the bias shrinks faster.
+AFFORDABLE, USUAL_UNITS, LIMIT_GROWTH = 1.5, 2000, 0.1
+# A rung whose first stage has a lower F gives estimates with tails that its standard error does not show.
+LEAST_STRENGTH = 2
+# A dearer rung enters the estimate only at the first level, since a needless one is very noisy;
+# at the second, the sets hold its answer.
+CLEAR_MOVE, POSSIBLE_MOVE = 0.005, 0.1
+
+
+class HasRungs(Fit, Protocol):
+    @property
+    def form(self) -> str:
+        """The model in a few words, such as "a line in the proxies"."""
+
+    def rungs(self) -> Iterable[Self]:
+        """The larger models above this one, each holding the last. Hand back the same fits each time."""
+
+    @property
+    def rows(self) -> Rows: ...
+
+    @property
+    def compared(self) -> Estimates:
+        """The main effect alone, on a scale where it is about normal, with this model's own first stage."""
+
+
+@dataclass(frozen=True)
+class Ladder(Safeguard[HasRungs]):
+    """Climb to a more flexible model where that costs little precision, or moves the estimate.
+
+    A rung that may move it, but not clearly, is held by the sets.
+    """
+
+    name = "ladder"
+    source = "Lepski (1991); Chen and Christensen (2018); limits from simulations of curved confounding"
+
+    def choose(self, fit: HasRungs) -> Refit[HasRungs] | None:
+        limit = AFFORDABLE * (fit.rows.units / USUAL_UNITS) ** LIMIT_GROWTH
+        reached, reason, least = fit, "", math.inf
+        for rung in _fittable(fit):
+            least = min(least, _error(reached))
+            if rung.compared.strength < LEAST_STRENGTH:
+                continue
+            if _error(rung) <= limit * least:
+                reached, reason = rung, "which costs little"
+            elif (p_value := _move(reached, rung)) < CLEAR_MOVE:
+                reached, reason = rung, f"which moves the estimate, {p_equals(p_value)}"
+        return None if reached is fit else Refit(reached, f"{reached.form}, {reason}")
+
+    def check(self, answer: Answer[Any]) -> Finding | None:
+        fit = answer.fit
+        above = [(_move(fit, rung), rung) for rung in _fittable(fit)]
+        verdict = f"The model has {fit.form}."
+        if not above:
+            return Finding(Diagnostic.untested("flexibility", f"{verdict} The data cannot support a larger one."))
+        p_value, rung = next((each for each in above if each[0] < POSSIBLE_MOVE), above[0])
+        found, moves = rung.main(answer.of_other(rung)), p_value < POSSIBLE_MOVE
+        verdict += f" With {rung.form}, the estimate is {with_interval(found)}."
+        diagnostic = Diagnostic("flexibility", float(special.chdtri(1, p_value)), p_value, verdict, moves)
+        trigger = f"{rung.form} may move the estimate, {p_equals(p_value)}"
+        return Finding(
+            diagnostic, Union(lambda: [rung]) if moves else None, trigger, "The interval holds that one too."
+        )
+
+
+def _move(lower: HasRungs, upper: HasRungs) -> float:
+    """Hausman's (1978) p-value for the change.
+
+    Its variance is the difference of the two only if the lower is efficient, so it is at least half the lower's.
+    """
+    low, high = _error(lower) ** 2, _error(upper) ** 2
+    change, variance = upper.compared.values[0] - lower.compared.values[0], max(high - low, low / 2)
+    return chi2_tail(change**2 / variance, 1) if 0 < variance < math.inf else 1.0
+
+
+def _fittable(fit: HasRungs) -> Iterator[HasRungs]:
+    try:
+        for rung in fit.rungs():
+            _error(rung)
+            yield rung
+    except UNFITTABLE:
+        return
+
+
+def _error(fit: HasRungs) -> float:
+    return float(fit.compared.std_errors[0]) * math.sqrt(fit.compared.inflation)

@@ -1,0 +1,200 @@
+"""The larger bridges above a line in the proxies: products with the covariates, and then bends.
+
+An outcome that is curved in the confounder needs a bridge that is curved in W (Newey and Powell 2003).
+The bends are natural splines of W's factor scores, and Z's scores give their instruments. They enter
+along their canonical directions, the best predicted first, which suits the basis to the proxies' law.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
+
+import numpy as np
+
+from ...data import Block, Derived, Rows
+from ...features.splines import AdditiveBlock, fit_splines
+from ...inference.intervals import chi2_tail
+from ...numerics.arrays import Array, canonical_forms, independent_columns, residual_forms
+from ...results.wording import plural
+from .factors import ROLES, Factors
+
+# A bend's first stage falls as a power of the factor's, so those of later factors are never usable.
+CURVED_FACTORS = 2
+# Three bends a score span its square, its cube and its logarithm closely.
+PROXY_KNOTS = 5
+MOST_BENDS = 3
+# A direction is tried only if Bartlett's test sees it at this level: the best of pure noise looks too strong.
+SEEN_LEVEL = 1e-4
+# An index of the covariates that explains less of its variable than this has no products worth fitting.
+LEAST_EXPLAINED = 0.01
+# A term that adds less than this share of its variance repeats the others, as the bends of a count's few values do.
+NEW_SHARE = 1e-6
+
+SIDES = "outcome_proxies", "treatment_proxies"
+
+
+@dataclass(frozen=True, eq=False)
+class Rung:
+    """A bridge's further terms, as combinations of the columns that `source` has added to each kind of proxy.
+
+    Attributes:
+        repeated: Those of the added covariates that repeat others.
+    """
+
+    form: str
+    source: Rows
+    outcome_terms: Array
+    treatment_terms: Array
+    repeated: Array
+
+    def forms(self, directions: Array, instruments: Array) -> tuple[Array, Array]:
+        """W's `directions` and Z's `instruments`, each followed by the further terms, in the columns of `source`."""
+        return _beside(directions, self.outcome_terms), _beside(instruments, self.treatment_terms)
+
+    def rows(self, directions: Array) -> Rows:
+        """Rows whose outcome proxies are exactly this bridge's terms, and whose treatment proxies their instruments."""
+        layout = self.source.layout
+        both = self.forms(directions, np.eye(layout.stated_width("treatment_proxies")))
+        roles = dict(layout.roles)
+        for role, forms in zip(SIDES, both, strict=True):
+            labels = [f"term {j + 1} of {role}" for j in range(forms.shape[1])]
+            roles[role] = (Derived(role, labels, layout.inputs(role), layout, partial(_combined, role, forms)),)
+        added = [(part.name, i) for part, kept in layout.parts["covariates"] if isinstance(part, Derived) for i in kept]
+        redundant = layout.redundant | {added[j] for j in self.repeated}
+        return replace(self.source, layout=replace(layout, roles=roles, redundant=redundant))
+
+
+@dataclass(frozen=True, eq=False)
+class Sieve:
+    """Every further term at once.
+
+    Attributes:
+        rows: With the terms added after each role's own columns: first the products, then the bends.
+        directions: Those of W that the line has.
+    """
+
+    rows: Rows
+    directions: Array
+    products: int
+
+    @classmethod
+    def of(cls, factors: Factors, rank: int) -> "Sieve | None":
+        """One pass, for the knots; `None` where there are no further terms."""
+        rows, count = factors.rows, min(rank, CURVED_FACTORS)
+        scores = {role: _Scores.of(factors, role, forms) for role, forms in _score_forms(factors, count).items()}
+        splines = fit_splines(rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS)
+        ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
+        parts = {}
+        for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
+            terms = _Terms(own, splines.of_columns(start, end), None if role == "covariates" else scores["covariates"])
+            if terms.size:
+                labels = [f"further term {j + 1} of {role}" for j in range(terms.size)]
+                parts[role] = Derived(
+                    f"terms of {role}", labels, rows.layout.inputs(role, "covariates"), rows.layout, terms
+                )
+        if not parts.keys() >= set(SIDES):
+            return None
+        return cls(rows.adding(**parts), factors.directions[:, :rank], scores["covariates"].forms.shape[1])
+
+    def rungs(self, gram: Array | None = None) -> list[Rung]:
+        """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already."""
+        factors, layout = Factors(self.rows, self.rows.role_gram(*ROLES) if gram is None else gram), self.rows.layout
+        gram, covariates = factors.gram, 1 + layout.width("covariates")
+        given = np.hstack([np.eye(len(gram), covariates), factors.forms("treatment")])
+        (w, more_w), (z, more_z) = (np.hsplit(factors.forms(role), [layout.stated_width(role)]) for role in SIDES)
+        line = np.hstack([w @ self.directions, more_w[:, : self.products]])
+        instruments = _beyond(gram, np.hstack([z, more_z]), given)
+        spare = instruments @ np.linalg.svd(instruments.T @ gram @ line)[0][:, line.shape[1] :]
+        left, right, correlations = canonical_forms(gram, spare, _beyond(gram, more_w, np.hstack([given, line])))
+
+        def rung(form: str, bends: int) -> Rung:
+            terms = np.hstack([np.eye(more_w.shape[1], self.products), more_w.T @ right[:, :bends]])
+            theirs = np.hstack([np.eye(more_z.shape[1], self.products), more_z.T @ left[:, :bends]])
+            every = np.hstack([given, z, more_z @ theirs])
+            new = independent_columns(every.T @ gram @ every, NEW_SHARE)
+            repeated = np.flatnonzero(~new[1 + layout.stated_width("covariates") : covariates])
+            return Rung(form, self.rows, terms, theirs[:, new[len(new) - theirs.shape[1] :]], repeated)
+
+        rungs = [rung("products of the proxies with the covariates", 0)] if self.products else []
+        for j in range(min(len(correlations), MOST_BENDS)):
+            df = (left.shape[1] - j) * (right.shape[1] - j)
+            if chi2_tail(self.rows.effective_n * float(correlations[j:] @ correlations[j:]), df) > SEEN_LEVEL:
+                break
+            rungs.append(rung(f"{plural(j + 1, 'bend')} in the proxies", j + 1))
+        return rungs
+
+
+def _beyond(gram: Array, forms: Array, given: Array) -> Array:
+    """An orthonormal basis of what some standardised `forms` add to `given`."""
+    net = residual_forms(gram, forms, given[:, independent_columns(given.T @ gram @ given, NEW_SHARE)])
+    variances, turn = np.linalg.eigh(net.T @ gram @ net)
+    return np.asarray(net @ turn[:, variances > NEW_SHARE] / np.sqrt(variances[variances > NEW_SHARE]))
+
+
+def _beside(own: Array, further: Array) -> Array:
+    return np.block([[own, np.zeros((len(own), further.shape[1]))], [np.zeros((len(further), own.shape[1])), further]])
+
+
+def _combined(role: str, forms: Array, block: Block) -> Array:
+    return block[role] @ forms
+
+
+def _score_forms(factors: Factors, count: int) -> dict[str, Array]:
+    """W's leading variates; Z's predictions of them; and the covariates' predictions of Y and of the first."""
+    gram, (x, w, z, y, a) = factors.gram, map(factors.forms, ROLES)
+    scores = w @ factors.directions[:, :count]
+    # A variate's sign is arbitrary, and must not decide where the knots fall.
+    scores = scores * np.where(y.T @ gram @ factors.net(scores) < 0, -1, 1)
+    given = np.hstack([np.eye(len(gram), 1), x, a])
+    predictions = z @ z.T @ (scores - residual_forms(gram, scores, np.hstack([given, z])))
+    targets = np.hstack([y, scores[:, :1]])
+    indices = _centred(gram, x @ x.T @ (targets - residual_forms(gram, targets, given)))
+    kept = indices[:, :0]
+    for index, target in zip(indices.T, _centred(gram, targets).T, strict=True):
+        new = residual_forms(gram, index[:, None], kept)
+        if new[:, 0] @ gram @ new[:, 0] > LEAST_EXPLAINED * (target @ gram @ target):
+            kept = np.hstack([kept, new])
+    return {"covariates": kept, "outcome_proxies": scores, "treatment_proxies": predictions}
+
+
+def _centred(gram: Array, forms: Array) -> Array:
+    return residual_forms(gram, forms, np.eye(len(gram), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Scores:
+    """Standardised combinations of a constant and one role's columns."""
+
+    role: str
+    forms: Array
+
+    @classmethod
+    def of(cls, factors: Factors, role: str, forms: Array) -> "_Scores":
+        centred = _centred(factors.gram, forms)
+        spreads = np.sqrt(np.vecdot(centred.T, centred.T @ factors.gram)).clip(np.finfo(float).tiny)
+        return cls(role, np.vstack([centred[:1], factors.forms(role).T @ centred]) / spreads)
+
+    def __call__(self, block: Block) -> Array:
+        return (self.forms.T @ block.matrix(self.role).T).T
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """The first score's products with the covariates' `indices`, each score's bends, and the scores' products."""
+
+    scores: _Scores
+    splines: AdditiveBlock
+    indices: _Scores | None
+
+    @cached_property
+    def size(self) -> int:
+        count = self.splines.width
+        return (
+            (self.indices.forms.shape[1] if self.indices else 0) + self.splines.size - count + count * (count - 1) // 2
+        )
+
+    def __call__(self, block: Block) -> Array:
+        scores = self.scores(block)
+        products = [self.indices(block).T * scores[:, 0]] if self.indices else []
+        pairs = [first * second for first, second in combinations(scores.T, 2)]
+        return np.vstack([*products, self.splines.bends(scores).T, *pairs]).T
