@@ -33,7 +33,7 @@ def test_the_g_formula_is_a_chain_of_two_stage_fits():
 
     last = bridge(data.y, ["one", "a0", "a1", "both", "x0", "x1"], (0, 1))
     expected = [bridge(last(a1=a1), ["one", "a0", "x0"], (0,))(a0=a0).mean() for a0 in (0, 1) for a1 in (0, 1)]
-    assert means(fit(method="g-formula")) == pytest.approx(expected)
+    assert means(fit(method="g-formula", safeguards="none")) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("bridge", ["outcome", "treatment"])

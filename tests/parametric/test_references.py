@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -16,6 +17,13 @@ ALL_FOUR = {"treatment_proxies": ["pafi1", "paco21"], "outcome_proxies": ["ph1",
 
 def main(fit):
     return fit.effects[0].inference
+
+
+def wald_high(fit):
+    row = fit.tidy().iloc[0]
+    if "log_estimate" in row:
+        return np.exp(row.log_estimate + 1.959964 * row.log_std_error)
+    return row.estimate + 1.959964 * row.std_error
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +52,13 @@ def assert_matches(table, case):
 )
 def test_every_coefficient_of_the_two_stage_regressions(stored, name, method, keywords):
     case, data = stored(name)
-    fit = pc.proximal(data, **ROLES | keywords, method=method)
+    fit = pc.proximal(data, **ROLES | keywords, method=method, safeguards="none")
     assert_matches(fit.coefficients, case)
-    rescaled = pc.proximal(data.eval("x1 = 1e9 * x1 \n x2 = x2 + 20240115"), **ROLES | keywords, method=method)
+    assert fit.adjustments.empty
+    assert fit.confidence_set.high == pytest.approx(wald_high(fit))
+    rescaled = pc.proximal(
+        data.eval("x1 = 1e9 * x1 \n x2 = x2 + 20240115"), **ROLES | keywords, method=method, safeguards="none"
+    )
     assert (main(rescaled).estimate, main(rescaled).std_error) == pytest.approx(
         (main(fit).estimate, main(fit).std_error), abs=1e-7
     )
@@ -57,7 +69,12 @@ def test_the_stacked_sandwich_with_an_identity_link(stored, monkeypatch, name, i
     case, data = stored(name)
     monkeypatch.setattr(regression, "LOG", IDENTITY)
     shifted = data.eval("y = y + 100")  # past the check that a ratio's outcome is not negative
-    fit = pc.proximal(shifted, **ROLES | {"treatment_proxies": ["z1", "z2"]}, method=pc.bridges.LogLinear(interactions))
+    fit = pc.proximal(
+        shifted,
+        **ROLES | {"treatment_proxies": ["z1", "z2"]},
+        method=pc.bridges.LogLinear(interactions),
+        safeguards="none",
+    )
     assert_matches(fit.coefficients.eval("estimate = estimate - 100 * (term == '(intercept)')"), case)
 
 
@@ -96,28 +113,37 @@ def rhc(reference_data):
     ],
 )
 def test_heart_catheterisation_with_one_proxy_of_each_kind(rhc, method, estimand, estimate, std_error):
-    found = main(rhc(method=method, estimand=estimand))
+    found = main(rhc(method=method, estimand=estimand, safeguards="none"))
     assert (found.estimate, found.std_error) == pytest.approx((estimate, std_error), abs=1e-6)
 
 
 def test_heart_catheterisation_by_least_squares(rhc):
-    crude = rhc(method="doubly-robust").effects[0].crude
+    crude = rhc(method="doubly-robust", safeguards="none").effects[0].crude
     assert (crude.estimate, crude.std_error) == pytest.approx((-1.402066, 0.269565), abs=1e-6)
 
 
 @pytest.mark.parametrize(("method", "estimand"), [("ipw", "ate"), ("doubly-robust", "ate"), ("ipw", "att")])
-def test_haematocrit_cannot_be_balanced(rhc, method, estimand):
-    with pytest.raises(pc.NotIdentifiedError, match="'hema1' cannot be balanced along with 'ph1'"):
-        rhc(method=method, estimand=estimand, **ALL_FOUR)
-
-
-def test_the_cure_that_the_refusal_names_works(rhc):
-    assert rhc(method="doubly-robust", n_confounders=1, **ALL_FOUR).confidence_set.bounded
+def test_haematocrit_cannot_be_balanced_but_the_nearest_weights_answer(rhc, method, estimand):
+    call = {"method": method, "estimand": estimand, "n_confounders": 2, **ALL_FOUR}
+    with pytest.raises(pc.NotIdentifiedError, match=r"no solution.*'ph1', 'hema1'"):
+        rhc(**call, safeguards="none")
+    found = rhc(**call)
+    assert "nearest-weights" in set(found.adjustments.name)
+    assert main(found).estimate == pytest.approx(-1.7, abs=0.3)
+    assert rhc(method=method, estimand=estimand, **ALL_FOUR).confidence_set.bounded
 
 
 @pytest.mark.parametrize(("interactions", "expected"), [(False, (0.118045, 0.102588)), (True, (0.161142, 0.069218))])
 def test_heart_catheterisation_hazards(rhc, interactions, expected):
-    found = main(rhc(outcome="years", event="died", method=pc.bridges.AdditiveHazards(interactions), **ALL_FOUR))
+    found = main(
+        rhc(
+            outcome="years",
+            event="died",
+            method=pc.bridges.AdditiveHazards(interactions),
+            safeguards="none",
+            **ALL_FOUR,
+        )
+    )
     assert (found.estimate, found.std_error) == pytest.approx(expected, abs=1e-6)
 
 

@@ -1,12 +1,9 @@
 """Data on which the textbook estimate is confidently wrong."""
 
-import numpy as np
 import pytest
 
 import proxicausal as pc
-from proxicausal.datasets import linear_proxies
 from proxicausal.datasets.parametric import count_proxies, longitudinal_proxies, two_bridges
-from proxicausal.studies.bridges.weighting.arms import SeparateArms
 from validation.families.parametric import varying_effect, whole_numbers
 
 
@@ -30,19 +27,8 @@ def test_a_varying_effect_gets_bridges_by_arm(method):
     simulation = varying_effect(0, 30_000)
     found = fit(simulation, method)
     assert found.diagnostics["varying_effect"].statistic > 3
-    assert estimate(found) == pytest.approx(estimate(fit(simulation, pc.bridges.DoublyRobust(by_arm=True))))
     assert simulation.effect in found.confidence_set
-
-
-def test_a_varying_effect_widens_the_set_if_the_arms_have_no_weights_of_their_own(monkeypatch):
-    def refuse(*_):
-        raise pc.NotIdentifiedError
-
-    monkeypatch.setattr(SeparateArms, "_weighted", refuse)
-    found = fit(varying_effect(0, 30_000), "doubly-robust")
-    assert found.diagnostics["varying_effect"].concern
-    assert abs(estimate(found) - 1) > 2.5 * found.effects[0].inference.std_error
-    assert 1 in found.confidence_set
+    assert simulation.effect not in fit(simulation, method, safeguards=["no-own-slopes"]).confidence_set
 
 
 @pytest.mark.parametrize(("score", "right", "wrong"), [(True, [], "w"), (False, "w", [])])
@@ -72,12 +58,6 @@ def test_the_set_holds_the_answer_without_a_mistyped_cell(simulate, method, colu
     assert all(0.999 * end + 0.001 * estimate(without) in found.confidence_set for end in without.confidence_set[0])
 
 
-def test_a_refusal_names_the_extreme_cell_that_causes_it():
-    simulation = two_bridges()
-    with pytest.raises(pc.NotIdentifiedError, match="first check the 1 row with an extreme value of 'z'"):
-        fit(simulation, "ipw", with_cell(simulation, "z", 50))
-
-
 @pytest.mark.parametrize(("simulate", "method"), [(two_bridges, "doubly-robust"), (count_proxies, "log-linear")])
 def test_one_treated_cluster_says_little(simulate, method):
     simulation = simulate()
@@ -85,14 +65,3 @@ def test_one_treated_cluster_says_little(simulate, method):
     found = fit(simulation, method, data, cluster="site")
     assert found.diagnostics["few_units"].statistic < 2
     assert found.confidence_set.high - found.confidence_set.low > 10 * found.effects[0].inference.std_error
-
-
-@pytest.mark.parametrize("method", ["doubly-robust", "log-linear"])
-def test_a_faint_factor_enters_the_set_but_not_the_estimate(monkeypatch, method):
-    monkeypatch.setattr("proxicausal.studies.bridges.parametric.factors.HINT_LEVEL", 1.0)
-    monkeypatch.setattr("proxicausal.studies.bridges.parametric.factors.POSSIBLE_FACTOR_LEVEL", 0.0)
-    simulation = linear_proxies(treatment_proxies=2, outcome_proxies=2)
-    data = simulation.data.assign(y=np.exp(simulation.data.y / 4))
-    found, one, two = (fit(simulation, method, data, n_confounders=count) for count in (None, 1, 2))
-    assert estimate(found) == pytest.approx(estimate(one))
-    assert found.confidence_set.low <= two.confidence_set.low < one.confidence_set.low

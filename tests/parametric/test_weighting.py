@@ -35,8 +35,8 @@ def test_arm_means_match_a_general_root_finder(study):
     h = with_w @ slopes
     weighted = [np.mean((data.a == a) * q * data.y) for a in (0, 1)]
     robust = [np.mean((data.a == a) * q * (data.y - h) + h + (a - data.a) * slopes[1]) for a in (0, 1)]
-    assert fit(study, method="ipw").tidy().estimate[1:].tolist() == pytest.approx(weighted, abs=1e-8)
-    found = fit(study)
+    assert fit(study, method="ipw", safeguards="none").tidy().estimate[1:].tolist() == pytest.approx(weighted, abs=1e-8)
+    found = fit(study, safeguards="none")
     assert found.tidy().estimate[1:].tolist() == pytest.approx(robust, abs=1e-8)
     assert found.bridge(data) == pytest.approx(h, abs=1e-8)
     kish = [q[data.a == a].sum() ** 2 / np.square(q[data.a == a]).sum() for a in (0, 1)]

@@ -1,6 +1,6 @@
 """Estimating equations solved one after another, and the sandwich variance of the whole stack.
 
-As in `linear_iv`, a *form* c stands for the variable f'c, where f holds a row's features. Each step
+As in `iv`, a *form* c stands for the variable f'c, where f holds a row's features. Each step
 solves Σₖ Eₙ (f'Tₖ) ρₖ = 0, where the Tₖ are test forms, and the residuals ρₖ depend on the step's own
 predictor f'Rθ and on those of earlier steps. The stack's Jacobian J is block triangular, so the
 influence −∇'J⁻¹g of any quantity comes from one backward sweep, and then one pass over the rows.
@@ -97,7 +97,7 @@ class Solution:
     def fitted(self) -> Predictor:
         return Predictor(self.regressors @ self.coefficients, {self: self.regressors, **self.generated})
 
-    def part(self, columns: slice) -> Predictor:
+    def part(self, columns: slice | Array) -> Predictor:
         """The share of the predictor that comes from some fixed regressors."""
         forms = np.zeros_like(self.regressors)
         forms[:, columns] = self.regressors[:, columns]
@@ -156,7 +156,7 @@ class Equations:
     start: Array
     inputs: Sequence[Predictor] = ()
 
-    def search(self, rows: Rows, features: Features) -> Search[tuple[Array, Array]]:
+    def search(self, rows: Rows, features: Features, evaluations: int | None = None) -> Search[tuple[Array, Array]]:
         """Look for the root, with one pass for each trial."""
         tests, width = np.vstack(self.tests), len(self.regressors)
 
@@ -165,7 +165,7 @@ class Equations:
             moments, curvature = sums[0] / rows.n, sums[1] / rows.n
             return moments @ tests, tests[:width].T @ curvature @ self.regressors, (moments[:width], curvature)
 
-        return newton(evaluate, self.start)
+        return newton(evaluate, self.start, evaluations)
 
     def at(self, point: Array) -> "RowFunction":
         return RowFunction(self.residuals, np.array([self.regressors @ point, *(each.form for each in self.inputs)]))

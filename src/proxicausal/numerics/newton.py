@@ -39,14 +39,16 @@ class Search(Generic[Kept]):
         return self.miss < TOLERANCE
 
 
-def newton(evaluate: Callable[[Array], tuple[Array, Array, Kept]], start: Array) -> Search[Kept]:
+def newton(
+    evaluate: Callable[[Array], tuple[Array, Array, Kept]], start: Array, evaluations: int | None = None
+) -> Search[Kept]:
     """Solve g(θ) = 0, where `evaluate` gives g, its Jacobian and anything worth keeping.
 
     A step is halved until it lowers ‖g‖. Trial points may overflow; they are simply rejected.
     """
     equations, jacobian, kept = evaluate(start)
     point, step, fraction, moved = start, np.zeros_like(start), 1.0, True
-    for _ in range(MAX_EVALUATIONS):
+    for _ in range(evaluations or MAX_EVALUATIONS):
         if moved:
             try:
                 step = np.linalg.solve(jacobian, -equations)

@@ -1,8 +1,8 @@
 """The public function for a treatment that changes over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Unpack
 
 import numpy as np
@@ -27,15 +27,17 @@ from ...periods import Period
 from ...results import Result
 from ...results.estimand import Contrast, Estimand, check_scale
 from ...results.wording import in_words
+from ...safeguards import SafeguardNames, Safeguards
 from ..calls import Methods, study
 from .linear.design import SPARSE_ROWS
-from .parametric.analysis import MeanOutcomes, Omissions, select
-from .parametric.extremes import allowing_for_extremes
-from .parametric.sequence import Regimes, Visit
+from .parametric.extremes import safeguarded
+from .parametric.fit import stated_rank
 from .parametric.space import Space
-from .parametric.terms import Selection
 from .question import BridgeMethod, Question
+from .weighting.fit import RegimeFit
 from .weighting.methods import WeightingMethod
+from .weighting.regimes import Regimes, Visit
+from .weighting.rules import UNWEIGHTED
 
 METHODS = Methods(
     __package__,
@@ -59,6 +61,7 @@ def proximal_longitudinal(
     scale: str = "difference",
     categorical: Columns | None = None,
     n_confounders: int | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -79,6 +82,7 @@ def proximal_longitudinal(
         scale: "difference", "ratio" or "odds-ratio".
         categorical: Numeric columns to read as categories.
         n_confounders: The number of hidden factors that each period adds; estimated if not given.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -88,53 +92,40 @@ def proximal_longitudinal(
         NotIdentifiedError: The data cannot answer.
     """
     chosen = METHODS.choose(method)
-    omissions = _omissions(chosen)
+    weighted = isinstance(chosen, WeightingMethod)
+    if weighted and chosen.by_arm:
+        raise DataError("by_arm is for a single treatment; over several periods the weights share their slopes.")
+    guards = Safeguards.of(chosen.safeguards if weighted else UNWEIGHTED, safeguards)
     roles = {"outcome": Role(outcome, "number", single=True), **_period_roles(periods, covariates)}
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_scale(rows.layout.variable("outcome"), scale)
-    question = Question(contrast=contrast, scale=scale, n_confounders=n_confounders, alpha=alpha)
-    return allowing_for_extremes(rows, partial(_fit, chosen, omissions, len(periods), question))
-
-
-def _fit(method: BridgeMethod, omissions: Omissions, periods: int, question: Question, rows: Rows) -> Result:
-    histories = Histories.of(rows, periods)
-    wanted, pairs = histories.compared(question.contrast)
-    space = histories.space(rows, list(rows.layout.roles))
-    visits = histories.visits(space)
-    name = f"({', '.join(each.name for each in histories.treatments)})"
-    comparison = Estimand(
-        rows.layout.variable("outcome").name,
-        name,
-        [*map(histories.label, wanted)],
-        question.alpha,
-        question.scale or "difference",
+    question = Question(
+        contrast=contrast, scale=scale, n_confounders=n_confounders, alpha=alpha, seed=seed, safeguards=safeguards
     )
-    selections = select(space, omissions, partial(_selections, space, visits, question.n_confounders))
-    groups = space.further[:, np.searchsorted(histories.seen, wanted)]
-    outcomes = MeanOutcomes(space, selections, Regimes(space, visits, wanted).fit, comparison, pairs, groups)
-    result = Result(
-        title=f"{getattr(method, 'title', 'Proximal g-formula')} over time",
-        method=method.name,
-        assumptions=_assumptions(rows.layout, periods, method),
-        tables={"Weights": outcomes.weighting.sizes()} if outcomes.weighting else {},
-        **outcomes.fields(),
+    histories = Histories.of(rows, len(periods))
+    wanted, pairs = histories.compared(contrast)
+    names = rows.layout.variable("outcome").name, f"({', '.join(each.name for each in histories.treatments)})"
+    estimand = Estimand(*names, [*map(histories.label, wanted)], alpha, scale, pairs=pairs)
+    regimes = Sequences(rows, estimand, wanted, chosen.omissions if weighted else ((), ()), histories=histories)
+    if weighted:
+        answer = chosen.answer(regimes, question)
+    else:
+        stated = RegimeFit(chosen, rows, question, regimes, stated_rank(regimes, n_confounders), weighted=False)
+        answer = safeguarded(stated, guards)
+    notes, possible = answer.fit.notes, 2 ** len(periods)
+    if rare := possible - len(wanted):
+        notes.append(f"{rare:,} of the {possible:,} regimes are followed by under {SPARSE_ROWS} rows, and not shown.")
+    return Result(
+        title=f"{chosen.title} over time",
+        assumptions=_assumptions(rows.layout, len(periods), chosen, answer.fit.own_slopes),
+        sample=rows.summary.noting(*notes),
+        tables={"Weights": answer.fit.weighting.sizes()} if weighted else {},
+        **answer.fit.result_fields(answer),
     )
-    if rare := 2**periods - len(wanted):
-        note = f"{rare:,} of the {2**periods:,} regimes are followed by under {SPARSE_ROWS} rows, and not shown."
-        result = replace(result, sample=result.sample.noting(note))
-    return result
 
 
 def _role(period: int, keyword: str) -> str:
     return f"periods[{period}].{keyword}"
-
-
-def _omissions(method: BridgeMethod) -> Omissions:
-    if not isinstance(method, WeightingMethod):
-        return (), None
-    if method.by_arm:
-        raise DataError("by_arm is for a single treatment; over several periods the arms share their slopes.")
-    return method.omissions
 
 
 def _period_roles(periods: Sequence[Period], baseline: Columns | None) -> dict[str, Role]:
@@ -156,25 +147,14 @@ def _period_roles(periods: Sequence[Period], baseline: Columns | None) -> dict[s
     return roles
 
 
-def _selections(
-    space: Space, visits: Sequence[Visit], n_confounders: int | None, omitted: Sequence[str]
-) -> list[Selection]:
-    found, history, known = [], space.constant, space.constant[:, :0]
-    for t, visit in enumerate(visits):
-        roles = [_role(t, keyword) for keyword in ("covariates", "outcome_proxies", "treatment_proxies")]
-        found.append(Selection.of(space, roles, _role(t, "treatment"), n_confounders, omitted, history))
-        known = np.hstack([known, found[-1].everything.covariates, found[-1].everything.treatment_proxies])
-        history = np.hstack([visit.indicators, known])
-    return found
-
-
-def _assumptions(layout: Layout, periods: int, method: BridgeMethod) -> tuple[str, ...]:
+def _assumptions(layout: Layout, periods: int, method: BridgeMethod, own_slopes: bool) -> tuple[str, ...]:
     outcome = layout.variable("outcome").name
     z, w = (
         in_words(layout.names(*(_role(t, keyword) for t in range(periods))))
         for keyword in ("treatment_proxies", "outcome_proxies")
     )
     linear = "The outcome bridge is linear in the outcome proxies and the covariates."
+    sharing = "histories with too few rows share their slopes" if own_slopes else "all histories share their slopes"
     return (
         f"In each period, the earlier treatments, the covariates and the hidden confounder so far account for all "
         f"confounding of that period's treatment and {outcome}.",
@@ -183,7 +163,7 @@ def _assumptions(layout: Layout, periods: int, method: BridgeMethod) -> tuple[st
         f"Outcome proxies ({w}): not affected by the treatment of their own period or a later one, and linked to "
         "it only through the confounder and the history.",
         "In each period, both kinds of proxy so far reflect every part of the confounder so far.",
-        f"{getattr(method, 'assumption', linear)[:-1]}, in every period, with slopes that all histories share.",
+        f"{getattr(method, 'assumption', linear)[:-1]}, in every period; {sharing}.",
     )
 
 
@@ -254,15 +234,24 @@ class Histories:
             raise DataError(f"contrast is {contrast!r}; its two regimes must differ.")
         return histories
 
-    def space(self, rows: Rows, roles: Sequence[str]) -> Space:
-        """The roles' features, and then an indicator of each history that was seen."""
-        seen, periods = self.seen, len(self.treatments)
-        return Space.of(rows, roles, lambda block: (seen[:, None] == _history(periods, block)).T, len(seen))
 
-    def visits(self, space: Space) -> list[Visit]:
-        found = []
-        for t, treatment in enumerate(self.treatments):
-            so_far = self.seen >> len(self.treatments) - 1 - t
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sequences(Regimes):
+    """Regimes over several periods."""
+
+    histories: Histories
+
+    @cached_property
+    def space(self) -> Space:
+        """The roles' features, and then an indicator of each history that was seen."""
+        seen, periods, roles = self.histories.seen, len(self.histories.treatments), list(self.rows.layout.roles)
+        return Space.of(self.rows, roles, lambda block: (seen[:, None] == _history(periods, block)).T, len(seen))
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        found, periods = [], len(self.histories.treatments)
+        for t in range(periods):
+            so_far = self.histories.seen >> periods - 1 - t
             histories = np.unique(so_far)
-            found.append(Visit(treatment.name, histories, space.further @ (so_far[:, None] == histories)))
+            found.append(Visit(_role(t, ""), histories, self.space.further @ (so_far[:, None] == histories)))
         return found

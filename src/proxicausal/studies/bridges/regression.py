@@ -3,21 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
 from ...data import Rows, Variable, level_text
-from ...equations.m_estimation import Quantities, Solution
+from ...equations.m_estimation import Solution
 from ...errors import DataError
 from ...inference.intervals import Inference
 from ...numerics.arrays import Array
 from ...results import Effect, Result
-from .parametric.extremes import allowing_for_extremes
-from .parametric.first_stage import first_stage_space
+from .parametric.extremes import ExtremeValues
+from .parametric.first_stage import count_proxies
 from .parametric.links import LOG, LOGIT, Response
-from .parametric.space import Space
-from .parametric.two_stage import TwoStage, TwoStageMethod
+from .parametric.two_stage import Stages, TwoStageMethod
 from .question import Question
 
 
@@ -31,30 +30,28 @@ class LogLinear(TwoStageMethod):
     """
 
     name = "log-linear"
+    title = "Proximal log-linear regression"
+    scale = "ratio"
     honours = ("person_time", "contrast", "scale", "n_confounders")
+    safeguards = (*TwoStageMethod.safeguards, ExtremeValues())
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        self.require_scale(question, "ratio")
-        return allowing_for_extremes(rows, partial(self._fit, question))
-
-    def _fit(self, question: Question, rows: Rows) -> Result:
+        self.require_scale(question)
         outcome = rows.layout.variable("outcome")
         if outcome.low < 0:
             raise DataError(
                 f"A log-linear model needs an outcome that is never negative, but {outcome.name!r} reaches "
                 f"{outcome.low:g}. Correct those cells, or use method='g-formula' for a difference."
             )
-        space = first_stage_space(rows, self.interactions)
-        response, quantity = Response.of(space, space.positions["outcome"][0], LOG), f"mean of {outcome.name}"
+        quantity = f"mean of {outcome.name}"
         if "person_time" in rows.layout.roles:
-            person_time = rows.layout.variable("person_time")
-            response, quantity = _as_rate(response, person_time), f"rate of {outcome.name} per {person_time.name}"
+            quantity = f"rate of {outcome.name} per {rows.layout.variable('person_time').name}"
         assumption = (
             f"The log of the {quantity} is linear in the treatment, the covariates and the confounder, so the "
             "ratio is the same for everyone."
         )
-        analysis = TwoStage.fit(space, RatioModel(space, response, "ratio", "ate"), self, question)
-        return analysis.result("Proximal log-linear regression", self.name, [assumption], response.notes)
+        answer = self.answer(RatioStages(rows, self.interactions, count_proxies(rows, self.count_proxies)), question)
+        return self.result(answer, [assumption], [])
 
 
 @dataclass(frozen=True)
@@ -67,31 +64,27 @@ class Logistic(TwoStageMethod):
     """
 
     name = "logistic"
+    title = "Proximal logistic regression"
+    scale = "odds-ratio"
     honours = ("contrast", "scale", "n_confounders")
+    safeguards = LogLinear.safeguards
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        self.require_scale(question, "odds-ratio")
-        return allowing_for_extremes(rows, partial(self._fit, question))
-
-    def _fit(self, question: Question, rows: Rows) -> Result:
+        self.require_scale(question)
         outcome = rows.layout.variable("outcome")
-        space = first_stage_space(rows, self.interactions)
-        position = space.positions["outcome"][0]
         if not outcome.levels and len(outcome.values) != 2:
             raise DataError(
                 f"A logistic model needs an outcome with two values, but {outcome.name!r} has more, from "
                 f"{outcome.low:g} to {outcome.high:g}. Recode it, or use method='log-linear'."
             )
-        response = Response.of(space, position, LOGIT)
-        if (outcome.low, outcome.high) != (0, 1):
-            response.notes.append(f"The odds are those of {outcome.name}={level_text(outcome.high)}.")
+        coded = (outcome.low, outcome.high) == (0, 1)
+        notes = [] if coded else [f"The odds are those of {outcome.name}={level_text(outcome.high)}."]
         assumption = (
             f"The log odds of {outcome.name} are linear in the treatment, the covariates and the confounder. The "
             "odds ratio is conditional on these, and further from 1 than the whole population's."
         )
-        model = RatioModel(space, response, "odds-ratio", "conditional")
-        analysis = TwoStage.fit(space, model, self, question, logistic=True)
-        return analysis.result("Proximal logistic regression", self.name, [assumption], response.notes)
+        answer = self.answer(OddsStages(rows, self.interactions, count_proxies(rows, self.count_proxies)), question)
+        return self.result(answer, [assumption], notes)
 
 
 def _as_rate(response: Response, person_time: Variable) -> Response:
@@ -109,37 +102,44 @@ def _as_rate(response: Response, person_time: Variable) -> Response:
     )
 
 
-@dataclass(frozen=True)
-class RatioModel:
+@dataclass(frozen=True, eq=False)
+class RatioStages(Stages):
     """A second stage whose treatment coefficients are the logarithms of ratios."""
 
-    space: Space
-    response: Response
-    scale: str
-    estimand: str
+    @cached_property
+    def response(self) -> Response:
+        response = Response.of(self.space, self.space.positions["outcome"][0], LOGIT if self.logistic else LOG)
+        layout = self.rows.layout
+        return _as_rate(response, layout.variable("person_time")) if "person_time" in layout.roles else response
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.response.notes
 
     @property
     def units(self) -> tuple[float, float]:
         return self.response.centre, self.response.scale
 
-    def fit(self, regressors: Array) -> list[Solution]:
-        return [self.response.fit(self.space, regressors)]
+    def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
+        return [self.response.fit(self.space, regressors, near[0].fitted.form if near else None)]
 
-    def further(self, solutions: Sequence[Solution]) -> list[Quantities]:
-        return []
+    def on_scale(self, difference: Inference) -> Inference:
+        with np.errstate(over="ignore"):
+            return difference.transformed(np.exp, float(np.exp(difference.estimate)))
 
     def describe(self, equation: int, effect: Effect) -> Effect:
         logged = effect.inference
         return replace(
             effect,
-            inference=_exponentiated(logged),
-            crude=effect.crude and _exponentiated(effect.crude),
-            scale=self.scale,
-            estimand=self.estimand,
+            inference=self.on_scale(logged),
+            crude=effect.crude and self.on_scale(effect.crude),
+            adjusted=effect.adjusted and self.on_scale(effect.adjusted),
+            scale="odds-ratio" if self.logistic else "ratio",
+            estimand="conditional" if self.logistic else "ate",
             extra={"log_estimate": logged.estimate, "log_std_error": logged.std_error},
         )
 
 
-def _exponentiated(logged: Inference) -> Inference:
-    with np.errstate(over="ignore"):
-        return logged.transformed(np.exp, float(np.exp(logged.estimate)))
+@dataclass(frozen=True, eq=False)
+class OddsStages(RatioStages):
+    logistic = True

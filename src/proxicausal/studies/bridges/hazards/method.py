@@ -6,16 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ....data import Level, Role, Rows
+from ....data import Block, Level, Role, Rows
 from ....equations.m_estimation import Predictor, Quantities, Solution
 from ....errors import DataError
 from ....numerics.arrays import Array
-from ....results import Diagnostics, Effect, Result
-from ....results.estimand import arm_pairs, dose_pair
-from ..parametric.factors import HINT_LEVEL
-from ..parametric.first_stage import first_stage_space
-from ..parametric.space import Space
-from ..parametric.two_stage import TwoStage, TwoStageMethod
+from ....results import Effect, Result
+from ....safeguards import Answer
+from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, FewEvents
+from ..parametric.first_stage import count_proxies
+from ..parametric.two_stage import Stages, TwoStageFit, TwoStageMethod
 from ..question import Question
 from .events import Events, check_times
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
@@ -40,9 +39,10 @@ class AdditiveHazards(TwoStageMethod):
     """
 
     name = "additive-hazards"
+    title = "Proximal additive hazards"
+    scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
-    # Every factor that the data hint at enters the estimate, which then equals the published analyses'.
-    certain_factor_level = HINT_LEVEL
+    safeguards = (*TwoStageMethod.safeguards[:4], FewEvents(), *TwoStageMethod.safeguards[4:])
 
     cause: Level | None = None
     censored: Level | None = None
@@ -56,15 +56,12 @@ class AdditiveHazards(TwoStageMethod):
         return roles
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        self.require_scale(question, "difference")
-        events, time = Events.read(rows.layout, self.censored, self.cause), rows.layout.variable("outcome")
-        ordered = SortedRows.of(rows, "outcome")
-        times = ordered.held.values("outcome").astype(float)
-        check_times(time, times)
-        flags, space = events.flags(ordered.held), first_stage_space(ordered, self.interactions)
-        risk = RiskSets.of(ordered, space.features, times)
-        model = HazardModel(space, events, [Cause.of(risk, flag) for flag in flags])
-        analysis = TwoStage.fit(space, model, self, question)
+        self.require_scale(question)
+        events, ordered = Events.read(rows.layout, self.censored, self.cause), SortedRows.of(rows, "outcome")
+        check_times(rows.layout.variable("outcome"), ordered.held.values("outcome"))
+        flags = events.flags(ordered.held)
+        stages = HazardStages(ordered, self.interactions, count_proxies(ordered, self.count_proxies), events)
+        answer = self.answer(stages, question)
         assumptions = [
             "The treatment, the covariates and the confounder each add a constant amount to the hazard"
             + (" of each cause." if len(flags) > 1 else "."),
@@ -74,19 +71,22 @@ class AdditiveHazards(TwoStageMethod):
             f"{ordered.held.count @ flag:,.0f} with {events.column}={each}"
             for flag, each in zip(flags, events.causes, strict=True)
         ]
-        result = analysis.result("Proximal additive hazards", self.name, assumptions, [f"Events: {'; '.join(sizes)}."])
-        curves = _curves(analysis, model)
-        result = replace(result, diagnostics=Diagnostics([*result.diagnostics, curves.verdict()]))
+        curves = _curves(answer)
+        result = self.result(answer, assumptions, [f"Events: {'; '.join(sizes)}."], curves.verdict())
         return SurvivalResult(**vars(result), curves=curves)
 
 
-@dataclass(frozen=True)
-class HazardModel:
+@dataclass(frozen=True, eq=False)
+class HazardStages(Stages):
     """A second stage with one equation for each cause."""
 
-    space: Space
+    rows: SortedRows
     events: Events
-    causes: Sequence[Cause]
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        risk = RiskSets.of(self.rows, self.space.features, self.rows.held.values("outcome").astype(float))
+        return [Cause.of(risk, flag) for flag in self.events.flags(self.rows.held)]
 
     @property
     def units(self) -> tuple[None, float]:
@@ -107,7 +107,7 @@ class HazardModel:
         at_once = np.flatnonzero(risk.time[:1] == 0)  # events at time 0 are a jump, which no line would follow
         return np.unique(risk.first[np.minimum(np.concatenate([at_once, quantiles, even]), last)])
 
-    def fit(self, regressors: Array) -> list[Solution]:
+    def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
         return [cause.solve(regressors) for cause in self.causes]
 
     def further(self, solutions: Sequence[Solution]) -> list[Quantities]:
@@ -116,6 +116,32 @@ class HazardModel:
         untreated = [Predictor.combination([each.fitted, each.part(treatment)], [1, -1]) for each in solutions]
         population = Standardisation(self.causes[0].risk, self.nodes, untreated)
         return [population.cumulative_hazard(i, self.causes[i], each.fitted) for i, each in enumerate(solutions)]
+
+    def least_variances(self) -> Array | None:
+        """As if each coefficient had `FEWEST_EVENTS` more events, which makes a Poisson count's upper limit exact.
+
+        An event moves a coefficient by its row's leverage l. The added ones fall where Σ time · l² lies.
+        """
+        rows, space, risk = self.rows, self.space, self.causes[0].risk
+        forms = (self.plain @ np.linalg.inv(self.plain.T @ risk.exposure @ self.plain))[
+            :, : space.layout.width("treatment")
+        ]
+        centres = (risk.means @ (risk.at_risk * risk.gaps) / (risk.at_risk @ risk.gaps)) @ forms
+
+        def sums(block: Block) -> tuple[Array, Array, Array]:
+            span = rows.spans[rows.position(block)]
+            squares = np.square(
+                (space.features(block) @ forms - centres) * (block.weight / block.count / rows.n)[:, None]
+            )
+            time, seen = (
+                block.count * risk.time[span],
+                block.count * np.array([each.event[span] for each in self.causes]),
+            )
+            return seen @ squares, time @ squares, time @ np.square(squares)
+
+        seen, spread, fourths = rows.reduce(sums)
+        one_event = fourths / spread
+        return (seen + FEWEST_EVENTS * one_event).ravel() if (seen < PLENTY * one_event).any() else None
 
     def describe(self, equation: int, effect: Effect) -> Effect:
         effect = replace(effect, scale="hazard-difference")
@@ -127,18 +153,14 @@ class HazardModel:
         return replace(effect, outcome=outcome, extra={"cause": cause}, label=label)
 
 
-def _curves(analysis: TwoStage, model: HazardModel) -> HazardCurves:
-    treatment, contrast = analysis.space.layout.variable("treatment"), analysis.question.contrast
-    values: Sequence[Level]
-    if treatment.levels:
-        values, pairs, basis = treatment.levels, arm_pairs(treatment, contrast), np.eye(len(treatment.levels))[:, 1:]
-    else:
-        around_mean = np.clip(treatment.centre + treatment.scale * np.array([-1, 1]), treatment.low, treatment.high)
-        values, pairs = around_mean.tolist() if contrast is None else dose_pair(contrast), [(0, 1)]
-        basis = (np.array(values, dtype=float)[:, None] - treatment.centre) / treatment.scale
-    estimates, slopes = analysis.assessment.estimates, len(model.causes) * basis.shape[1]
-    kept = estimates.take(np.r_[:slopes, -len(model.causes) * len(model.nodes) : 0])
-    # A node's own degrees of freedom count the few events before it, and would spread to every later time.
-    kept = replace(kept, df=np.broadcast_to(kept.df, kept.values.shape)[0])
-    name, times = analysis.space.layout.variable("outcome").name, model.causes[0].risk.time[model.nodes]
-    return HazardCurves(kept, name, times, model.events.causes, values, basis, pairs)
+def _curves(answer: Answer[TwoStageFit]) -> HazardCurves:
+    fit, stages = answer.fit, answer.fit.problem
+    assert isinstance(stages, HazardStages)
+    treatment, values = fit.rows.layout.variable("treatment"), fit.estimand.values
+    if not values:
+        values = np.clip(treatment.centre + treatment.scale * np.array([-1, 1]), treatment.low, treatment.high).tolist()
+    estimates = answer.estimates(lambda each: each.estimates)
+    times = stages.causes[0].risk.time[stages.nodes]
+    return HazardCurves(
+        estimates, fit.estimand.outcome, times, stages.events.causes, values, fit.encoded(values), fit.estimand.pairs
+    )

@@ -16,7 +16,7 @@ from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.curves import as_points
-from ....results.wording import cell, level, number
+from ....results.wording import number
 from ..parametric.two_stage import RegressionResult
 
 if TYPE_CHECKING:
@@ -159,17 +159,9 @@ class SurvivalResult(RegressionResult):
         return self._draw(table[table["cause"] == cause], f"Cumulative incidence of cause {cause}", ax)
 
     def _draw(self, table: pd.DataFrame, quantity: str, ax: "Axes | None") -> "Axes":
-        from ....presentation import plots
+        from ....presentation.survival_plots import curves_by_treatment
 
-        ax = plots.axes(ax)
-        for i, (value, curve) in enumerate(table.groupby("treatment", sort=False)):
-            colour, label = plots.PALETTE[i % len(plots.PALETTE)], f"{self.effects[0].treatment}={cell(value)}"
-            ax.plot(curve["time"], curve["estimate"], color=colour, label=plots.plain(label))
-            ax.fill_between(curve["time"], curve["conf_low"], curve["conf_high"], color=colour, alpha=0.2, linewidth=0)
-        ax.set(xlabel=plots.plain(self.curves.time_name), xlim=(0, None), ylim=(0, None))
-        ax.set_ylabel(plots.plain(f"{quantity}, with {level(self.alpha)} interval", 45))
-        plots.legend_above(ax, columns=4)
-        return ax
+        return curves_by_treatment(table, self.effects[0].treatment, self.curves.time_name, quantity, self.alpha, ax)
 
     def figures(self) -> dict[str, Callable[["Axes"], object]]:
         found: dict[str, Callable[[Axes], object]] = {

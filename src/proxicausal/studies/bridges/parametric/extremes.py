@@ -1,19 +1,23 @@
-"""A few rows with extreme values can decide an exponential model, which then fits them too well to show it."""
+"""Rows with extreme values, such as a mistyped cell."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ....data import Block, Rows, Variable, listing
-from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.merging import Mergeable
-from ....results import Diagnostic, Diagnostics, Result
+from ....results import Diagnostic
 from ....results.wording import number, plural, with_interval
+from ....safeguards import Answer, Finding, Safeguard, Safeguards, Union
+from ....safeguards.rules import UNFITTABLE
+from .fit import StackedFit
+
+F = TypeVar("F", bound=StackedFit)
 
 # In standard deviations from the mean. Normal columns never reach it, and exponential ones rarely.
 EXTREME = 8.0
@@ -58,33 +62,48 @@ def _within(ranges: Mapping[str, tuple[float, float]], summarise: Callable[[Bloc
     return summarise(block.take(inside)) if inside.any() else None
 
 
-def allowing_for_extremes(rows: Rows, fit: Callable[[Rows], Result]) -> Result:
-    """The fit to all the rows. Where a few extreme ones move it, its sets also hold those of the fit without them."""
-    trimmed = Trimmed.of(rows)
-    if trimmed is None:
-        return fit(rows)
-    try:
-        without = fit(trimmed)
-    except (DataError, NotIdentifiedError, np.linalg.LinAlgError):  # as when a column varies in those rows alone
-        return fit(rows)
-    count = round(rows.n) - trimmed.summary.n_rows
-    which = f"the {plural(count, 'row')} with an extreme value of {listing(list(trimmed.ranges))}"
-    try:
-        result = fit(rows)
-    except NotIdentifiedError as error:
-        raise NotIdentifiedError(f"{error} But first check {which}: the other rows can be fitted.") from error
-    own, other = result.effects[0].inference, without.effects[0].inference
-    moved = abs(own.estimate - other.estimate) / min(own.std_error, other.std_error)
-    if not moved > 1:
-        return result
-    others = {(each.term, each.contrast): each.inference for each in without.effects}
-    effects = [
-        replace(each, inference=each.inference.widened(others.get((each.term, each.contrast), each.inference)))
-        for each in result.effects
-    ]
-    verdict = (
-        f"Without {which}, the estimate moves from {number(own.estimate)} to {with_interval(other)}. The interval "
-        "is widened to hold that one too. Check those cells, or transform the column."
-    )
-    diagnostics = Diagnostics([*result.diagnostics, Diagnostic("extreme_values", moved, math.nan, verdict, True)])
-    return replace(result, effects=tuple(effects), diagnostics=diagnostics)
+@dataclass(frozen=True)
+class ExtremeValues(Safeguard[StackedFit]):
+    """Where a few rows with extreme values move the estimate by a standard error, the sets also hold it without them.
+
+    Such rows can decide an exponential model, which then fits them too well to show it.
+    """
+
+    name = "extreme-values"
+    source = "Cook (1977); simulations of one mistyped cell"
+
+    # From other rows, the answer of the other safeguards: an extreme row may have swayed their choices too.
+    answer_on: Callable[[Rows], Answer[StackedFit]] | None = None
+
+    def check(self, answer: Answer[StackedFit]) -> Finding | None:
+        fit = answer.fit
+        if self.answer_on is None or (trimmed := Trimmed.of(fit.rows)) is None:
+            return None
+        try:
+            other = self.answer_on(trimmed)
+            own, without = fit.main(answer), other.fit.main(other)
+        except UNFITTABLE:  # as when a column varies in those rows alone
+            return None
+        moved = abs(own.estimate - without.estimate) / min(own.std_error, without.std_error)
+        if not moved > 1:
+            return None
+        count = fit.rows.summary.n_rows - trimmed.summary.n_rows
+        trigger = f"{plural(count, 'row')} with an extreme value of {listing(list(trimmed.ranges))}"
+        verdict = (
+            f"Without the {trigger}, the estimate moves from {number(own.estimate)} to {with_interval(without)}. "
+            "Check those cells, or transform the column."
+        )
+        diagnostic = Diagnostic("extreme_values", moved, math.nan, verdict, concern=True)
+        return Finding(
+            diagnostic, Union(lambda: [other.fit, *other.rivals]), trigger, "The interval holds both answers."
+        )
+
+
+def safeguarded(stated: F, guards: Safeguards) -> Answer[F]:
+    """Apply the safeguards, of which `ExtremeValues` may need to apply the others again."""
+
+    def answer_on(rows: Rows) -> Answer[StackedFit]:
+        return guards.apply(stated.with_rows(replace(rows, layout=stated.rows.layout)))
+
+    offered = [ExtremeValues(answer_on) if isinstance(each, ExtremeValues) else each for each in guards.offered]
+    return replace(guards, offered=offered).apply(stated.variant())

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Rows, Variable, as_names, listing
-from ....equations.m_estimation import Predictor, Solution, solve_linear
+from ....equations.m_estimation import Predictor, solve_linear
 from ....errors import DataError
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....results.wording import in_words
 from ..linear.design import MAX_FEATURES
-from .factors import Factors
 from .links import IDENTITY, LOG, LOGIT, Link, Response
+from .loadings import Loadings
 from .space import Space
 
 
@@ -31,7 +31,7 @@ def first_stage_space(rows: Rows, interactions: bool) -> Space:
 
 
 @dataclass(frozen=True)
-class FirstStage:
+class ProxyRegressions:
     """Each outcome proxy's model, and its linear predictor.
 
     Attributes:
@@ -41,19 +41,12 @@ class FirstStage:
 
     responses: Sequence[Response]
     predictions: Sequence[Predictor]
-    factors: Factors
+    loadings: Loadings
     held: Sequence[int]
     instruments: int
 
     @classmethod
-    def fit(
-        cls,
-        space: Space,
-        count_proxies: Sequence[str] | None,
-        n_confounders: int | None,
-        certain_level: float,
-        logistic: bool,
-    ) -> "FirstStage":
+    def fit(cls, space: Space, counts: Sequence[str], logistic: bool) -> "ProxyRegressions":
         """In a `logistic` analysis each model also holds the outcome and the other 0/1 proxies, and predicts at 0."""
         adjusted = np.hstack([space.constant, space.forms("covariates")])
         treatment, treatment_proxies = space.forms("treatment"), space.forms("treatment_proxies")
@@ -62,7 +55,6 @@ class FirstStage:
             shared = shared[:, independent_columns(shared.T @ space.gram @ shared)]
         positions = space.positions["outcome_proxies"].tolist()
         space.rows.require(shared.shape[1] + len(positions))
-        counts = _count_proxies(space, count_proxies)
         held = [i for i in positions if logistic and i in space.indicators]
         conditions = [*space.positions["outcome"].tolist(), *held] if logistic else []
         responses, predictions = [], []
@@ -74,22 +66,19 @@ class FirstStage:
                 response = replace(response, exposure=lambda _, features, form=inside: features @ form)  # type: ignore[misc]
             others = [space.indicators[j] for j in conditions if space.owners[j] != response.name]
             solution = response.fit(space, np.column_stack([shared, *others]))
-            if response.link is LOG and count_proxies is None:
-                response, solution = _better_link(space, i, response, solution)
             responses.append(response)
             predictions.append(solution.part(slice(shared.shape[1])))
-        factors = Factors.find(space, predictions, adjusted, treatment, treatment_proxies, n_confounders, certain_level)
-        return cls(responses, predictions, factors, held, shared.shape[1] - adjusted.shape[1] - treatment.shape[1])
+        loadings = Loadings(space, predictions, adjusted, treatment, treatment_proxies)
+        return cls(responses, predictions, loadings, held, shared.shape[1] - adjusted.shape[1] - treatment.shape[1])
 
-    def scores(self, one_more: bool) -> list[Predictor]:
-        """The stand-ins for the hidden factors, or for `one_more` than were found."""
-        factors = self.factors.one_more() if one_more else self.factors
-        return [Predictor.combination(self.predictions, direction) for direction in factors.leading.T]
+    def scores(self, rank: int) -> list[Predictor]:
+        """The stand-ins for the hidden factors."""
+        return [Predictor.combination(self.predictions, direction) for direction in self.loadings.leading(rank).T]
 
-    def score_units(self, space: Space) -> list[tuple[str, float, float]]:
+    def score_units(self, space: Space, rank: int) -> list[tuple[str, float, float]]:
         """Each score's label, with the centre and the scale that put it in its proxy's own units."""
-        if self.factors.count < len(self.responses):
-            return [(f"predicted factor {j + 1}", 0.0, 1.0) for j in range(self.factors.count)]
+        if rank < len(self.responses):
+            return [(f"predicted factor {j + 1}", 0.0, 1.0) for j in range(rank)]
         labels = space.layout.labels("outcome_proxies")
         return [(f"predicted {at}", each.centre, each.scale) for at, each in zip(labels, self.responses, strict=True)]
 
@@ -104,31 +93,36 @@ class FirstStage:
             f"leave its spread alone. The outcome proxies' model in the confounder is {models}."
         )
 
+    def better_as_lines(self, space: Space) -> list[str]:
+        """The proxies with a log link that a straight line fits better.
 
-def _better_link(space: Space, position: int, logged: Response, solution: Solution) -> tuple[Response, Solution]:
-    """Whole numbers may be counts or scores: keep the log link, unless a straight line fits them better.
+        Squared errors are divided by the fitted mean plus the overall mean, so that a count's tail does not decide.
+        """
+        pairs = [pair for pair in zip(self.responses, self.predictions, strict=True) if pair[0].link is LOG]
+        if not pairs:
+            return []
+        solutions = [(response.form, next(iter(prediction.gradient))) for response, prediction in pairs]
+        lines = [
+            solve_linear(space.gram, each.regressors, each.regressors, Predictor(form)) for form, each in solutions
+        ]
+        forms = np.array(
+            [[form, line.fitted.form, each.fitted.form] for (form, each), line in zip(solutions, lines, strict=True)]
+        )
+        features = space.features
 
-    Squared errors are divided by the fitted mean plus the overall mean, so that a count's tail does not decide.
-    """
-    line = solve_linear(space.gram, solution.regressors, solution.regressors, Predictor(logged.form))
-    forms, features = np.array([logged.form, line.fitted.form, solution.fitted.form]), space.features
+        def gains(block: Block) -> Array:
+            observed, straight, predictor = (forms @ features(block).T).swapaxes(0, 1)
+            curved = np.exp(predictor)
+            return np.asarray(((observed - curved) ** 2 - (observed - straight) ** 2) / (curved + 1)).T
 
-    def gain(block: Block) -> Array:
-        observed, straight, predictor = forms @ features(block).T
-        curved = np.exp(predictor)
-        return np.asarray(((observed - curved) ** 2 - (observed - straight) ** 2) / (curved + 1))
-
-    if space.rows.mean(gain) <= 0:
-        return logged, solution
-    linear = Response.of(space, position, IDENTITY)
-    return linear, linear.fit(space, solution.regressors)
+        return [response.name for (response, _), gain in zip(pairs, space.rows.mean(gains), strict=True) if gain > 0]
 
 
-def _count_proxies(space: Space, named: Sequence[str] | None) -> list[str]:
-    """The outcome proxies that may get a log link: as named, or those with over two values, whole and not negative."""
-    proxies = {name: space.layout.variables[name] for name in space.layout.names("outcome_proxies")}
+def count_proxies(rows: Rows, named: Sequence[str] | None) -> list[str]:
+    """The outcome proxies that get a log link: as named, or those with over two values, whole and not negative."""
+    proxies = {name: rows.layout.variables[name] for name in rows.layout.names("outcome_proxies")}
     if named is None:
-        return [name for name, variable in proxies.items() if _holds_counts(space.rows, variable)]
+        return [name for name, variable in proxies.items() if _holds_counts(rows, variable)]
     for name in as_names(named, "count_proxies"):
         if name not in proxies:
             raise DataError(f"count_proxies names {name!r}, but the outcome proxies are {listing(list(proxies))}.")

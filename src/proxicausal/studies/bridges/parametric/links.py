@@ -67,7 +67,8 @@ class Response:
             return cls(name, link, form / mean, math.log(mean))
         return cls(name, link, np.eye(len(space.gram))[position], *space.units[position])
 
-    def fit(self, space: Space, regressors: Array) -> Solution:
+    def fit(self, space: Space, regressors: Array, near: Array | None = None) -> Solution:
+        """The search starts from the form `near`, such as a smaller model's predictor, or else from the mean."""
         if self.link is IDENTITY:
             return solve_linear(space.gram, regressors, regressors, Predictor(self.form))
         mean, form, exposure = self.link.mean, self.form, self.exposure
@@ -76,8 +77,9 @@ class Response:
             expected = mean(predictor) if exposure is None else mean(predictor) * exposure(block, features)
             return [expected - features @ form]
 
-        intercept = (regressors == space.constant).all(axis=0)
-        equations = Equations(regressors, [regressors], residuals, intercept * self.link.of_mean(space.mean(form)))
+        near = space.constant[:, 0] * self.link.of_mean(space.mean(form)) if near is None else near
+        start = solve_linear(space.gram, regressors, regressors, Predictor(near)).coefficients
+        equations = Equations(regressors, [regressors], residuals, start)
         search = equations.search(space.rows, space.features)
         self._check(space, search, regressors @ search.step)
         return equations.solution(space.rows, space.features, search)

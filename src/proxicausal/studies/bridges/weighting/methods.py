@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from ....data import Block, Layout, Rows, as_names
-from ....errors import DataError, NotIdentifiedError
+from ....data import Block, Rows, as_names, level_text
+from ....errors import DataError
 from ....numerics.arrays import Array
-from ....results import Diagnostic, FittedBridge, Result
+from ....results import FittedBridge, Result
 from ....results.estimand import Estimand, arm_pairs
-from ..parametric.analysis import MeanOutcomes, Omissions, select
-from ..parametric.extremes import allowing_for_extremes
-from ..parametric.sequence import Regimes, Visit
-from ..parametric.space import Space
-from ..parametric.terms import Selection
+from ....safeguards import Answer
+from ..linear.design import SPARSE_ROWS
+from ..parametric.extremes import safeguarded
+from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question, proxy_assumptions
-from .arms import SeparateArms, arm_indicators
+from .fit import RegimeFit
+from .regimes import Regimes
 from .result import BALANCE_ROWS, WeightingResult, balance_table
-from .shared_slopes import Correction
+from .rules import WEIGHTED, NearestWeights
 
 BRIDGE_ROLES = ("covariates", "treatment", "outcome_proxies")
 BALANCE_TITLE = "Balance: the largest differences between the arms, in standard deviations"
@@ -32,10 +31,12 @@ class WeightingMethod(BridgeMethod):
 
     Attributes:
         by_arm: Give each arm bridges of its own, with their own slopes. That is always done for the
-            effect on the treated, for more than two arms, and where shared slopes would bias the estimate.
+            effect on the treated, and for more than two arms.
     """
 
     honours = ("estimand", "contrast", "scale", "n_confounders")
+    safeguards = WEIGHTED
+    augmented: ClassVar[bool]
     title: ClassVar[str]
     assumption: ClassVar[str]
 
@@ -46,79 +47,57 @@ class WeightingMethod(BridgeMethod):
             raise DataError(f"by_arm is {self.by_arm!r}; it must be True or False.")
 
     @property
-    def omissions(self) -> Omissions:
-        return None, ()
+    def omissions(self) -> tuple[Sequence[str], Sequence[str]]:
+        return (), ()
+
+    def answer(self, regimes: Regimes, question: Question) -> Answer[RegimeFit]:
+        guards, rank = self.guards(question.safeguards), stated_rank(regimes, question.n_confounders)
+        stated = RegimeFit(self, regimes.rows, question, regimes, rank, augmented=self.augmented)
+        return safeguarded(replace(stated, nearest=NearestWeights.name in guards), guards)
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        return allowing_for_extremes(rows, partial(self._fit, question))
-
-    def _fit(self, question: Question, rows: Rows) -> Result:
-        outcomes = self._outcomes(Space.of(rows), question)
-        correction = None if self._apart(rows.layout, question) else Correction.of(outcomes)
-        if correction is None:
-            return self._result(outcomes)
-        if not correction.matters:
-            return self._result(outcomes, correction.verdict(by_arm=False))
-        try:
-            apart = replace(self, by_arm=True)._outcomes(outcomes.space, question)
-            return self._result(apart, correction.verdict(by_arm=True))
-        except NotIdentifiedError:
-            return self._result(replace(outcomes, shifts=correction.shifts), correction.verdict(by_arm=False))
-
-    def _apart(self, layout: Layout, question: Question) -> bool:
-        return self.by_arm or question.estimand == "att" or len(layout.variable("treatment").levels) > 2
-
-    def _result(self, outcomes: MeanOutcomes, *checks: Diagnostic) -> Result:
-        assert outcomes.weighting is not None
-        forms = outcomes.fitted.outcome_forms
-        balance = balance_table(outcomes.space, outcomes.weighting, outcomes.pairs[0])
+        answer = self.answer(self._arms(rows, question), question)
+        fit = answer.fit
+        balance = balance_table(fit.space, fit.weighting, fit.estimand.pairs[0])
         return WeightingResult(
             title=self.title,
-            method=self.name,
             assumptions=(
-                *proxy_assumptions(outcomes.space.layout),
+                *proxy_assumptions(rows.layout),
                 "Every treatment is possible at every value of the confounder and the covariates.",
                 self.assumption,
             ),
-            tables={"Weights": outcomes.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
-            outcome_bridge=None if forms is None else _outcome_bridge(outcomes.space, forms),
+            sample=rows.summary.noting(*fit.notes),
+            tables={"Weights": fit.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
+            outcome_bridge=_outcome_bridge(fit) if self.augmented and question.estimand == "ate" else None,
             balance=balance,
-            histogram=outcomes.weighting.histogram,
-            **outcomes.fields(*checks),
+            histogram=fit.weighting.histogram,
+            **fit.result_fields(answer),
         )
 
-    def _outcomes(self, space: Space, question: Question) -> MeanOutcomes:
-        outcome, treatment = space.layout.variable("outcome"), space.layout.variable("treatment")
-        pairs = self._pairs(space.layout, question)
-        wanted, indicators = list(range(len(treatment.levels))), arm_indicators(space)
-        if question.estimand == "att":
-            wanted, pairs = list(pairs[0]), [(0, 1)]
-            fit = SeparateArms(space, wanted, treated=wanted[1]).fit
-        elif self._apart(space.layout, question):
-            fit = SeparateArms(space, wanted).fit
-        else:
-            fit = Regimes(space, [Visit(treatment.name, np.arange(2), indicators)], np.arange(2)).fit
-        roles = "covariates", "outcome_proxies", "treatment_proxies"
-        selections = select(
-            space,
-            self.omissions,
-            lambda names: [Selection.of(space, roles, "treatment", question.n_confounders, names)],
-        )
-        values, scale = [treatment.levels[arm] for arm in wanted], question.scale or "difference"
-        comparison = Estimand(outcome.name, treatment.name, values, question.alpha, scale, question.estimand)
-        return MeanOutcomes(space, selections, fit, comparison, pairs, indicators[:, wanted])
-
-    def _pairs(self, layout: Layout, question: Question) -> list[tuple[int, int]]:
-        treatment = layout.variable("treatment")
+    def _arms(self, rows: Rows, question: Question) -> Regimes:
+        outcome, treatment = rows.layout.variable("outcome"), rows.layout.variable("treatment")
         if not treatment.levels:
             raise DataError(
                 f"The method {self.name!r} weights treatment arms, but {treatment.name!r} is read as a dose. Set "
                 "treatment_type='categorical' if its values are arms, or use method='g-formula'."
             )
-        pairs = arm_pairs(treatment, question.contrast)
-        if question.estimand == "att" and len(pairs) > 1:
-            raise DataError(f"{treatment.name!r} has several treated arms; choose one with contrast.")
-        return pairs
+        pairs, wanted = arm_pairs(treatment, question.contrast), list(range(len(treatment.levels)))
+        if question.estimand == "att":
+            if len(pairs) > 1:
+                raise DataError(f"{treatment.name!r} has several treated arms; choose one with contrast.")
+            wanted, pairs = list(pairs[0]), [(0, 1)]
+        values, scale = [treatment.levels[arm] for arm in wanted], question.scale or "difference"
+        estimand = Estimand(outcome.name, treatment.name, values, question.alpha, scale, question.estimand, pairs)
+        apart = self.by_arm or question.estimand == "att" or len(treatment.levels) > 2
+        regimes = Regimes(rows, estimand, np.array(wanted), self.omissions, apart)
+        size, arm = min((treatment.counts[wanted[regime]], regime) for regime in regimes.separable)
+        coefficients = 1 + rows.layout.width("covariates") + stated_rank(regimes, question.n_confounders)
+        if apart and size < coefficients + SPARSE_ROWS:
+            raise DataError(
+                f"Only {size:,.0f} rows have {treatment.name}={level_text(values[arm])}, too few for "
+                f"bridges of their own with {coefficients:,} coefficients. Use fewer covariates, or merge levels."
+            )
+        return regimes
 
 
 @dataclass(frozen=True)
@@ -131,6 +110,7 @@ class InverseWeighting(WeightingMethod):
     """
 
     name = "ipw"
+    augmented = False
     title = "Proximal inverse weighting"
     assumption = "The log of the treatment bridge's odds is linear in the treatment proxies and the covariates."
 
@@ -147,6 +127,7 @@ class DoublyRobust(WeightingMethod):
     """
 
     name = "doubly-robust"
+    augmented = True
     title = "Proximal doubly robust estimate"
     assumption = (
         "Either the outcome bridge is linear in the outcome proxies and the covariates, or the log of the "
@@ -162,7 +143,7 @@ class DoublyRobust(WeightingMethod):
             object.__setattr__(self, setting, tuple(as_names(getattr(self, setting), setting)))
 
     @property
-    def omissions(self) -> Omissions:
+    def omissions(self) -> tuple[Sequence[str], Sequence[str]]:
         return self.omit_from_outcome_bridge, self.omit_from_treatment_bridge
 
 
@@ -176,8 +157,8 @@ class ArmBridges:
         return np.vecdot(block.matrix(*BRIDGE_ROLES), self.slopes[block.values("treatment")])
 
 
-def _outcome_bridge(space: Space, forms: Array) -> FittedBridge:
-    outcome = space.layout.variable("outcome")
-    slopes = forms @ np.hstack([space.constant, space.forms(*BRIDGE_ROLES)]) * outcome.scale
+def _outcome_bridge(fit: RegimeFit) -> FittedBridge:
+    space, outcome = fit.space, fit.rows.layout.variable("outcome")
+    slopes = fit.outcome_bridges.arm_forms @ np.hstack([space.constant, space.forms(*BRIDGE_ROLES)]) * outcome.scale
     slopes[:, 0] += outcome.centre
     return FittedBridge(space.layout, BRIDGE_ROLES, ArmBridges(slopes))

@@ -9,16 +9,14 @@ import pandas as pd
 
 from ....numerics.arrays import Array
 from ....results import Result
-from ..parametric.balance import WEIGHT_EDGES, Weighting
 from ..parametric.space import Space
+from .balance import WEIGHT_EDGES, Weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The summary and the plot show the outcome proxies and the worst-balanced covariates, this many in all.
 BALANCE_ROWS = 15
-# A log axis has ticks only at powers of ten, and weights often span less than one.
-WEIGHT_TICKS = 7
 
 
 def balance_table(space: Space, weighting: Weighting, pair: tuple[int, int]) -> pd.DataFrame:
@@ -52,37 +50,15 @@ class WeightingResult(Result):
 
     def plot_weights(self, ax: "Axes | None" = None) -> "Axes":
         """The distribution of the treatment bridge's weights in each arm."""
-        from ....presentation import plots
+        from ....presentation import weight_plots
 
-        ax = plots.axes(ax)
-        used = np.flatnonzero(self.histogram.any(axis=0))
-        edges = WEIGHT_EDGES[used[0] : used[-1] + 2]
-        for i, (name, counts) in enumerate(zip(self.tables["Weights"]["group"], self.histogram, strict=True)):
-            colour, shown = plots.PALETTE[i % len(plots.PALETTE)], counts[used[0] : used[-1] + 1]
-            ax.stairs(shown, edges, fill=True, alpha=0.5, color=colour, label=plots.plain(name))
-        # On a log scale of counts, the few large weights that matter most can be seen.
-        ax.set(xlabel="Weight from the treatment bridge", ylabel="Rows", xscale="log", yscale="log", ylim=(0.5, None))
-        ticks = [float(f"{tick:.2g}") for tick in np.geomspace(edges[0], edges[-1], WEIGHT_TICKS)]
-        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        ax.yaxis.set_major_formatter("{x:,.0f}")
-        ax.minorticks_off()
-        plots.legend_above(ax, columns=4)
-        return ax
+        return weight_plots.weights(list(self.tables["Weights"]["group"]), self.histogram, WEIGHT_EDGES, ax)
 
     def plot_balance(self, ax: "Axes | None" = None) -> "Axes":
         """The standardised differences between the arms, before and after weighting."""
-        from ....presentation import plots
+        from ....presentation import weight_plots
 
-        shown = self.balance.head(BALANCE_ROWS)
-        ax = plots.axes(ax, height=1.7 + 0.22 * len(shown))
-        ax.axvline(0, color=plots.GUIDE, linewidth=0.8, linestyle="--")
-        ax.plot(shown["after"], shown.index, "o", color=plots.ADJUSTED, label="Weighted")
-        ax.plot(shown["before"], shown.index, "s", color=plots.CRUDE, label="Unweighted")
-        ax.set_yticks(shown.index, [plots.plain(name, plots.LABEL_CHARACTERS) for name in shown["column"]])
-        ax.set_ylim(len(shown) - 0.5, -0.5)
-        ax.set_xlabel(plots.plain(f"Difference in means ({self.effects[0].contrast}), in standard deviations"))
-        plots.legend_above(ax)
-        return ax
+        return weight_plots.balance(self.balance.head(BALANCE_ROWS), self.effects[0].contrast, ax)
 
     def figures(self) -> dict[str, Callable[["Axes"], object]]:
         return super().figures() | {"Weights": self.plot_weights, "Balance": self.plot_balance}

@@ -1,6 +1,5 @@
 """What a treatment bridge's weights look like, and what they do to each group's means."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +9,8 @@ import pandas as pd
 from ....data import Block
 from ....equations.m_estimation import RowValues
 from ....numerics.arrays import Array
-from ....results import Diagnostic
 from ....results.wording import number
-from .space import Space
+from ..parametric.space import Space
 
 # The histogram's bins: eight to each doubling, from 2⁻¹⁰ to 2²⁰. Weights beyond fall in the end bins.
 WEIGHT_EDGES = 2.0 ** (np.arange(-80, 161) / 8)
@@ -68,13 +66,12 @@ class Weighting:
         rows = np.rint(self.histogram.sum(axis=1)).astype(int)
         return pd.DataFrame({"group": list(self.names), "rows": rows, "effective_rows": self.effective_rows})
 
-    def verdict(self) -> Diagnostic:
+    def verdict(self) -> tuple[float, str]:
+        """The smallest effective share, and a sentence on it."""
         rows = self.histogram.sum(axis=1)
         worst = int(self.effective_shares.argmin())
         verdict = (
             f"The weights are most uneven for {self.names[worst]}, whose {rows[worst]:,.0f} rows count as "
             f"{number(round(self.effective_rows[worst], 0))}."
         )
-        if self.uneven:
-            verdict += " A few rows decide the answer, so the interval is widened to hold the outcome bridge's too."
-        return Diagnostic("weights", float(self.effective_shares[worst]), math.nan, verdict, self.uneven)
+        return float(self.effective_shares[worst]), verdict

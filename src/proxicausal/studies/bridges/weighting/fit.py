@@ -1,0 +1,168 @@
+"""The mean outcome under each regime, from outcome bridges, treatment bridges or both."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ....data import Block, level_text, listing
+from ....equations.m_estimation import Predictor, Quantities, means
+from ....errors import NotIdentifiedError
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
+from ....numerics.arrays import Array
+from ....numerics.dual import Dual
+from ....results import Effect
+from ....results.estimand import Estimand
+from ....safeguards.small_samples import LeverageCorrection
+from ..parametric.fit import Stack, StackedFit
+from .balance import Weighting
+from .outcome_bridges import OutcomeBridges
+from .regimes import Regimes
+from .terms import Terms, VisitColumns
+from .treatment_bridges import TreatmentBridges
+
+
+@dataclass(frozen=True, eq=False)
+class RegimeFit(StackedFit):
+    """E[Y(r)] = Eₙ [P h₀ + Σₜ Iₜ qₜ (hₜ₊₁ − hₜ)] / Eₙ P, where Iₜ marks the rows that follow the regime r so far.
+
+    P marks the population, and the last h is Y. The g-formula has no q, and plain weighting no other h.
+
+    Attributes:
+        own_slopes: The histories that can carry them have outcome bridges of their own.
+        nearest: Where no weights balance everything, they balance less, and the outcome bridges do the rest.
+    """
+
+    problem: Regimes
+    weighted: bool = True
+    augmented: bool = True
+    own_slopes: bool = False
+    nearest: bool = False
+
+    @property
+    def estimand(self) -> Estimand:
+        return self.problem.estimand
+
+    def _terms(self, columns: Sequence[VisitColumns], rank: int) -> list[Terms]:
+        """Each visit's terms, added to the earlier ones."""
+        return list(accumulate(each.terms(rank).distrusting(self.distrusted) for each in columns))
+
+    @cached_property
+    def outcome_bridges(self) -> OutcomeBridges:
+        return OutcomeBridges(self.problem, self._terms(self.problem.columns[0], self.rank), self.own_slopes)
+
+    def _balancing(self, rank: int) -> tuple[TreatmentBridges, Weighting]:
+        """Fits that differ only in their outcome bridges share the weights, or the failure to find any."""
+        regimes, key = self.problem, ("weights", rank, self.distrusted, self.nearest)
+        if key not in regimes.solved:
+            try:
+                bridges = TreatmentBridges.fit(regimes, self._terms(regimes.columns[1], rank), self.nearest)
+                names = [f"{self.estimand.treatment}={level_text(value)}" for value in self.estimand.values]
+                regimes.solved[key] = bridges, Weighting.of(self.space, names, regimes.followers[-1], bridges.final)
+            except NotIdentifiedError as error:
+                regimes.solved[key] = error
+        if isinstance(regimes.solved[key], NotIdentifiedError):
+            raise regimes.solved[key]
+        return regimes.solved[key]  # type: ignore[no-any-return]
+
+    @cached_property
+    def balanced(self) -> int:
+        """The number of factors that the weights balance."""
+        if not (self.weighted and self.nearest) or self.problem.omissions[0]:
+            return self.rank
+        for rank in range(self.rank, 0, -1):
+            with suppress(NotIdentifiedError):
+                if not self._balancing(rank)[1].uneven:
+                    return rank
+        return 0
+
+    @property
+    def treatment_bridges(self) -> TreatmentBridges:
+        return self._balancing(self.balanced)[0]
+
+    @property
+    def weighting(self) -> Weighting:
+        return self._balancing(self.balanced)[1]
+
+    @property
+    def notes(self) -> list[str]:
+        absent = self.treatment_bridges.unbalanced if self.weighted else ()
+        return [f"Absent from one arm, and so not balanced: {listing(absent)}."] if absent else []
+
+    @cached_property
+    def stack(self) -> Stack:
+        outcome, regimes = self.outcome_bridges, self.problem
+        widest = (
+            outcome if not regimes.omissions[0] else OutcomeBridges(regimes, self._terms(regimes.columns[1], self.rank))
+        )
+        if not self.weighted:
+            found, denominators = outcome.standardised(), outcome.denominators
+        elif self.augmented or self.own_slopes or self.balanced < self.rank or self.treatment_bridges.unbalanced:
+            denominators = [*outcome.denominators, *self.treatment_bridges.denominators]
+            found = self._weighted_means(*outcome.chains)
+        else:
+            nothing, chain = Predictor(np.zeros(len(self.space.gram))), [0] * len(regimes.visits) + [1]
+            found = self._weighted_means([nothing, regimes.outcome], np.tile(chain, (len(regimes.wanted), 1)))
+            denominators = list(self.treatment_bridges.denominators)
+        return Stack([found], denominators, max(outcome.size, widest.size), widest.terms[-1].excess, widest.spare)
+
+    def _weighted_means(self, levels: Sequence[Predictor], chains: Array) -> Quantities:
+        """Any intercepts that the `levels` lack would cancel, since the weights of each history sum to Σ P."""
+        regimes, bridges = self.problem, self.treatment_bridges
+        weights, count, population = bridges.weights, len(bridges.predictors), regimes.population
+        followers = np.array(regimes.followers).transpose(2, 0, 1)
+
+        def values(block: Block, features: Array, *inputs: Dual) -> list[Dual]:
+            q, h, among = weights(features, inputs[:count]), inputs[count:], features @ population
+            steps = {(t, *pair) for chain in chains.tolist() for t, pair in enumerate(pairwise(chain))}
+            changes = {(t, now): q[t] * (h[later] - h[now]) for t, now, later in steps}
+            found = []
+            for chain, forms in zip(chains.tolist(), followers, strict=True):
+                corrections = (changes[t, chain[t]] * inside for t, inside in enumerate(forms @ features.T))
+                found.append(sum(corrections, h[chain[0]] * among))
+            return found
+
+        inputs = [*bridges.predictors, *levels]
+        return means(
+            self.rows, self.space.features, values, inputs, population, len(chains) * (2 + 2 * len(followers[0]))
+        )
+
+    def regression(self, on_proxies: bool) -> list[Quantities]:
+        every = (each.everything for each in self.problem.columns[0])
+        terms = [each.adjusting_for_proxies() if on_proxies else each.without_proxies() for each in accumulate(every)]
+        return [OutcomeBridges(self.problem, terms).standardised()]
+
+    def _in_own_units(self, means: Estimates) -> Estimates:
+        outcome = self.rows.layout.variable("outcome")
+        return means.linear(outcome.scale * np.eye(len(means.values)), outcome.centre)
+
+    def effects(self, *estimates: Estimates) -> list[Effect]:
+        own, crude, *adjusted = map(self._in_own_units, estimates)
+        return self.estimand.effects(lambda _: own, lambda _: crude, (lambda _: adjusted[0]) if adjusted else None)
+
+    def main_effect(self, estimates: Estimates) -> Inference:
+        return self.estimand.compare(self._in_own_units(estimates))
+
+    def main_difference(self, estimates: Estimates) -> Estimates:
+        return estimates.linear(np.diff(np.eye(len(estimates.values))[self.main_positions], axis=0))
+
+    @property
+    def main_positions(self) -> Array:
+        return np.array(self.estimand.pairs[0])
+
+    @cached_property
+    def leverage(self) -> LeverageCorrection:
+        """A row's leverage on its regime's mean is its weight."""
+        features, groups = self.space.features, self.problem.followers[-1]
+        weights = self.treatment_bridges.final if self.weighted else lambda block, _: np.ones(len(block))
+        totals, each = self.weighting.totals if self.weighted else self.problem.sizes, np.eye(groups.shape[1])
+
+        def weighted(block: Block) -> Array:
+            matrix = features(block)
+            return np.asarray((groups.T @ matrix.T) * weights(block, matrix)).T
+
+        return LeverageCorrection.of(self.rows, weighted, each * self.rows.n / totals, each)

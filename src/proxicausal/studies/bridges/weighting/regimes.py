@@ -1,0 +1,129 @@
+"""The regimes whose mean outcomes are wanted. One treatment is a sequence of length one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ....data import Block, listing
+from ....equations.m_estimation import Predictor
+from ....errors import DataError
+from ....numerics.arrays import Array, weighted_gram
+from ....results.estimand import Estimand
+from ..parametric.fit import Problem
+from ..parametric.loadings import Loadings
+from .terms import VisitColumns
+
+# Each regime with slopes of its own costs a chain of fits. Four periods have this many regimes.
+MAX_OWN_REGIMES = 16
+
+
+@dataclass(frozen=True)
+class Visit:
+    """The treatment histories seen up to one visit.
+
+    Attributes:
+        prefix: What the names of its roles begin with.
+        histories: In rising order: arms, or binary numbers whose last digit is this visit's treatment.
+        indicators: Their forms, one a column.
+    """
+
+    prefix: str
+    histories: Array
+    indicators: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Regimes(Problem):
+    """Arms, or sequences of treatments.
+
+    Attributes:
+        wanted: The whole history of each of the estimand's values.
+        omissions: The names that the outcome bridge leaves out, and those that the treatment bridge does.
+        apart: Each arm has bridges of its own as stated.
+    """
+
+    estimand: Estimand
+    wanted: Array
+    omissions: tuple[Sequence[str], Sequence[str]] = ((), ())
+    apart: bool = False
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        others = self.space.forms("treatment")
+        arms = np.hstack([self.space.constant - others.sum(axis=1, keepdims=True), others])
+        return [Visit("", np.arange(arms.shape[1]), arms)]
+
+    @cached_property
+    def followed(self) -> Array:
+        """For each regime and visit, the position of its history so far among the visit's."""
+        last = len(self.visits) - 1
+        return np.array([np.searchsorted(v.histories, self.wanted >> last - t) for t, v in enumerate(self.visits)]).T
+
+    @cached_property
+    def followers(self) -> list[Array]:
+        """For each visit, the indicators of the rows that follow each regime so far, one a column."""
+        return [visit.indicators[:, at] for visit, at in zip(self.visits, self.followed.T, strict=True)]
+
+    @property
+    def treated(self) -> int | None:
+        """The position of the regime among whose rows the means are taken, if not among all."""
+        return self.estimand.pairs[0][1] if self.estimand.kind == "att" else None
+
+    @property
+    def population(self) -> Array:
+        return self.space.constant[:, 0] if self.treated is None else self.followers[0][:, self.treated]
+
+    @property
+    def outcome(self) -> Predictor:
+        return Predictor(self.space.forms("outcome")[:, 0])
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows that follow each regime."""
+        return np.asarray(self.space.gram[0] @ self.followers[-1] * self.rows.n)
+
+    @cached_property
+    def separable(self) -> list[int]:
+        """The regimes that may have slopes of their own: those of the main effect, and then the commonest."""
+        order = dict.fromkeys([*self.estimand.pairs[0], *np.argsort(-self.sizes).tolist()])
+        return [regime for regime in order if regime != self.treated][: None if self.apart else MAX_OWN_REGIMES]
+
+    @cached_property
+    def grams(self) -> dict[tuple[int, int], Array]:
+        """Eₙ I f f' for the rows I of each of those regimes' histories, by visit and position."""
+        keys = sorted({(t, int(at)) for regime in self.separable for t, at in enumerate(self.followed[regime])})
+        features, forms = self.space.features, np.array([self.visits[t].indicators[:, at] for t, at in keys])
+
+        def sums(block: Block) -> Array:
+            matrix = features(block)
+            parts = [(matrix.T.compress(inside, 1).T, block.weight[inside]) for inside in forms @ matrix.T > 0.5]
+            return np.array([weighted_gram(part, weight if block.weighted else None) for part, weight in parts])
+
+        return dict(zip(keys, self.rows.reduce(sums) / self.rows.n, strict=True))
+
+    @cached_property
+    def columns(self) -> tuple[list[VisitColumns], list[VisitColumns]]:
+        """What each visit adds to the outcome bridge, and to the treatment bridge."""
+        found = {names: self._columns(names) for names in dict.fromkeys(self.omissions)}
+        return found[self.omissions[0]], found[self.omissions[1]]
+
+    def _columns(self, omitted: Sequence[str]) -> list[VisitColumns]:
+        space = self.space
+        optional = space.layout.names(*(role for role in space.roles if role.endswith(("proxies", "covariates"))))
+        if unknown := [name for name in omitted if name not in optional]:
+            raise DataError(f"Cannot omit {listing(unknown)} from a bridge; choose from {listing(optional)}.")
+        found, history, known = [], space.constant, space.constant[:, :0]
+        for visit in self.visits:
+            found.append(VisitColumns.of(space, visit.prefix, history, omitted))
+            known = np.hstack([known, found[-1].everything.covariates, found[-1].everything.treatment_proxies])
+            history = np.hstack([visit.indicators, known])
+        return found
+
+    @cached_property
+    def loadings(self) -> Sequence[Loadings]:
+        found = dict.fromkeys(each.loadings for columns in self.columns for each in columns if each.loadings)
+        if not found:
+            raise DataError("The proxies are omitted from both bridges; keep them in at least one.")
+        return list(found)
