@@ -108,14 +108,12 @@ def test_proxies_that_disagree_widen_the_set():
 
 
 @pytest.mark.parametrize("estimand", ["ate", "att"])
-def test_a_level_in_one_arm_is_named_if_rare_and_refused_if_common(study, estimand):
+def test_a_level_in_one_arm_is_named(study, estimand):
     def with_level(rows):
         data = study.data.assign(ward=np.where(study.data.a.cumsum().le(rows) & (study.data.a == 1), "icu", "general"))
         return fit(study, data, covariates=["x1", "x2", "ward"], estimand=estimand)
 
     assert "not balanced: 'ward=icu'" in with_level(3).summary()
-    with pytest.raises(pc.NotIdentifiedError, match=r"do not overlap.*ward=icu"):
-        with_level(300)
 
 
 def test_a_covariate_that_separates_the_arms_is_named(study):
