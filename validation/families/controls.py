@@ -45,6 +45,8 @@ def cohort(
     elif weights == "inverse propensity":
         propensity = expit(logit(exposed) + 0.3 * x)
         data["weight"] = 1 / np.where(a, propensity, 1 - propensity)
+    elif weights == "by dose":
+        data["weight"] *= np.exp(np.log(a) ** 2 / 3)
     elif weights == "dominant":
         data["weight"] = np.where(np.arange(n) == 0, n / 2, 1)
     roles = {"treatment": "a", "outcome_proxies": names, "covariates": "x"}
@@ -85,6 +87,7 @@ CONTROLS = {
     "6 of 12 whole clusters exposed": (partial(cohort, treatment="by cluster", exposed=0.5, clusters=12), 0.5),
     "a skewed dose": (partial(cohort, treatment="dose"), 0.2),
     "a skewed dose and controls": (partial(cohort, n=500, treatment="dose", controls="skewed", count=10), 0.3),
+    "weights that depend on the dose": (partial(cohort, treatment="dose", weights="by dose", count=10), 0.5),
     "three arms": (partial(cohort, treatment="arms"), 0.5),
     "skewed controls, 3% exposed": (partial(cohort, n=1000, controls="skewed", count=10), 0.3),
     "20 rare exposures, a rare outcome": (partial(exposures, count=20), 0.8),

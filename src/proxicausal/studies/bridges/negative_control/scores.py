@@ -16,15 +16,13 @@ from ....data import Block, Rows
 from ....data.sampling import cluster_totals
 from ....inference.tails import IndependentSum
 from ....numerics.arrays import COLLINEAR_SHARE, Array
-from .targets import Number, TwoValues
+from .targets import SIZE_BINS, Number, TwoValues, binned, size_bins
 
 # Within this many standard deviations the normal tail is used, as by Dey and others.
 NORMAL_REACH = 2
 # A sum of squares with m effective terms bounds the variance from below when shrunk by 1 − FEW_TERMS / m.
 # The bound leaves alone any z under √(4 · FEW_TERMS) that a few events give, or p above 1e-6.
 FEW_TERMS = 6
-# Terms are pooled in bins of asinh(size), each a quarter wide, out to 1,500 times the usual size.
-BINS_A_UNIT, SIZE_BINS = 4, 64
 # Probabilities are pooled in bins one logit wide.
 LOGIT_BINS = 24
 
@@ -48,7 +46,7 @@ class _Terms:
 
     def noise_table(self) -> Array:
         """In each bin of the noise, the number of terms and their sum of squares."""
-        return _binned(_size_bins(self.noise), SIZE_BINS, self.count, self.count * self.noise**2)
+        return binned(size_bins(self.noise), SIZE_BINS, self.count, self.count * self.noise**2)
 
     def size_tables(self, controls: Array, usual: Array) -> Array:
         """For some controls, in each bin of size and probability: the number of terms, their variance, and Σ π."""
@@ -56,8 +54,8 @@ class _Terms:
         logits = (special.logit(probability) + LOGIT_BINS / 2).clip(0, LOGIT_BINS - 1).astype(np.intp)
         variances, events = self.count * self.variance, self.count * probability
         tables = [
-            _binned(
-                _size_bins(sizes / scale) * LOGIT_BINS + logits,
+            binned(
+                size_bins(sizes / scale) * LOGIT_BINS + logits,
                 SIZE_BINS * LOGIT_BINS,
                 self.count,
                 variances * sizes**2,
@@ -185,14 +183,6 @@ def _noise_distribution(table: Array) -> tuple[Array, Array]:
     counts, squares = table[:, bins]
     values, probabilities = np.where(bins < SIZE_BINS / 2, -1, 1) * np.sqrt(squares / counts), counts / counts.sum()
     return values - probabilities @ values, probabilities
-
-
-def _size_bins(sizes: Array) -> Array:
-    return (np.arcsinh(sizes) * BINS_A_UNIT + SIZE_BINS / 2).clip(0, SIZE_BINS - 1).astype(np.intp)
-
-
-def _binned(bins: Array, size: int, *values: Array) -> Array:
-    return np.array([np.bincount(bins, each, size) for each in values])
 
 
 def _shared_by_clusters(rows: Rows, role: str) -> bool:
