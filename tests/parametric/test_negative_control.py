@@ -12,7 +12,7 @@ from proxicausal.datasets import linear_proxies
 from proxicausal.inference.tails import IndependentSum, cauchy_combination
 from validation.families.controls import cohort, exposures
 
-DATA = linear_proxies(500, outcome_proxies=2, treatment_proxies=2).data
+DATA = linear_proxies(1500, treatment_proxies=2).data
 
 
 def run(simulation, data=None, **keywords):
@@ -97,7 +97,7 @@ def test_many_faint_controls_add_up_whatever_their_signs():
 
 
 def test_a_small_first_arm_does_not_hide_the_others():
-    arms = np.where(np.arange(500) < 3, "a", np.where(DATA.a, "b", "c"))
+    arms = np.where(DATA.index < 3, "a", np.where(DATA.a, "b", "c"))
     assert pc.negative_control_test(DATA.assign(arm=arms), treatment="arm", outcome_proxies="w1").p_value < 0.01
 
 
@@ -134,7 +134,7 @@ def test_saddlepoint_against_exact_tails():
 
 
 def test_cauchy_combination_keeps_equal_p_values_and_outlives_a_p_value_of_one():
-    assert cauchy_combination(np.full(4, 1e-30), np.ones(4)) == pytest.approx(1e-30, abs=0)
+    assert cauchy_combination(np.full(4, 1e-30), np.ones(4)) == pytest.approx(1e-30, rel=1e-9, abs=0)
     assert cauchy_combination(np.array([1e-8, 1.0]), np.ones(2)) == pytest.approx(2e-8, rel=1e-4)
 
 

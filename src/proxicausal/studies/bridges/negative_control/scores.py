@@ -6,7 +6,7 @@ known distribution all the same, since the null says how the noise is drawn (Dey
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,13 +16,15 @@ from ....data import Block, Rows
 from ....data.sampling import cluster_totals
 from ....inference.tails import IndependentSum
 from ....numerics.arrays import COLLINEAR_SHARE, Array
-from .targets import SIZE_BINS, Number, TwoValues, binned, size_bins
+from .targets import Number, TwoValues
 
 # Within this many standard deviations the normal tail is used, as by Dey and others.
 NORMAL_REACH = 2
 # A sum of squares with m effective terms bounds the variance from below when shrunk by 1 − FEW_TERMS / m.
 # The bound leaves alone any z under √(4 · FEW_TERMS) that a few events give, or p above 1e-6.
 FEW_TERMS = 6
+# Terms are pooled in bins of asinh(size), each a quarter wide, out to 1,500 times the usual size.
+BINS_A_UNIT, SIZE_BINS = 4, 64
 # Probabilities are pooled in bins one logit wide.
 LOGIT_BINS = 24
 
@@ -46,7 +48,7 @@ class _Terms:
 
     def noise_table(self) -> Array:
         """In each bin of the noise, the number of terms and their sum of squares."""
-        return binned(size_bins(self.noise), SIZE_BINS, self.count, self.count * self.noise**2)
+        return _binned(_size_bins(self.noise), SIZE_BINS, self.count, self.count * self.noise**2)
 
     def size_tables(self, controls: Array, usual: Array) -> Array:
         """For some controls, in each bin of size and probability: the number of terms, their variance, and Σ π."""
@@ -54,8 +56,8 @@ class _Terms:
         logits = (special.logit(probability) + LOGIT_BINS / 2).clip(0, LOGIT_BINS - 1).astype(np.intp)
         variances, events = self.count * self.variance, self.count * probability
         tables = [
-            binned(
-                size_bins(sizes / scale) * LOGIT_BINS + logits,
+            _binned(
+                _size_bins(sizes / scale) * LOGIT_BINS + logits,
                 SIZE_BINS * LOGIT_BINS,
                 self.count,
                 variances * sizes**2,
@@ -113,6 +115,15 @@ class _Scores:
 
 def score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> Array:
     """For each control, the signed z whose normal p-value is its test's. NaN if it is constant in the rows compared."""
+    found = _score_tests(rows, target, controls)
+    if isinstance(target, Number) and rows.layout.sampling.weights:
+        # Survey weights go with the controls, and those for a dose with the dose. Evidence must hold either way.
+        other = _score_tests(rows, replace(target, weighted_noise=True), controls)
+        found = np.where(np.abs(other) < np.abs(found), other, found)
+    return found
+
+
+def _score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> Array:
     scores, sampling = _Scores.of(rows, target.fitted(rows), controls), rows.sampling
     two_valued = isinstance(target, TwoValues)
     if sampling.clustered and _shared_by_clusters(rows, target.role):
@@ -183,6 +194,14 @@ def _noise_distribution(table: Array) -> tuple[Array, Array]:
     counts, squares = table[:, bins]
     values, probabilities = np.where(bins < SIZE_BINS / 2, -1, 1) * np.sqrt(squares / counts), counts / counts.sum()
     return values - probabilities @ values, probabilities
+
+
+def _size_bins(sizes: Array) -> Array:
+    return np.asarray((np.arcsinh(sizes) * BINS_A_UNIT + SIZE_BINS / 2).clip(0, SIZE_BINS - 1), dtype=np.intp)
+
+
+def _binned(bins: Array, size: int, *values: Array) -> Array:
+    return np.array([np.bincount(bins, each, size) for each in values])
 
 
 def _shared_by_clusters(rows: Rows, role: str) -> bool:

@@ -16,8 +16,6 @@ from ....numerics.newton import newton
 PRIOR_SD = 10
 # A fitted probability stays this far from 0 and 1, so that its variance can be divided by.
 LARGEST_LOGIT = 30
-# Values are pooled in bins of their asinh, each a quarter wide, out to 1,500 times the usual size.
-BINS_A_UNIT, SIZE_BINS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -93,37 +91,29 @@ class TwoValues:
 class Number:
     """A linear mean and a log-linear spread, times noise ε of one shape.
 
-    Sampling weights may depend on ε, as those for a dose do. That part of them, `tilt` = E[w | ε], is redrawn with it.
+    With `weighted_noise`, a row's sampling weight is redrawn as part of its noise, and else it stays.
     """
 
     role: str
     given: tuple[str, ...]
     weights: Weights
+    weighted_noise: bool = False
     mean: Array | None = None
     spread: Array | None = None
-    tilt: Array | None = None
 
     def fitted(self, rows: Rows) -> "Number":
         gram = rows.reduce(lambda block: weighted_gram(block.matrix(*self.given, self.role), self.weights(block)))
         centred = replace(self, mean=np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]))
-        spread = _canonical_fit(rows, self.given, centred._distance, _counts, logistic=False)
-        scaled = replace(centred, spread=spread)
-        if not rows.layout.sampling.weights:
-            return scaled
-        weights, counts = rows.reduce(scaled._weights_by_noise)
-        return replace(scaled, tilt=weights / np.maximum(counts, 1))
+        return replace(centred, spread=_canonical_fit(rows, self.given, centred._distance, _counts, logistic=False))
 
     def draws(self, block: Block) -> Draws:
         spread, weight = np.exp(block.matrix(*self.given) @ self.spread), self.weights(block)
-        noise = self._residual(block) / spread
-        tilt = 1 if self.tilt is None else self.tilt[size_bins(noise)]
-        return Draws(spread * weight / block.count / tilt, noise * tilt, np.ones(len(block)), None, weight)
-
-    def _weights_by_noise(self, block: Block) -> Array:
-        return binned(size_bins(self.draws(block).noise), SIZE_BINS, self.weights(block), block.count)
+        multiplier = spread if self.weighted_noise else spread * weight / block.count
+        return Draws(multiplier, self._residual(block) / spread, np.ones(len(block)), None, weight)
 
     def _residual(self, block: Block) -> Array:
-        return np.asarray(block[self.role][:, 0] - block.matrix(*self.given) @ self.mean)
+        residual = block[self.role][:, 0] - block.matrix(*self.given) @ self.mean
+        return np.asarray(residual * self.weights(block) / block.count if self.weighted_noise else residual)
 
     def _distance(self, block: Block) -> tuple[Array, Array]:
         return np.abs(self._residual(block)), np.ones(len(block))
@@ -139,15 +129,6 @@ def targets(rows: Rows, role: str, given: tuple[str, ...]) -> list[TwoValues | N
     if variable.two_valued:
         return [TwoValues(role, given, (variable.low, variable.high), weights)]
     return [Number(role, given, weights)]
-
-
-def size_bins(sizes: Array) -> Array:
-    return np.asarray((np.arcsinh(sizes) * BINS_A_UNIT + SIZE_BINS / 2).clip(0, SIZE_BINS - 1), dtype=np.intp)
-
-
-def binned(bins: Array, size: int, *values: Array) -> Array:
-    """The sums of each of `values` in `size` bins."""
-    return np.array([np.bincount(bins, each, size) for each in values])
 
 
 def _counts(block: Block) -> Array:
