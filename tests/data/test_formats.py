@@ -9,6 +9,7 @@ import openpyxl.chart
 import pandas as pd
 import pytest
 import rdata
+import xarray
 
 import proxicausal as pc
 from proxicausal.cli import main
@@ -131,6 +132,18 @@ def test_a_workspace_gives_the_data_frame_with_the_named_columns(tmp_path):
 )
 def test_rs_classes_of_numbers(kind, stored, expected):
     assert read({"x": r_files.CLASSES[kind](stored, {})}) == expected
+
+
+def test_rs_labelled_and_scaled_columns():
+    labels = xarray.DataArray([1.0, 2.0], {"label": ["no", "yes"]})
+    columns = {
+        "x": r_files.CLASSES["haven_labelled"](np.array([2.0, 1.0]), {"labels": labels}),
+        "scaled": np.array([[-1.0], [1.0]]),
+        "matrix": np.eye(2),
+    }
+    frame, found = r_files.CLASSES["tbl_df"](columns, {"row.names": np.array([7, 8])})
+    assert frame.to_dict("list") == {"x": [2, 1], "scaled": [-1, 1]}
+    assert found == {"x": {1: "no", 2: "yes"}}
 
 
 def test_a_folder_may_hold_documents_and_hidden_parts(tmp_path):

@@ -140,6 +140,11 @@ def test_levels_of_one_size_on_other_rows_pass():
     assert fit(DATA.assign(z1=pd.qcut(DATA.z1, 4, labels=False), w1=pd.qcut(DATA.w1, 4, labels=False))).n_rows == N
 
 
+def test_a_count_and_the_flag_of_its_zero_may_both_be_proxies():
+    cigarettes = (DATA.z1 * 4).round().clip(0)
+    assert fit(DATA.assign(z1=cigarettes, z2=cigarettes > 0), treatment_proxies=["z1", "z2"]).n_rows == N
+
+
 def test_declared_words_are_missing_among_numbers_and_a_real_mark_is_a_level(tmp_path):
     data = DATA.assign(x1=DATA.x1.astype(object).where(~SOME, "Refused"), a=np.where(DATA.a, "NA", "EU"))
     data.to_csv(tmp_path / "table.csv")

@@ -14,7 +14,7 @@ from ..io.names import loosely
 from ..numerics.arrays import Array
 from ..numerics.merging import scramble
 from .block import Block
-from .layout import Variable, level_text
+from .layout import Level, Variable, level_text
 from .profile import MISSING_LEVEL, Tally
 from .roles import Role, is_outcome, is_treatment
 from .rows import Rows
@@ -142,13 +142,10 @@ def refuse_shared_levels(rows: Rows, proxies: Sequence[Variable], readings: Mapp
     """A level on exactly the same rows of two proxies, such as "not asked", would pass for a strong link."""
     by_count = defaultdict(list)
     for each in proxies:
-        for position, (level, count) in enumerate(zip(each.levels or each.values, each.counts, strict=True)):
-            could_be_code = isinstance(level, str) or level % 1 == 0
-            if could_be_code and count >= FEWEST_SHARED and not readings[each.name].is_real(level):
-                by_count[count].append((each, position, level))
-    # Columns of two values that share one are copies, and are refused as such.
+        for position, level in enumerate(each.levels or each.values):
+            if _could_be_code(each, position, level) and not readings[each.name].is_real(level):
+                by_count[each.counts[position]].append((each, position, level))
     alike = [same for same in by_count.values() if len({each.name for each, *_ in same}) > 1]
-    alike = [same for same in alike if any(len(each.counts) > 2 for each, *_ in same)]
     if not alike:
         return
     marks = rows.reduce(partial(_row_marks, list({each.name: each for same in alike for each, *_ in same}.values())))
@@ -156,12 +153,20 @@ def refuse_shared_levels(rows: Rows, proxies: Sequence[Variable], readings: Mapp
         seen: dict[float, tuple[Variable, Any]] = {}
         for each, position, level in same:
             other, its_level = seen.setdefault(marks[each.name][position], (each, level))
-            if other is not each and sorted(marks[each.name]) != sorted(marks[other.name]):
+            if other is not each and sorted(marks[each.name]) != sorted(marks[other.name]):  # not simply a copy
                 finding = (
                     f"The rows with {other.name!r} = {level_text(its_level)} are exactly those with {each.name!r} = "
                     f"{level_text(level)}, as a code for 'not asked' would make them"
                 )
                 raise code_error(finding, each.name, {level: each.counts[position]})
+
+
+def _could_be_code(variable: Variable, position: int, level: Level) -> bool:
+    """A code stands beside at least two answers, and a number that is one lies outside them."""
+    if len(variable.counts) < 3 or variable.counts[position] < FEWEST_SHARED:
+        return False
+    at_an_end = position in (0, len(variable.counts) - 1)
+    return isinstance(level, str) or is_usual_code(level) or (at_an_end and level % 1 == 0)
 
 
 def _row_marks(variables: Sequence[Variable], block: Block) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Data frames saved by R, alone (.rds) or in a workspace (.RData)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,30 @@ import pandas as pd
 import rdata
 
 from ..errors import DataError
-from .frames import PandasTable
+from .labelled import LabelledFile, Stored
 from .names import choose_sheet, find_header
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """A column that haven read from Stata or SPSS, with the labels of its values."""
+
+    values: Any
+    labels: Mapping[Any, str]
+
+    @classmethod
+    def of(cls, values: Any, attributes: Mapping[str, Any]) -> "_Labelled":
+        named = attributes["labels"].to_series().items() if "labels" in attributes else ()
+        return cls(values, {code: label for label, code in named})
+
+
+def _data_frame(columns: Mapping[str, Any], attributes: Mapping[str, Any]) -> Stored:
+    """`scale` leaves a matrix of one column, which is taken. Wider matrices and nested tables are left out."""
+    labels = {str(name): each.labels for name, each in columns.items() if isinstance(each, _Labelled)}
+    values = {str(name): each.values if name in labels else each for name, each in columns.items()}
+    values |= {name: np.ravel(each) for name, each in values.items() if getattr(each, "shape", ())[1:] == (1,)}
+    flat = {name: each for name, each in values.items() if getattr(each, "ndim", 0) == 1}
+    return rdata.conversion.dataframe_constructor(flat, attributes).reset_index(drop=True), labels
 
 
 def _dates(values: Any, unit: Any) -> Any:
@@ -25,24 +48,33 @@ def _long_integers(values: Any, _: object) -> Any:
 
 CLASSES: Mapping[Any, Any] = {
     **rdata.conversion.DEFAULT_CLASS_MAP,
-    **dict.fromkeys(["tbl_df", "spec_tbl_df", "grouped_df", "data.table"], rdata.conversion.dataframe_constructor),
-    **dict.fromkeys(["AsIs", "difftime", "haven_labelled", "labelled"], lambda values, _: values),
+    **dict.fromkeys(["data.frame", "tbl_df", "spec_tbl_df", "grouped_df", "data.table"], _data_frame),
+    **dict.fromkeys(["haven_labelled", "labelled"], _Labelled.of),
+    **dict.fromkeys(["AsIs", "difftime"], lambda values, _: values),
     **dict.fromkeys(["Date", "IDate"], lambda values, _: _dates(values, "D")),
     "POSIXct": lambda values, _: _dates(values, "s"),
     "integer64": _long_integers,
 }
 
 
-def open_r_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> PandasTable:
+def open_r_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> LabelledFile:
     """The data frames of a workspace are chosen among as the sheets of a workbook are."""
-    single = path.suffix.lower() == ".rds"
-    read = rdata.read_rds if single else rdata.read_rda
-    found = read(path, constructor_dict=CLASSES, default_encoding=encoding)
-    objects = {path.stem: found} if single else found
-    tables = {str(name): PandasTable(each) for name, each in objects.items() if isinstance(each, pd.DataFrame)}
+    parsed = rdata.parser.parse_file(path, extension=".rds" if (single := path.suffix.lower() == ".rds") else ".rda")
+    # Nothing else is converted, since rdata fails on some functions and models.
+    tables = {
+        name: rdata.conversion.convert(replace(parsed, object=each), CLASSES, default_encoding=encoding)
+        for name, each in ([(path.stem, parsed.object)] if single else _pairs(parsed.object))
+        if any(key == "class" and "data.frame" in rdata.conversion.convert(of) for key, of in _pairs(each.attributes))
+    }
     if not tables:
-        raise DataError(
-            f"{str(path)!r} holds no data frame. In R, save the table with saveRDS(as.data.frame(x), file)."
-        )
-    held = {name: find_header([table.header], wanted)[0] for name, table in tables.items()}
-    return tables[choose_sheet(held, sheet)]
+        raise DataError(f"{str(path)!r} holds no data frame. In R, use saveRDS(as.data.frame(x), file).")
+    held = {name: find_header([list(frame)], wanted)[0] for name, (frame, _) in tables.items()}
+    stored = tables[choose_sheet(held, sheet)]
+    return LabelledFile(path, list(stored[0]), lambda _: stored)
+
+
+def _pairs(node: Any) -> Iterator[tuple[str, Any]]:
+    """The names and objects in one of R's linked lists."""
+    while node is not None and node.info.type == rdata.parser.RObjectType.LIST:
+        yield str(rdata.conversion.convert(node.tag)), node.value[0]
+        node = node.value[1]
