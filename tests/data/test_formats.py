@@ -1,6 +1,8 @@
 """Archives, encodings, sheets, R's files and folders."""
 
 import gzip
+import json
+import struct
 import zipfile
 
 import numpy as np
@@ -48,6 +50,14 @@ def test_a_file_that_is_cut_short_is_named(ending, tmp_path):
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(pc.DataError, match=path.name):
         fit(path)
+
+
+@pytest.mark.parametrize("mark", [float("nan"), None, "NA"])
+def test_json_lines_as_python_writes_them(mark, tmp_path):
+    rows = DATA.astype({"seen": str}).astype(object).to_dict("records")
+    lines = (json.dumps(row | {"x1": mark} if np.isnan(row["x1"]) else row) for row in rows)
+    (tmp_path / "table.jsonl").write_text("\n".join(lines), encoding="utf-8-sig")
+    assert_same(fit(tmp_path / "table.jsonl"), fit(DATA))
 
 
 @pytest.mark.parametrize(
@@ -106,6 +116,34 @@ def test_a_sheet_is_chosen_by_name_and_a_chart_is_none(tmp_path, capsys):
         fit(path, sheet="plot")
     assert main(["rank-test", str(path), "--left", "z*", "--right", "w*", "--sheet", "2023"]) == 0
     assert "100 rows used" in capsys.readouterr().out
+
+
+def test_a_binary_workbook_with_a_chart_sheet(tmp_path):
+    """No library writes .xlsb, so its records are put together here, by their numbers in [MS-XLSB]."""
+
+    def record(number, body=b""):
+        return bytes([number] if number < 128 else [number % 128 + 128, number // 128]) + bytes([len(body)]) + body
+
+    def wide(text):
+        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
+
+    kinds = ["chartsheet", "worksheet"]
+    links = "".join(f'<Relationship Id="{kind}" Type="x/{kind}" Target="{kind}s/1.bin"/>' for kind in kinds)
+    sheets = b"".join(record(156, bytes(8) + wide(kind) * 2) for kind in kinds)
+    cells = [record(6, bytes(8) + wide("x")), record(5, bytes(8) + struct.pack("<d", 1.5))]
+    rows = b"".join(record(0, struct.pack("<I", i) + bytes(13)) + cell for i, cell in enumerate(cells))
+    members = {
+        "_rels/.rels": '<Relationships><Relationship Type="x/officeDocument" Target="xl/workbook.bin"/></Relationships>',
+        "xl/workbook.bin": sheets + record(144) + record(132),
+        "xl/_rels/workbook.bin.rels": f"<Relationships>{links}</Relationships>",
+        "xl/chartsheets/1.bin": record(129) + record(130),
+        "xl/worksheets/1.bin": record(148, struct.pack("<4I", 0, 1, 0, 0))
+        + record(145)
+        + rows
+        + record(146)
+        + record(130),
+    }
+    assert read(archive(tmp_path / "table.xlsb", **members)) == [1.5]
 
 
 def test_a_workspace_gives_the_data_frame_with_the_named_columns(tmp_path):

@@ -115,6 +115,11 @@ def test_measurements_stored_as_text_are_numbers():
     assert_same(fit(DATA.astype({"x1": str, "z1": str})), fit(DATA))
 
 
+def test_many_dates_stored_as_text_are_dates():
+    seen = pd.to_datetime(ROW * 7 % 601, unit="D")
+    assert_same(fit(DATA.assign(site=seen.strftime("%d/%m/%Y"))), fit(DATA.assign(site=seen)))
+
+
 def test_periods_in_parquet_are_dates(tmp_path):
     months = pd.period_range("2020-01", periods=12, freq="M")[SITE - 1]
     found = fit(saved(tmp_path / "t.parquet", DATA.assign(site=months).to_parquet))

@@ -74,7 +74,11 @@ class _Ends:
 
     @classmethod
     def of(cls, column: Array, count: Array | None) -> "_Ends":
-        values, totals = np.unique(column, return_counts=True)
+        if column.dtype.kind == "i" and (low := int(column.min())) > int(column.max()) - len(column):
+            totals = np.bincount(np.subtract(column, low, dtype=np.intp))  # quicker than sorting
+            values, totals = low + np.flatnonzero(totals), totals[totals > 0]
+        else:
+            values, totals = np.unique(column, return_counts=True)
         totals = totals if count is None else np.bincount(values.searchsorted(column), count)
         ends = np.r_[: min(END_VALUES, len(values)), max(len(values) - END_VALUES, 0) : len(values)]
         return cls(Counter(dict(zip(values[ends].astype(float).tolist(), totals[ends].tolist(), strict=True))))

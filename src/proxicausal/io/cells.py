@@ -42,7 +42,7 @@ class _Days:
 
 def is_zero_padded(label: object) -> bool:
     """As a code such as "007" is, and no number."""
-    return isinstance(label, str) and "00" <= label < "0:"
+    return isinstance(label, str) and "00" <= label < "0:" and looks_numeric(label)
 
 
 def looks_numeric(label: object) -> bool:

@@ -1,14 +1,16 @@
 """Files, by their ending. Each reader is imported only when it is needed."""
 
+import codecs
+import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
 from ..errors import DataError
 from .chunks import Table
-from .frames import ArrowTable
+from .frames import ArrowTable, PandasTable
 from .labelled import READSTAT_READERS, LabelledFile
 from .packed import PACKED, unpacked, unpacked_name
 from .unreadable import needs_extra, reading
@@ -72,15 +74,13 @@ def open_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: st
 
 
 def _json_lines(path: Path) -> Table:
-    from pyarrow.json import read_json
-
     with unpacked(path) as stream:
-        table = read_json(stream)
-    for i, column in enumerate(table.columns):
-        if pa.types.is_string(column.type):  # JSON has no type for times, and Arrow takes only those in whole seconds
-            with suppress(pa.ArrowInvalid):
-                table = table.set_column(i, table.field(i).name, column.cast(pa.timestamp("us")))
-    return ArrowTable(table)
+        lines = filter(bytes.strip, stream.read().removeprefix(codecs.BOM_UTF8).splitlines())
+    frame = pd.DataFrame(json.loads(b"[" + b",\n".join(lines) + b"]"))
+    for name, column in frame.items():  # JSON has no type for dates, and writes them so
+        if pd.api.types.infer_dtype(column) == "string" and column.dropna().str.match(r"\d{4}-\d\d-\d\d(T|$)").all():
+            frame[name] = pd.to_datetime(column, format="ISO8601", utc=True)
+    return PandasTable(frame)
 
 
 def _format_of(path: Path) -> str:
