@@ -51,7 +51,7 @@ def test_a_pattern_that_fits_badly_is_refused(keywords, message):
 
 def test_patterns_serve_every_role_of_proximal(tmp_path):
     data = DATA.assign(code=ROW % 4, weight=1 + ROW % 2)
-    data.to_csv(tmp_path / "table.csv", index=False)
+    data.to_csv(tmp_path / "table.csv")
     patterns = {"treatment_proxies": "z*", "outcome_proxies": "w?", "covariates": "*", "categorical": "c*", "by": "g*"}
     named = {"covariates": ["x1", "x2", "code"], "categorical": "code", "by": "group"}
     found, expected = (

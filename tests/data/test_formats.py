@@ -127,13 +127,14 @@ def test_a_binary_workbook_with_a_chart_sheet(tmp_path):
     def wide(text):
         return struct.pack("<I", len(text)) + text.encode("utf-16-le")
 
+    book = '<Relationship Type="x/officeDocument" Target="xl/workbook.bin"/>'
     kinds = ["chartsheet", "worksheet"]
     links = "".join(f'<Relationship Id="{kind}" Type="x/{kind}" Target="{kind}s/1.bin"/>' for kind in kinds)
     sheets = b"".join(record(156, bytes(8) + wide(kind) * 2) for kind in kinds)
     cells = [record(6, bytes(8) + wide("x")), record(5, bytes(8) + struct.pack("<d", 1.5))]
     rows = b"".join(record(0, struct.pack("<I", i) + bytes(13)) + cell for i, cell in enumerate(cells))
     members = {
-        "_rels/.rels": '<Relationships><Relationship Type="x/officeDocument" Target="xl/workbook.bin"/></Relationships>',
+        "_rels/.rels": f"<Relationships>{book}</Relationships>",
         "xl/workbook.bin": sheets + record(144) + record(132),
         "xl/_rels/workbook.bin.rels": f"<Relationships>{links}</Relationships>",
         "xl/chartsheets/1.bin": record(129) + record(130),

@@ -1,5 +1,6 @@
 """Codes for "missing" never pass as values, and real spikes do."""
 
+import datetime
 import json
 import os
 from pathlib import Path
@@ -59,6 +60,13 @@ def test_a_spike_beyond_a_gap_is_refused_until_it_is_declared(values, code):
 def test_every_numeric_role_is_searched(column, treatment_type):
     with pytest.raises(pc.DataError, match="-99: 100 rows"):
         fit(DATA.assign(**{column: np.where(SOME, -99, AGE)}), treatment_type=treatment_type)
+
+
+def test_weights_and_dates_are_searched():
+    with pytest.raises(pc.DataError, match="9999: 100 rows"):
+        fit(DATA.assign(weight=np.where(SOME, 9999, AGE / 7)), weights="weight")
+    with pytest.raises(pc.DataError, match="dates in 9999"):
+        fit(DATA.assign(x1=[datetime.date(9999 if gone else 2020, 1, 1 + i % 28) for i, gone in enumerate(SOME)]))
 
 
 def test_one_declared_code_does_not_hide_another():

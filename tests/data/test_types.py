@@ -115,6 +115,15 @@ def test_measurements_stored_as_text_are_numbers():
     assert_same(fit(DATA.astype({"x1": str, "z1": str})), fit(DATA))
 
 
+@pytest.mark.parametrize("mark", [".", "n/a", "-"])
+def test_a_rounded_measurement_that_one_mark_made_text_is_a_number(mark):
+    rounded = DATA.x1.round(1)
+    assert_same(
+        fit(DATA.assign(x1=rounded.astype(str).where(ROW > 0, mark))), fit(DATA.assign(x1=rounded.where(ROW > 0)))
+    )
+    assert fit(DATA.assign(x1=rounded.astype(str).where(ROW > 0))).sample.read_as["x1"].kind == "category"
+
+
 def test_many_dates_stored_as_text_are_dates():
     seen = pd.to_datetime(ROW * 7 % 601, unit="D")
     assert_same(fit(DATA.assign(site=seen.strftime("%d/%m/%Y"))), fit(DATA.assign(site=seen)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import DataError
 from ..io.chunks import Reading
 from ..io.codes import NO_ANSWER, code_error, is_usual_code
 from ..io.names import loosely
@@ -18,6 +19,7 @@ from .layout import Level, Variable, level_text
 from .profile import MISSING_LEVEL, Tally
 from .roles import Role, is_outcome, is_treatment
 from .rows import Rows
+from .summary import ReadAs
 
 # Two values that hold more than this share of a column, with the rest far off, are a miscoded 0/1.
 BINARY_SHARE = 0.95
@@ -31,6 +33,7 @@ CHANCE = 1e-4
 LARGE_CODE, NEGATIVE_CODE = 99, -7
 # Two proxies may share a level of fewer rows than this by chance.
 FEWEST_SHARED = 5
+YEAR_9999 = np.datetime64("9999-01-01").astype(int)
 
 
 def refuse_no_answer_levels(name: str, keyword: str, role: Role, tally: Tally, reading: Reading) -> None:
@@ -88,20 +91,23 @@ class _Ends:
         return _Ends(Counter(dict(ordered[:END_VALUES] + ordered[-END_VALUES:])))
 
 
-def refuse_spikes(rows: Rows, roles: Mapping[str, Role], readings: Mapping[str, Reading]) -> None:
+def refuse_spikes(
+    rows: Rows, variables: Sequence[Variable], roles: Mapping[str, Role], readings: Mapping[str, Reading]
+) -> None:
     """Only a column whose range ends on a usual code costs a pass, and only if its values were not counted."""
-    suspects = [
-        each
-        for name, each in rows.layout.variables.items()
-        if not (each.levels or readings[name].all_real)
-        and (is_usual_code(each.low) or is_usual_code(each.high))
-        and rows.summary.read_as[name].kind == "number"
-    ]
+    suspects = []
+    for each in variables:
+        if each.levels or readings[each.name].all_real:
+            continue
+        if rows.summary.read_as.get(each.name) != ReadAs("date"):
+            suspects += [each] if is_usual_code(each.low) or is_usual_code(each.high) else []
+        elif each.high >= YEAR_9999:
+            raise DataError(f"Column {each.name!r} holds dates in 9999, a code for 'none' or 'not yet'. Empty them.")
     uncounted = [each.name for each in suspects if not each.values]
     ends = rows.reduce(partial(_ends_of, uncounted)) if uncounted else {}
     for each in suspects:
         found = ends.get(each.name) or _Ends(Counter(dict(zip(each.values, each.counts, strict=True))))
-        _refuse_spike(each.name, roles[each.name], found, readings[each.name])
+        _refuse_spike(each.name, roles.get(each.name, Role(None)), found, readings[each.name])
 
 
 def _ends_of(names: Sequence[str], block: Block) -> dict[str, _Ends]:

@@ -12,6 +12,8 @@ from .keywords import TableKeywords
 from .roles import Columns, as_names
 from .terms import names_in_term
 
+# What pandas, Dask and R leave of an index that has no name.
+_ROW_LABELS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 DESIGN_KEYWORDS = ("weights", "counts", "cluster")
 
 
@@ -19,6 +21,7 @@ def matching(name: str, columns: Sequence[str]) -> list[str]:
     """The columns that a name or a pattern stands for. Case is ignored only if nothing else matches."""
     if name in columns:
         return [name]
+    columns = [each for each in columns if not _ROW_LABELS.fullmatch(each)]
     exact, loose = (re.compile(fnmatch.translate(each)) for each in (name, fold(name)))
     return [each for each in columns if exact.match(each)] or [each for each in columns if loose.match(fold(each))]
 

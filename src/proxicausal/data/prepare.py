@@ -73,10 +73,7 @@ def prepare(
         unexposed = source.dropped(sampling.counts, block_rows(len(request.positions)))
         summary = replace(summary, n_dropped=summary.n_dropped + unexposed, n_no_person_time=unexposed)
     rows = Rows(source, layout, summary, profile.rows, effective_n, profile.stored_rows, profile.incomplete)
-    refuse_spikes(rows, request.roles, request.readings)
-    refuse_shared_levels(
-        rows, [each for name, each in variables.items() if is_proxy(request.keyword(name))], request.readings
-    )
+    _refuse_codes(rows, request, profile)
 
     sample = rows.sample(TERM_SAMPLE_ROWS) if request.terms else None
     terms = {
@@ -148,6 +145,17 @@ def _variables(request: Request, profile: Profile) -> dict[str, Variable]:
         else:
             variables[name] = numeric_variable(name, role, numbers, tally, profile.stored_rows)
     return variables
+
+
+def _refuse_codes(rows: Rows, request: Request, profile: Profile) -> None:
+    variables = list(rows.layout.variables.values())
+    proxies = [each for each in variables if is_proxy(request.keyword(each.name))]
+    if (weights := rows.layout.sampling.weights) is not None:
+        assert profile.moments is not None
+        at = list(request.positions).index(weights)
+        variables.append(Variable(weights, low=profile.moments.low[at], high=profile.moments.high[at]))
+    refuse_spikes(rows, variables, request.roles, request.readings)
+    refuse_shared_levels(rows, proxies, request.readings)
 
 
 def _losses(profile: Profile) -> dict[str, int]:

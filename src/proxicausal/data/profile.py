@@ -64,6 +64,7 @@ class Profile:
     numeric: frozenset[str] = frozenset()
     dates: frozenset[str] = frozenset()
     declared: frozenset[str] = frozenset()  # the columns that are known to hold labels
+    marked: frozenset[str] = frozenset()  # those with a written mark for missing
     stored_rows: int = 0
     rows: float = 0
     squared_weight: float = 0
@@ -83,8 +84,13 @@ def profile_chunk(
 ) -> Profile:
     """Profile some rows. A missing category in one of the `covariates` does not cost its row."""
     coded = {name: column for name, column in chunk.columns.items() if isinstance(column, Coded)}
-    kinds = {"coded": frozenset(coded), "numeric": frozenset(chunk.columns.keys() - coded.keys())}
-    kinds |= {"dates": chunk.dates, "declared": frozenset(name for name in coded if coded[name].declared)}
+    kinds = {
+        "coded": frozenset(coded),
+        "numeric": frozenset(chunk.columns.keys() - coded.keys()),
+        "dates": chunk.dates,
+        "declared": frozenset(name for name, column in coded.items() if column.declared),
+        "marked": frozenset(name for name, column in coded.items() if column.marked),
+    }
     count = _multipliers(chunk, sampling.counts, "counts")
     weight = _multipliers(chunk, sampling.weights, "weights")
     numbers = _stack(chunk)

@@ -39,7 +39,6 @@ def settled(name: str, request: Request, profile: Profile) -> Reading | None:
     marks = {fold(label) for label in texts}.intersection(MISSING_AMONG_NUMBERS) - asked.real
     others = [label for label in texts if fold(label) not in marks]
     numeric = bool(others) and all(map(looks_numeric, others))
-    too_many = too_many_levels(tally, profile.rows)
     if numeric and "none" in marks and _could_be_zero(others):
         if len(others) <= FEW_AMOUNTS and asked.kind == "auto":
             marks.remove("none")
@@ -49,8 +48,9 @@ def settled(name: str, request: Request, profile: Profile) -> Reading | None:
                 f"Column {name!r} holds doses but also 'none'. Write 0 if that is no dose, or else set "
                 f"codes={ {name: {'none': 'missing'}} }."
             )
-    if too_many and not any(map(is_zero_padded, others)):
-        # Measurements and dates that are stored as text can be no category.
+    # A measurement or a date is text where one "." made it so, and can be no category if its values are too many.
+    marked = len(others) > FEW_AMOUNTS and (bool(marks) or name in profile.marked)
+    if (marked or too_many_levels(tally, profile.rows)) and not any(map(is_zero_padded, others)):
         if 2 * sum(_FRACTION_OR_DATE.match(label) is not None for label in others) > len(others):
             return replace(asked, kind="number")
         if numeric and name not in profile.declared:

@@ -265,12 +265,13 @@ def _composed(labels: pa.Array) -> pa.Array:
 
 def _categories(encoded: pa.DictionaryArray, reading: Reading, declared: bool = False) -> Coded:
     """Categories with their labels trimmed and the marks for missing taken out."""
-    labels = encoded.dictionary
+    labels, marked = encoded.dictionary, False
     if not (pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type) or pa.types.is_boolean(labels.type)):
         labels = arrow.replace_substring(arrow.utf8_trim_whitespace(_labels_as_text(labels)), "\u00a0", " ")
         blank = arrow.is_in(arrow.utf8_lower(labels), _marks(MISSING_MARKS, reading))
+        marked = any(labels.filter(blank).to_pylist())
         labels = arrow.if_else(blank, pa.scalar(None, labels.type), _composed(labels))
     distinct = labels.dictionary_encode()
     recode = np.append(distinct.indices.fill_null(-1).to_numpy(), np.int32(-1))
     codes = recode[encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
-    return Coded(codes, distinct.dictionary.to_numpy(False), declared, encoded.type.ordered)
+    return Coded(codes, distinct.dictionary.to_numpy(False), declared, encoded.type.ordered, marked)

@@ -55,6 +55,7 @@ class Coded:
     labels: Array
     declared: bool = False  # the table says that these are labels, whatever they look like
     ordered: bool = False
+    marked: bool = False  # some cells spell out that they are missing, as "." does
 
     def __getitem__(self, rows: slice | Array) -> "Coded":
         return replace(self, codes=self.codes[rows])

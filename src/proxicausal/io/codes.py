@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import DataError
 from .names import NAMES_SHOWN
 
-_USUAL_CODE = re.compile(r"-[1-9]|-?(9+[5-8]?|8+|7+|6{3,})(\.9+|\.8+)?")
+_USUAL_CODE = re.compile(r"-[1-9]|-10{2,}|-999\.25|-?(9+[5-8]?|8+|7+|66+)(\.9+|\.8+)?")
 NO_ANSWER = re.compile(
     r"missing|unknown|refus|declined|inapplicable|\b(dk|n/?a|nk|niu|iap)\b|no (answer|response|data|information)|"
     r"(not|n.?t) (know|sure|appl|ask|answer|ascertain|stated|report|record|available|in universe)|prefer not",

@@ -103,7 +103,7 @@ class Header:
         nearest = difflib.get_close_matches(fold(name), self._folded, n=1, cutoff=0.5)
         hint = f" Did you mean {self.names[self._folded[nearest[0]][0]].strip()!r}?" if nearest else ""
         known = listing([each[:CHARACTERS_SHOWN] for each in self.names])
-        raise DataError(f"{keyword} names {name!r}, which is not a column.{hint} The table has {known}.")
+        raise DataError(f"{keyword} names {name!r}, which is not a column.{hint} The table has {known or 'none'}.")
 
 
 def _positions(names: Iterable[str]) -> dict[str, list[int]]:
