@@ -24,6 +24,10 @@ FEW_OUTCOMES, MOST_LISTINGS = 4, 64
 LEAST_FILLED = 0.25
 # Independent rows show a design effect this rarely.
 DEPENDENCE_LEVEL = 0.05
+POPULATION_NOTE = (
+    "The weights are read as exact probabilities, since the rows list the cells of a table. They carry "
+    "no sample size, so intervals and tests mean nothing; give numbers of people as counts."
+)
 
 Scores: TypeAlias = Callable[[Block], Array]
 

@@ -128,6 +128,13 @@ class CountTable:
         """The covariance of estimates with this influence, whose mean over the rows is taken to be zero."""
         return self.sandwich(influence, slopes).covariance
 
+    def squared(self, leverages: Array) -> Sandwich:
+        """The sandwich of w l², for p estimates with these leverages l, of shape (*cells.shape, p)."""
+        squares = np.square(leverages).reshape(self.cells.size, -1)
+        if self.rows.layout.sampling.weights is None:
+            return self.sandwich(squares)
+        return self.rows.sandwich(partial(_times_weight, self.cells, squares), squares.shape[1])
+
     def share_covariance(self, gradients: Array) -> Array:
         """The delta method, for estimates with these gradients (*cells.shape, p) in `shares`."""
         gradients = gradients.reshape(self.cells.size, -1)
@@ -197,3 +204,7 @@ def _cell_sums(cells: Cells, values: Values | None, block: Block) -> tuple[Array
 def _scores(cells: Cells, values: Values | None, forms: Array, block: Block) -> Array:
     own = forms[cells.of(block)]
     return own[:, 0] if values is None else own[:, 0] + np.einsum("nm,nmp->np", values(block), own[:, 1:])
+
+
+def _times_weight(cells: Cells, values: Array, block: Block) -> Array:
+    return np.asarray(values[cells.of(block)] * (block.weight / block.count)[:, None])

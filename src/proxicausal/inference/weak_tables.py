@@ -8,11 +8,6 @@ from ..numerics.arrays import Array
 from ..numerics.tables import Correspondence, reciprocal
 from .ratio_sums import pooled_excess, variance_shares
 
-# A hidden level that is not there ruins the estimate, so one is added only on overwhelming
-# evidence. On lesser evidence the interval is widened to hold the answer with one more.
-CERTAIN, DOUBTFUL = 1e-6, 0.01
-# Where no level can be added, the model is given up on evidence that valid data give once in a thousand samples.
-REFUTED = 0.001
 # Tables that may be singular can hide all of their confounding, whatever their variance. Past
 # this share of the rows, that could be a large part of the answer.
 MOST_SINGULAR = 0.2

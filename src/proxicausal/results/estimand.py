@@ -12,16 +12,20 @@ from ..data import Layout, Level, Variable, level_text, listing
 from ..errors import DataError
 from ..inference.estimates import Estimates
 from ..inference.intervals import Inference
+from ..numerics.arrays import Array
 from .effects import Effect
 from .populations import Population, subgroups
 
 Contrast: TypeAlias = tuple[Level, Level]
 # From a population's position, its mean outcome under each of an estimand's values; or its one slope.
 Means: TypeAlias = Callable[[int], Estimates]
+# The same under some of the values only, given by their positions.
+MeansUnder: TypeAlias = Callable[[int, Sequence[int]], Estimates]
 Pair: TypeAlias = tuple[int, int]
 
 # Each arm has a bridge of its own; a treatment with more values than this is a dose, or a mistake.
 MAX_ARMS = 30
+NO_TREATED = "The subgroup has no treated rows."
 
 
 def check_treatment(treatment: Variable, treatment_type: str | None) -> None:
@@ -133,6 +137,17 @@ class Estimand:
             return means.infer(self.alpha)[0]
         return compare_means(means, *(pair or self.pairs[0]), self.scale, self.alpha)
 
+    def pairs_in(self, population: Population) -> list[Pair]:
+        """Among the treated, each contrast has a population of its own."""
+        return [pair for pair in self.pairs if population.arm in (None, pair[1])]
+
+    def arms_in(self, population: Population) -> list[int]:
+        return sorted({arm for pair in self.pairs_in(population) for arm in pair})
+
+    def among(self, arms: Sequence[int]) -> "Estimand":
+        """For means under these values only, the first being the reference."""
+        return replace(self, values=[self.values[arm] for arm in arms], pairs=((0, 1),))
+
     def effects(
         self,
         own: Means,
@@ -144,13 +159,33 @@ class Estimand:
         contrasts, levels = [], []
         for i, population in enumerate(self.populations):
             means, crude_means, adjusted_means = own(i), crude and crude(i), adjusted and adjusted(i)
-            for pair in (pair for pair in self.pairs if population.arm in (None, pair[1])):
+            for pair in self.pairs_in(population):
                 if reason := unanswerable(i, pair):
                     contrasts.append(self.unanswered(pair, reason, population.group))
                 else:
                     contrasts.append(self.effect(means, crude_means, pair, population.group, adjusted_means))
             if self.values and population.group is None and (population.arm is None or len(self.pairs) == 1):
                 levels += self.means(means, crude_means, None, adjusted_means)
+        return contrasts + levels
+
+    def pairwise_effects(self, own: MeansUnder, crude: MeansUnder, adjusted: MeansUnder, empty: Array) -> list[Effect]:
+        """`effects` for arms that are fitted apart, so that a weak arm widens only the rows that it enters.
+
+        `empty` marks the populations that have no rows.
+        """
+        contrasts, levels = [], []
+        for i, population in enumerate(self.populations):
+            group, pairs = population.group, self.pairs_in(population)
+            if empty[i]:
+                contrasts.append(self.unanswered(pairs[0], NO_TREATED, group))
+                continue
+            for pair in pairs:
+                contrasts.append(
+                    self.among(pair).effect(own(i, pair), crude(i, pair), (0, 1), group, adjusted(i, pair))
+                )
+            if group is None and (population.arm is None or len(self.pairs) == 1):
+                for arm in ([arm] for arm in self.arms_in(population)):
+                    levels += self.among(arm).means(own(i, arm), crude(i, arm), None, adjusted(i, arm))
         return contrasts + levels
 
     def effect(

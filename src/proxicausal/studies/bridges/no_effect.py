@@ -8,16 +8,17 @@ import pandas as pd
 from ...data import Columns, Data, Role, TableKeywords, listing, prepare
 from ...errors import NotIdentifiedError
 from ...inference.intervals import Inference
+from ...inference.rank import RankChoice, RankPolicy, choose_rank
 from ...numerics.tables import Correspondence
-from ...results import Diagnostics, Effect, TestResult
+from ...results import Diagnostic, Diagnostics, Effect, TestResult
 from ...results.estimand import check_treatment
 from ...results.wording import number, p_equals, topic
+from ...safeguards.overidentification import MISFIT_LEVEL
 from ..calls import study
+from .discrete.bridge import levels_assumption
 from .discrete.categories import as_categories
-from .discrete.levels import HiddenLevels
-from .discrete.restrictions import bridge_test
+from .discrete.restrictions import LevelTests, bridge_test
 from .discrete.strata import PROXY_ROLES, TABLE_ROLES, Strata
-from .discrete.verdicts import levels_assumption
 from .question import proxy_assumptions
 
 BY_STRATUM = "The statistic by stratum"
@@ -74,20 +75,28 @@ def no_effect_test(
     layout, (size, arms, z, w) = strata.layout, strata.shape
     check_treatment(layout.variable("treatment"), None)
     strata.require_rows(np.ones((size, arms), dtype=bool))
-    hidden = HiddenLevels.of(strata, hidden_levels, most=min(w, arms * z - 1)).allowing_doubt(strata)
+    counts = range(hidden_levels or 2, 1 + (hidden_levels or max(2, min(w, arms * z - 1))))
+    # A spurious level only costs the test power, so a possible one is counted.
+    hidden = choose_rank(LevelTests(strata).beyond, counts, RankPolicy(certain=RankPolicy.possible))
+    if hidden.test and not hidden_levels and hidden.test.p_value < MISFIT_LEVEL:
+        raise NotIdentifiedError(
+            f"The data show more than {hidden.count} levels of the hidden confounder ({p_equals(hidden.test.p_value)}), "
+            "and the proxies have too few levels to tell more apart. Add a proxy, or use finer levels."
+        )
     _require_restrictions(strata, hidden.count)
-    verdict = bridge_test(strata, hidden.count, shared=True)
+    test = bridge_test(strata, hidden.count, shared=True)
+    assert test is not None
 
-    test, names = verdict.test, (layout.variable("outcome").name, layout.variable("treatment").name)
+    names = layout.variable("outcome").name, layout.variable("treatment").name
     found = Inference(statistic=test.statistic, p_value=test.p_value)
     reason = "A test has no estimate; proximal(method='discrete') gives one."
     effect = Effect(names[1], found, None, *names, reason=reason, extra={"df": test.df})
-    parts = {"stratum": [strata.label(i) for i in range(size)], "statistic": verdict.parts, "df": verdict.df}
+    parts = {"stratum": [strata.label(i) for i in range(size)], "statistic": test.parts, "df": test.dfs}
     return TestResult(
         title="Proximal test of no effect",
         method="no-effect-test",
         effects=(effect,),
-        diagnostics=Diagnostics([hidden.diagnostic()]),
+        diagnostics=Diagnostics([_levels_diagnostic(hidden)]),
         assumptions=(*proxy_assumptions(layout), levels_assumption(hidden.count)),
         sample=strata.sample(),
         alpha=alpha,
@@ -104,6 +113,14 @@ def no_effect_test(
             f"on {test.df:,} df, {p_equals(test.p_value)})."
         ),
     )
+
+
+def _levels_diagnostic(hidden: RankChoice) -> Diagnostic:
+    verdict, test = f"{hidden.count} hidden levels assumed.", hidden.test
+    if test is None:
+        return Diagnostic.untested("hidden_levels", f"{verdict} The proxies have too few levels to look for more.")
+    verdict += f" The test for another gives {p_equals(test.p_value)}."
+    return Diagnostic("hidden_levels", test.statistic, test.p_value, verdict, hidden.doubtful)
 
 
 def _require_restrictions(strata: Strata, levels: int) -> None:

@@ -1,7 +1,6 @@
 """Both bridges in every stratum and arm, from the rank-k inverse of the table of Z by W."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,30 +8,14 @@ import numpy as np
 from ....data import Block, Layout, listing
 from ....equations.tables import Cells
 from ....errors import NotIdentifiedError
-from ....inference.ratio_sums import RatioSums, variance_shares
 from ....inference.weak_tables import Denominator
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from ....results import FittedBridge
 from ....results.populations import Population
 from ....results.wording import plural
+from .means import ArmTerms
 from .strata import PROXY_ROLES, Strata, level_counts
-
-
-@dataclass(frozen=True)
-class ArmTerms:
-    """The mean of the standardised outcome under one arm, in one population.
-
-    Attributes:
-        influence: The coefficients of (1, y) in each cell.
-        denominator: In each cell, the influence of the strata's pooled log determinant.
-    """
-
-    mean: float
-    influence: Array
-    denominator: Array
-    excess: float
-    inflation: float
 
 
 @dataclass(frozen=True)
@@ -73,13 +56,9 @@ class TableBridge:
         """h for the standardised outcome, with axes (stratum, arm, w)."""
         return np.einsum("saz,sazw->saw", self.strata.table.sums[..., 0].sum(axis=3), self.inverse)
 
-    def identifies(self, needed: Array) -> bool:
-        return bool((self._ranks[needed] >= self.rank).all())
-
     def require(self, needed: Array) -> None:
         """Refuse, naming the stratum, unless each of the `needed` tables has rank k."""
         strata = self.strata
-        strata.require_rows(needed)
         for stratum, arm in np.argwhere(needed & (self._ranks < self.rank))[:1].tolist():
             names = [listing(strata.layout.names(role)) for role in PROXY_ROLES]
             place, seen = strata.name(stratum, arm), self._levels_seen[:, stratum, arm]
@@ -95,32 +74,24 @@ class TableBridge:
                 "Use proxies that are more closely related, or merge strata."
             )
 
-    def treatment_bridge(self, population: Population, arm: int) -> Array:
-        """q, with axes (stratum, z). Over the arm's rows it sums to 1, and it may be negative."""
-        target = np.einsum("sa,sazw->sw", self.strata.averaging(population), self.strata.table.shares)
-        return np.einsum("szw,sw->sz", self.inverse[:, arm], target)
-
     def terms(self, population: Population, arm: int) -> ArmTerms:
-        """The influence is 1{A = a} q (Y − h) + (h − mean) 1{population} / P(population)."""
-        table, averaging = self.strata.table, self.strata.averaging(population)[:, :, None, None]
-        h, q = self.outcome_bridge[:, arm, None, :], self.treatment_bridge(population, arm)[:, :, None]
-        weights = averaging * table.shares
-        sizes, totals = weights.sum(axis=(1, 2, 3)), (weights * h[:, None]).sum(axis=(1, 2, 3))
-        within = (totals * reciprocal(sizes))[:, None, None, None]
-        influence = np.zeros(table.moments.shape)
-        influence[..., 0] = averaging * (h[:, None] - within)
-        influence[:, arm, ..., 0] -= q * h
-        influence[:, arm, ..., 1] = q
-        shares = variance_shares(np.einsum("sazwi,sazwij,sazwj->s", influence, table.products, influence))
-        influence[..., 0] += averaging * (within - totals.sum())
-
-        ratios = self.strata.stands_in(population)[:, arm] & (self.rank > 1)
-        tables, rows = table.shares[:, arm].mT, self.strata.arm_rows[:, arm] * table.rows.effective_n / table.rows.n
-        pooled = Denominator.of(tables, self.scores[:, arm], self.rank, rows, shares * ratios)
-        denominator = np.zeros(self.strata.shape)
+        strata, table = self.strata, self.strata.table
+        q = np.einsum("szw,sw->sz", self.inverse[:, arm], strata.target(population).sum(axis=1))
+        own = ArmTerms.of(strata, population, arm, self.outcome_bridge[:, arm, None, :], q[:, :, None], self.rank)
+        if self.rank == 1:
+            return own
+        rows = strata.arm_rows[:, arm] * table.rows.effective_n / table.rows.n
+        ratios = own.shares * strata.stands_in(population)[:, arm]
+        pooled = Denominator.of(table.shares[:, arm].mT, self.scores[:, arm], self.rank, rows, ratios)
+        denominator = np.zeros(strata.shape)
         denominator[:, arm] = pooled.slopes.mT
-        inflation = float(shares @ self.strata.inflation(self.rank)[:, arm])
-        return ArmTerms(totals.sum(), influence, denominator, pooled.excess, inflation)
+        return replace(own, denominator=denominator, excess=pooled.excess)
+
+    def weakest(self, needed: Array) -> str:
+        correlations = np.where(needed, self.scores.correlations[..., self.rank - 1], np.inf)
+        stratum, arm = np.unravel_index(correlations.argmin(), correlations.shape)
+        place = self.strata.name(int(stratum), int(arm))
+        return f"Their weakest canonical correlation is {correlations.min():.2f}, in {place}."
 
     def fitted(self) -> FittedBridge:
         layout, strata = self.strata.layout, self.strata
@@ -131,15 +102,8 @@ class TableBridge:
         return FittedBridge(layout, roles, lookup)
 
 
-def arm_means(strata: Strata, terms: Sequence[ArmTerms]) -> RatioSums:
-    """The joint law of some means, in the outcome's units."""
-    outcome, count = strata.layout.variable("outcome"), len(terms)
-    forms = np.zeros((*strata.table.moments.shape, 2 * count))
-    for i, own in enumerate(terms):
-        forms[..., i], forms[..., 0, count + i] = outcome.scale * own.influence, own.denominator
-    means, excess, inflation = np.array([(own.mean, own.excess, own.inflation) for own in terms]).T
-    sandwich = strata.table.sandwich(forms[..., 0, :], forms[..., 1:, :])
-    return RatioSums(outcome.centre + outcome.scale * means[:, None], sandwich, excess, inflation)
+def levels_assumption(count: int) -> str:
+    return f"The confounder has {count} levels. Proxies with fewer levels than it has can hide the rest."
 
 
 def cells_of(layout: Layout, *roles: str) -> Cells:

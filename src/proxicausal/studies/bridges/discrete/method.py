@@ -1,19 +1,51 @@
 """The discrete proximal g-formula, as a method of `proximal`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ....data import Role, Rows
 from ....errors import DataError
-from ....results import Diagnostics, Result
+from ....inference.rank import ChiSquare
+from ....results import Result
 from ....results.estimand import check_treatment
-from ....safeguards.confounding import confounding
+from ....safeguards.hidden_factors import HiddenLevels, with_one_more
+from ....safeguards.weak_proxies import Strength
 from ..question import BridgeMethod, Question, proxy_assumptions
-from .bridge import TableBridge
+from .bridge import TableBridge, levels_assumption
 from .categories import as_categories
-from .effects import Means, among, comparison_of, effect_rows, needed_tables, targets_of
-from .levels import HiddenLevels
+from .means import INTERVALS, TableFit
+from .restrictions import LevelTests
 from .strata import TABLE_ROLES, Strata
-from .verdicts import levels_assumption, proxy_strength, weakest_table
+
+
+@dataclass(frozen=True, eq=False)
+class DiscreteFit(TableFit):
+    """The bridges for a confounder with `rank` levels."""
+
+    tests: LevelTests
+    rank: int
+    rank_is_given: bool
+    _other_ranks: dict[int, "DiscreteFit"] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def model(self) -> TableBridge:
+        bridge = TableBridge.of(self.strata, self.rank)
+        bridge.require(self.needed)
+        return bridge
+
+    @property
+    def ranks(self) -> range:
+        return self.tests.ranks
+
+    def test_beyond(self, rank: int) -> ChiSquare | None:
+        return self.tests.beyond(rank)
+
+    def with_rank(self, rank: int) -> "DiscreteFit":
+        return self._other_ranks.setdefault(rank, replace(self, rank=rank))
+
+    @property
+    def strength(self) -> Strength:
+        return replace(super().strength, advice=self.model.weakest(self.needed))
 
 
 @dataclass(frozen=True)
@@ -22,11 +54,12 @@ class Discrete(BridgeMethod):
 
     In each stratum and arm, the bridge solves Σ_w h(w) P(w | z) = E[Y | z] through the rank-k
     inverse of the table of Z by W, where k is the number of hidden levels. E[Y(a)] is the mean of
-    h over all rows (Miao, Geng and Tchetgen Tchetgen 2018). Intervals are Fieller's sets.
+    h over all rows (Miao, Geng and Tchetgen Tchetgen 2018).
     """
 
     name = "discrete"
     honours = ("estimand", "by", "contrast", "scale", "hidden_levels")
+    safeguards = (*INTERVALS, HiddenLevels())
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         if roles["treatment"].reading == "number":
@@ -34,44 +67,28 @@ class Discrete(BridgeMethod):
         return roles
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        rows = as_categories(rows, TABLE_ROLES)
-        layout = rows.layout
-        check_treatment(layout.variable("treatment"), None)
-        strata, targets = Strata.of(rows), targets_of(layout, question)
-        needed = needed_tables(strata, targets)
-        strata.require_rows(needed)
-        hidden = HiddenLevels.of(strata, question.hidden_levels)
-        bridge = TableBridge.of(strata, hidden.count)
-        bridge.require(needed)
-        larger = replace(bridge, rank=hidden.count + 1)
-        models = [bridge, replace(bridge, rank=1), *([larger] if larger.identifies(needed) else [])]
-        found = [Means.of(strata, target, models, hidden.doubtful) for target in targets]
-        comparison = comparison_of(layout, question)
-        effects, main, pair = effect_rows(targets, found, comparison), found[0], targets[0].pairs[0]
-        assert main is not None
-        one_more = (
-            among(comparison, pair).effect(main.under(pair, 2), None, (0, 1)).inference if main.has_rival else None
-        )
-        own = main.under(pair, 0)
-        diagnostics = [
-            proxy_strength(own, question.alpha, weakest_table(bridge, needed)),
-            hidden.diagnostic(one_more),
-            confounding(main.change(pair).infer(question.alpha)[0], effects[0], question.alpha),
-        ]
+        rows, given = as_categories(rows, TABLE_ROLES), question.hidden_levels
+        check_treatment(rows.layout.variable("treatment"), None)
+        estimand, tests = question.estimand_in(rows.layout), LevelTests(Strata.of(rows))
+        stated = DiscreteFit(tests.strata, estimand, tests, given or tests.ranks[-1], given is not None)
+        answer = self.guards(question.safeguards).apply(stated)
+        fit = answer.fit
+        effects, diagnostics = fit.report(answer)
         return Result(
             title="Discrete proximal g-formula",
             method=self.name,
-            effects=tuple(effects),
-            diagnostics=Diagnostics(diagnostics),
-            assumptions=(*proxy_assumptions(layout), levels_assumption(hidden.count)),
-            sample=strata.sample(),
+            effects=effects,
+            diagnostics=diagnostics,
+            assumptions=(*proxy_assumptions(rows.layout), levels_assumption(fit.rank)),
+            sample=fit.strata.sample(),
             alpha=question.alpha,
             seed=question.seed,
+            record=answer.record,
             details={
-                "hidden_levels": hidden.count,
-                "strata": strata.shape[0],
-                "strength": own.strength,
-                "with_one_more_level": one_more,
+                "hidden_levels": fit.rank,
+                "strata": fit.strata.shape[0],
+                "strength": fit.strength.f,
+                "with_one_more_level": with_one_more(answer),
             },
-            outcome_bridge=bridge.fitted(),
+            outcome_bridge=fit.model.fitted(),
         )

@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Layout, Rows, SampleSummary, level_text, listing
+from ....data.sampling import POPULATION_NOTE
 from ....equations.tables import CountTable
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, Correspondence, reciprocal
+from ....results.estimand import Estimand
 from ....results.populations import Population
 
 PROXY_ROLES = ("treatment_proxies", "outcome_proxies")
@@ -22,11 +24,6 @@ TABLE_ROLES = ("covariates", "treatment", *PROXY_ROLES)
 MAX_STRATUM_CELLS, MAX_TEST_ENTRIES = 1000, 50_000_000
 # An arm with fewer rows than this in a stratum is fitted almost exactly, which hides its noise.
 FEWEST_ROWS = 5
-# A table of probabilities lists each cell once for each value of the outcome. If some are left out
-# as impossible, it is told from a sample only when the outcome has no more values than the first.
-FEW_OUTCOMES, MOST_LISTINGS = 4, 64
-# A cell with no events may well have had this many to expect: it is the 95% limit for a count of zero.
-UNSEEN_EVENTS = 3
 # Rounding a singular table to whole counts leaves a correlation of under the first number, times
 # its cells, over its rows. In small tables that is ordinary noise, so the second number caps it.
 ROUNDING_ROWS, MOST_ROUNDING = 4, 1e-4
@@ -73,7 +70,7 @@ class Strata:
             )
         stratum = np.maximum(np.cumsum(occupied) - 1, 0)
         positions = (stratum[:, None] * size + np.arange(size)).repeat(table.cells.size // (combinations * size))
-        return cls(_with_unseen_events(table.merged(positions, (len(kept), *inner))), kept)
+        return cls(table.merged(positions, (len(kept), *inner)), kept)
 
     @property
     def layout(self) -> Layout:
@@ -96,23 +93,13 @@ class Strata:
         return np.asarray(self.table.counts.sum(axis=(2, 3)))
 
     @cached_property
-    def tabulated(self) -> bool:
-        """Whether the weights are the probabilities of listed cells, so that the rows are no sample."""
-        sampling, counts = self.layout.sampling, self.table.counts
-        if sampling.weights is None or sampling.counts is not None:
-            return False
-        outcome, most = self.layout.variable("outcome"), counts.max()
-        few = most <= min(len(outcome.levels or outcome.values), FEW_OUTCOMES)
-        return bool(few or most == counts[counts > 0].min() <= MOST_LISTINGS)
+    def is_population(self) -> bool:
+        outcome = self.layout.variable("outcome")
+        return self.table.rows.sampling.is_population(self.table.counts, len(outcome.levels or outcome.values))
 
     def sample(self) -> SampleSummary:
         summary = self.table.rows.summary
-        if not self.tabulated:
-            return summary
-        return summary.noting(
-            "The weights are read as exact probabilities, since the rows list the cells of a table. They carry "
-            "no sample size, so intervals and tests mean nothing; give numbers of people as counts."
-        )
+        return summary.noting(POPULATION_NOTE) if self.is_population else summary
 
     def members(self, population: Population) -> Array:
         """Whether each (stratum, arm) lies in the population."""
@@ -125,6 +112,10 @@ class Strata:
         """1{population} / P(population), for each (stratum, arm)."""
         members = self.members(population)
         return np.asarray(members / self.table.shares[members].sum())
+
+    def target(self, population: Population) -> Array:
+        """P(x, z, w | population)."""
+        return np.einsum("sa,sazw->szw", self.averaging(population), self.table.shares)
 
     def ranks(self, scores: Correspondence, rows: Array) -> Array:
         """The ranks of tables with these numbers of rows, up to the rounding of their counts."""
@@ -141,6 +132,14 @@ class Strata:
         present = self.members(population) & (self.arm_rows > 0)
         return np.asarray(present.sum(axis=1, keepdims=True) > present)
 
+    def needed(self, estimand: Estimand) -> Array:
+        """The (stratum, arm) in which some population needs a bridge."""
+        needed = np.zeros(self.shape[:2], dtype=bool)
+        for population in estimand.populations:
+            arms = estimand.arms_in(population)
+            needed[:, arms] |= self.stands_in(population)[:, arms]
+        return needed
+
     def label(self, stratum: int) -> str:
         variables = self.layout.variables
         levels = [f"{name}={level_text(variables[name].levels[codes[stratum]])}" for name, codes in self.codes.items()]
@@ -153,7 +152,7 @@ class Strata:
 
     def require_rows(self, needed: Array) -> None:
         """Refuse if one of the `needed` (stratum, arm) is empty, or nearly so."""
-        lacking = needed & (self.arm_rows < (1 if self.tabulated else FEWEST_ROWS))
+        lacking = needed & (self.arm_rows < (1 if self.is_population else FEWEST_ROWS))
         for stratum, arm in np.argwhere(lacking)[:1].tolist():
             rows, others = self.arm_rows[stratum, arm], int(lacking.sum()) - 1
             raise NotIdentifiedError(
@@ -162,27 +161,6 @@ class Strata:
                 + (f" The same holds in {others:,} more." if others else "")
                 + " Merge levels, use fewer covariates, or leave the stratum out."
             )
-
-
-def _with_unseen_events(table: CountTable) -> CountTable:
-    """Keep a binary outcome's variance from vanishing in a (stratum, arm, z) that happens to have few events.
-
-    It is raised to that of `UNSEEN_EVENTS` events, or of the overall risk if that is less.
-    """
-    outcome = table.rows.layout.variable("outcome")
-    if not outcome.two_valued:
-        return table
-    step = (outcome.high - outcome.low) / outcome.scale
-
-    def variance(moments: Array) -> Array:
-        risk = (moments[..., 1] * reciprocal(moments[..., 0]) - (outcome.low - outcome.centre) / outcome.scale) / step
-        return np.asarray(risk * (1 - risk))
-
-    moments = table.moments.sum(axis=3)
-    least = np.minimum(UNSEEN_EVENTS * reciprocal(table.counts.sum(axis=3)), variance(moments.sum(axis=(0, 1, 2))))
-    products = table.products.copy()
-    products[..., 1, 1] += step**2 * np.maximum(least - variance(moments), 0)[..., None] * products[..., 0, 0]
-    return replace(table, products=products)
 
 
 def most_cells(strata: int) -> int:

@@ -3,18 +3,19 @@
 from typing import Any, Unpack
 
 from ....data import Columns, Data, Layout, Role, TableKeywords, as_names, columns_of, prepare
-from ....results import Diagnostics, Result
-from ....results.estimand import Contrast, check_scale, check_treatment
+from ....results import Result
+from ....results.estimand import Contrast, Estimand, check_scale, check_treatment
 from ....results.wording import in_words
-from ....safeguards.confounding import confounding
+from ....safeguards import SafeguardNames, Safeguards
 from ...calls import study
-from ..discrete.bridge import TableBridge
 from ..discrete.categories import as_categories
-from ..discrete.effects import Means, comparison_of, effect_rows, needed_tables, targets_of
+from ..discrete.means import INTERVALS
 from ..discrete.strata import Strata
-from ..question import Question
 from .error_matrix import ErrorMatrix
-from .restored import Restored
+from .refutation import NegativeCells, SpareLevels
+from .restored import RestorationFit
+
+SAFEGUARDS = (SpareLevels(), NegativeCells(), *INTERVALS)
 
 
 @study
@@ -31,6 +32,7 @@ def restore_effect(
     contrast: Contrast | None = None,
     scale: str | None = None,
     categorical: Columns | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -55,6 +57,7 @@ def restore_effect(
         contrast: The two treatment values compared, the reference first.
         scale: "difference" (the default), "ratio" or "odds-ratio".
         categorical: Numeric columns to read as categories, however many values they take.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -63,6 +66,7 @@ def restore_effect(
         DataError: The input is wrong.
         NotIdentifiedError: An arm is empty in some stratum, or the matrix is singular or refuted.
     """
+    guards = Safeguards.of(SAFEGUARDS, safeguards)
     groups, adjusted = columns_of(data, "by", {"by": by}, **table), as_names(covariates, "covariates")
     roles = {
         "outcome": Role(outcome, "number", single=True),
@@ -75,34 +79,22 @@ def restore_effect(
     rows = as_categories(rows, ("treatment", "proxy", "covariates"))
     check_treatment(rows.layout.variable("treatment"), None)
     check_scale(rows.layout.variable("outcome"), scale)
-    restored = Restored(
-        Strata.of_one_proxy(rows, "proxy"), ErrorMatrix.read(error_matrix, rows.layout.variable("proxy"))
-    )
-    return _result(restored, Question(estimand, groups, contrast, scale, alpha=alpha, seed=seed))
-
-
-def _result(restored: Restored, question: Question) -> Result:
-    strata, layout = restored.strata, restored.strata.layout
-    targets = targets_of(layout, question)
-    needed = needed_tables(strata, targets)
-    strata.require_rows(needed)
-    checks = [restored.fit_check(), restored.sign_check()]
-    restored.require(needed)
-    found = [Means.of(strata, target, [restored, TableBridge.of(strata, 1)]) for target in targets]
-    effects, main = effect_rows(targets, found, comparison_of(layout, question)), found[0]
-    assert main is not None
-    change = main.change(targets[0].pairs[0]).infer(question.alpha)[0]
+    estimand_asked = Estimand.of(rows.layout, estimand, groups, contrast, scale or "difference", alpha)
+    matrix, strata = ErrorMatrix.read(error_matrix, rows.layout.variable("proxy")), Strata.of_one_proxy(rows, "proxy")
+    answer = guards.apply(RestorationFit(strata, estimand_asked, matrix))
+    effects, diagnostics = answer.fit.report(answer)
     return Result(
         title="Effect restoration",
         method="restoration",
-        effects=tuple(effects),
-        diagnostics=Diagnostics([*checks, confounding(change, effects[0], question.alpha)]),
-        assumptions=_assumptions(layout),
+        effects=effects,
+        diagnostics=diagnostics,
+        assumptions=_assumptions(strata.layout),
         sample=strata.sample(),
-        alpha=question.alpha,
-        seed=question.seed,
-        tables={"The error matrix, as read": restored.matrix.table()},
-        details={"hidden_levels": len(restored.inverse), "strata": strata.shape[0]},
+        alpha=alpha,
+        seed=seed,
+        record=answer.record,
+        tables={"The error matrix, as read": matrix.table()},
+        details={"hidden_levels": len(matrix.hidden), "strata": strata.shape[0]},
     )
 
 
