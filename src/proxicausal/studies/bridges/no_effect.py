@@ -13,7 +13,6 @@ from ...numerics.tables import Correspondence
 from ...results import Diagnostic, Diagnostics, Effect, TestResult
 from ...results.estimand import check_treatment
 from ...results.wording import number, p_equals, topic
-from ...safeguards.overidentification import MISFIT_LEVEL
 from ..calls import study
 from .discrete.bridge import levels_assumption
 from .discrete.categories import as_categories
@@ -77,12 +76,10 @@ def no_effect_test(
     strata.require_rows(np.ones((size, arms), dtype=bool))
     counts = range(hidden_levels or 2, 1 + (hidden_levels or max(2, min(w, arms * z - 1))))
     # A spurious level only costs the test power, so a possible one is counted.
-    hidden = choose_rank(LevelTests(strata).beyond, counts, RankPolicy(certain=RankPolicy.possible))
-    if hidden.test and not hidden_levels and hidden.test.p_value < MISFIT_LEVEL:
-        raise NotIdentifiedError(
-            f"The data show more than {hidden.count} levels of the hidden confounder ({p_equals(hidden.test.p_value)}), "
-            "and the proxies have too few levels to tell more apart. Add a proxy, or use finer levels."
-        )
+    tests = LevelTests(strata)
+    hidden = choose_rank(tests.beyond, counts, RankPolicy(certain=RankPolicy.possible))
+    if not hidden_levels and (reason := tests.refutation(hidden.count)):
+        raise NotIdentifiedError(reason)
     _require_restrictions(strata, hidden.count)
     test = bridge_test(strata, hidden.count, shared=True)
     assert test is not None

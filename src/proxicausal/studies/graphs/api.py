@@ -8,6 +8,7 @@ from ...data import Columns, Data, TableKeywords, as_names, listing
 from ...errors import DataError
 from ...results.call import files_among
 from ...results.estimand import Contrast
+from ...safeguards import SafeguardNames
 from ..calls import study
 from .dagitty import Sketch
 from .plan import Plan
@@ -30,6 +31,7 @@ def identify(
     data: str | Data | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float | None = None,
     **table: Unpack[TableKeywords],
 ) -> Plan:
@@ -53,6 +55,7 @@ def identify(
         data: A table or a file of categories, on which to estimate the effect at once.
         contrast: The two treatment values compared, the reference first; for two treatments, 0:0 and 1:1.
         scale: "difference" (the default), "ratio" or "odds-ratio".
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability; by default, 0.05.
         **table: How the rows were drawn, and how the table is read.
 
@@ -78,6 +81,7 @@ def identify(
     plan = replace(plan, adjusted=marks, inputs=files_among(graph))
 
     keywords: dict[str, Any] = {**table, "contrast": contrast, "scale": scale, "alpha": alpha}
+    keywords["safeguards"] = None if safeguards == "default" else safeguards
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
     if data is not None:
         result = plan.estimate(data, **given)

@@ -77,11 +77,11 @@ class Evaluation:
 
     Attributes:
         levels: The values of each observed node.
-        ranks: The number of hidden levels to use for a bridge, where it is not the planned one.
+        ranks: The number of hidden levels for each bridge in turn; with none, the planned ones.
         inversions: The bridges met so far.
     """
 
-    def __init__(self, shares: Table, levels: Mapping[str, Sequence[Level]], ranks: Mapping[ProximalFix, int]) -> None:
+    def __init__(self, shares: Table, levels: Mapping[str, Sequence[Level]], ranks: Sequence[int]) -> None:
         self.shares, self.levels, self.ranks = shares, levels, ranks
         self.inversions: list[Inversion] = []
         self._done: dict[tuple[Step, ...], Table] = {(): shares}
@@ -126,7 +126,7 @@ class Evaluation:
 
     def _bridged(self, table: Table, step: ProximalFix) -> Table:
         proxies = table.margin((step.node, *step.strata, *step.outcome_proxies, *step.treatment_proxies))
-        inversion = Inversion(step, self.ranks.get(step, step.rank), table, proxies)
+        inversion = Inversion(step, self.ranks[len(self.inversions)] if self.ranks else step.rank, table, proxies)
         self.inversions.append(inversion)
         inverse = inversion.inverse(self._codes(inversion.cells, partial(self._singular, inversion)))
         # A surviving treatment proxy appears twice: summed over inside the bridge, and kept outside it.

@@ -16,6 +16,7 @@ from ...results import Call
 from ...results.call import files_among
 from ...results.estimand import Contrast
 from ...results.wording import plural
+from ...safeguards import SafeguardNames
 from ..calls import with_table_keywords
 from . import dagitty
 from .proxies import VERDICT_COLUMNS, ProxyCheck
@@ -95,6 +96,7 @@ class Plan:
         *,
         contrast: Contrast | None = None,
         scale: str = "difference",
+        safeguards: SafeguardNames = "default",
         alpha: float = 0.05,
         **table: Unpack[TableKeywords],
     ) -> PlanResult:
@@ -107,6 +109,7 @@ class Plan:
             contrast: The two treatment values compared, the reference first. With several
                 treatments, each is a tuple of values.
             scale: "difference", "ratio" or "odds-ratio".
+            safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
             alpha: Intervals miss with this probability.
             **table: How the rows were drawn, and how the table is read.
 
@@ -116,7 +119,13 @@ class Plan:
         """
         from .estimation import estimate
 
-        keywords: dict[str, Any] = {**table, "contrast": contrast, "scale": scale, "alpha": alpha}
+        keywords: dict[str, Any] = {
+            **table,
+            "contrast": contrast,
+            "scale": scale,
+            "safeguards": safeguards,
+            "alpha": alpha,
+        }
         result = estimate(data, query=self.query, **keywords)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         given = {keyword: value for keyword, value in keywords.items() if value is not None}
@@ -142,7 +151,7 @@ class Plan:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The graph, with each node coloured by its role and any path that breaks the chosen proxies."""
-        from .drawing import draw
+        from ...presentation.graph_plots import draw
 
         return draw(self.query, ax)
 

@@ -42,7 +42,7 @@ class PlanResult(Result):
         return pd.DataFrame(records, columns=["treatment", "outcome", "estimate", "std_error", "conf_low", "conf_high"])
 
     def figures(self) -> dict[str, Callable[["Axes"], object]]:
-        from .drawing import draw
+        from ...presentation.graph_plots import draw
 
         return super().figures() | {"The graph": lambda ax: draw(self.query, ax)}
 

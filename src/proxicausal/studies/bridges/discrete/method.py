@@ -8,13 +8,13 @@ from ....errors import DataError
 from ....inference.rank import ChiSquare
 from ....results import Result
 from ....results.estimand import check_treatment
-from ....safeguards.hidden_factors import HiddenLevels, with_one_more
+from ....safeguards.hidden_factors import with_one_more
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .bridge import TableBridge, levels_assumption
 from .categories import as_categories
 from .means import INTERVALS, TableFit
-from .restrictions import LevelTests
+from .restrictions import LevelTests, TableLevels
 from .strata import TABLE_ROLES, Strata
 
 
@@ -59,7 +59,7 @@ class Discrete(BridgeMethod):
 
     name = "discrete"
     honours = ("estimand", "by", "contrast", "scale", "hidden_levels")
-    safeguards = (*INTERVALS, HiddenLevels())
+    safeguards = (*INTERVALS, TableLevels())
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         if roles["treatment"].reading == "number":

@@ -1,16 +1,21 @@
 """What a confounder with k levels implies for the table, as χ² tests summed over the strata."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from ....data import listing
 from ....data.sampling import POPULATION_ROWS
-from ....inference.rank import ChiSquare
 from ....inference.table_rank import NO_VARIANCE, CovarianceOf, GroupedChiSquare, moment_test, table_rank_test
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
-from .strata import Strata
+from ....results.wording import p_equals
+from ....safeguards import Answer, Finding, Refuse
+from ....safeguards.hidden_factors import HiddenLevels
+from ....safeguards.overidentification import MISFIT_LEVEL
+from .strata import PROXY_ROLES, Strata
 
 # A cell with no events may well have had this many to expect: it is the 95% limit for a count of zero.
 UNSEEN_EVENTS = 3
@@ -23,7 +28,7 @@ class LevelTests:
     """The evidence on how many levels the confounder has."""
 
     strata: Strata
-    _tests: dict[int, ChiSquare | None] = field(default_factory=dict, init=False)
+    _tests: dict[int, GroupedChiSquare | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def ranks(self) -> range:
@@ -31,14 +36,37 @@ class LevelTests:
         counts = self.strata.table.counts
         return range(2, 1 + max(2, min(np.count_nonzero(counts.sum(axis=(0, 1, other))) for other in (2, 3))))
 
-    def beyond(self, levels: int) -> ChiSquare | None:
+    def beyond(self, levels: int) -> GroupedChiSquare | None:
         """The stronger of two tests that there are no more, corrected for the choice; `None` if neither can tell."""
         if levels not in self._tests:
             both = proxy_rank_test(self.strata, levels), bridge_test(self.strata, levels, shared=False)
             tests = [test for test in both if test]
             best = min(tests, key=lambda test: test.p_value, default=None)
-            self._tests[levels] = best and ChiSquare(best.statistic, best.df, min(1.0, len(tests) * best.p_value))
+            self._tests[levels] = best and replace(best, p_value=min(1.0, len(tests) * best.p_value))
         return self._tests[levels]
+
+    def refutation(self, levels: int) -> str | None:
+        """Why the proxies cannot serve, if `levels` is all that they can tell apart and the data show more."""
+        test, strata = self.beyond(levels), self.strata
+        if test is None or test.p_value >= MISFIT_LEVEL:
+            return None
+        return (
+            f"The data show more than {levels} levels of the hidden confounder ({p_equals(test.p_value)}), "
+            f"most clearly in {strata.name(test.worst)}, and the proxies "
+            f"({listing(strata.layout.names(*PROXY_ROLES))}) have too few levels to tell more apart. Add a "
+            "proxy, or use finer levels. An invalid proxy would look the same."
+            + (" If the weights are numbers of people, give them as counts." if strata.is_population else "")
+        )
+
+
+@dataclass(frozen=True)
+class TableLevels(HiddenLevels):
+    """The shared policy, but where the data clearly need more levels than the proxies have, there is no answer."""
+
+    def check(self, answer: Answer[Any]) -> Finding:
+        fit, finding = answer.fit, super().check(answer)
+        reason = None if fit.rank_is_given or fit.rank < fit.ranks[-1] else fit.tests.refutation(fit.rank)
+        return replace(finding, action=Refuse(reason)) if reason else finding
 
 
 def proxy_rank_test(strata: Strata, levels: int) -> GroupedChiSquare | None:

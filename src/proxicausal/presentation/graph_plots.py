@@ -10,11 +10,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
-from ...numerics.arrays import Array
-from ...presentation import plots
-from .dag import Dag, each
-from .query import Query
-from .reading import sketch_of
+from ..numerics.arrays import Array
+from ..studies.graphs.dag import Dag, each
+from ..studies.graphs.query import Query
+from ..studies.graphs.reading import sketch_of
+from . import plots
 
 # Light tints of the common palette, on which black text stays readable.
 COLOURS = {
