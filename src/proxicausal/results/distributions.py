@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,8 +27,6 @@ GRID_KNOTS, GRID_PARTS = 128, 32
 SHOWN_LEVELS, SHOWN_STEPS = np.linspace(0.005, 0.995, 80), 21
 # In thin tails a standard error rests on few rows, so the band is never narrower than this share of its widest.
 NARROWEST = 0.5
-# Nor is a standard error less than that of a count of four, since a rare outcome may be absent from an arm.
-FEWEST_STEPS = 2
 # A random walk's maximum falls short of that of its continuous path by this many standard
 # deviations of a step: −ζ(½) / √(2π) (Siegmund 1985).
 OVERSHOOT = 0.5826
@@ -46,7 +43,6 @@ class ArmCurve:
         before_next: The estimate just below the next grid point.
         observed: The distribution function of the arm's own rows.
         at_thresholds: The curve's estimates at the few points where its variance is known.
-        step: How far one row typically moves the curve.
     """
 
     treatment: Level
@@ -55,11 +51,10 @@ class ArmCurve:
     before_next: Array
     observed: Array
     at_thresholds: Estimates
-    step: float
 
     @classmethod
     def of(
-        cls, treatment: Level, adjusted: StepFunction, observed: StepFunction, at_thresholds: Estimates, step: float
+        cls, treatment: Level, adjusted: StepFunction, observed: StepFunction, at_thresholds: Estimates
     ) -> "ArmCurve":
         grid = adjusted.values
         if len(grid) > GRID_KNOTS:
@@ -69,12 +64,12 @@ class ArmCurve:
             # Whole numbers are what will be asked for if the outcome is a count.
             grid = np.unique(np.rint(grid)) if np.array_equal(adjusted.values, np.rint(adjusted.values)) else grid
         before_next = np.append(adjusted(adjusted.before(grid[1:])), 1.0)
-        return cls(treatment, grid, adjusted(grid), before_next, observed(grid), at_thresholds, step)
+        return cls(treatment, grid, adjusted(grid), before_next, observed(grid), at_thresholds)
 
     @property
     def band_scale(self) -> Array:
         errors = self.at_thresholds.std_errors
-        return np.asarray(np.maximum(errors, max(NARROWEST * errors.max(), FEWEST_STEPS * self.step)))
+        return np.asarray(np.maximum(errors, NARROWEST * errors.max()))
 
     def read(self, stored: Array, points: Array) -> Array:
         """One of the stored curves, which are 0 below the grid."""
@@ -122,10 +117,15 @@ class Curves:
     group: str | None
     arms: tuple[ArmCurve, ...]
     covariance: Array
+    rivals: tuple["Curves", ...] = ()
 
-    def critical_value(self, alpha: float, seed: int) -> float:
+    def bands(self, points: Array, alpha: float, seed: int) -> list[tuple[Array, Array]]:
+        """Each arm's band, which also holds those of the rival models."""
         scale = np.concatenate([arm.band_scale for arm in self.arms])
-        return uniform_critical_value(self.covariance, alpha, seed, scale)
+        critical = max(uniform_critical_value(self.covariance, alpha, seed, scale), -float(special.ndtri(alpha / 2)))
+        others = [rival.bands(points, alpha, seed) for rival in self.rivals]
+        edges = np.array([[arm.band(points, critical) for arm in self.arms], *others])
+        return list(zip(edges[:, :, 0].min(axis=0), edges[:, :, 1].max(axis=0), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -140,10 +140,6 @@ class Distribution(Result):
     outcome: Variable
     curves: tuple[Curves, ...]
 
-    @cached_property
-    def _critical_values(self) -> list[float]:
-        return [family.critical_value(self.alpha, self.seed) for family in self.curves]
-
     def cdf(self, at: Any = None) -> pd.DataFrame:
         """P(Y(a) ≤ y) for each arm, with a band that holds every arm's curve at once.
 
@@ -152,9 +148,9 @@ class Distribution(Result):
         """
         shown, points = self._points(at)
         tables = []
-        for family, critical in zip(self.curves, self._critical_values, strict=True):
-            for arm in family.arms:
-                estimate, (low, high) = arm.read(arm.estimate, points), arm.band(points, critical)
+        for family in self.curves:
+            for arm, (low, high) in zip(family.arms, family.bands(points, self.alpha, self.seed), strict=True):
+                estimate = arm.read(arm.estimate, points)
                 if self.outcome.levels:  # the last level leaves no doubt
                     low[points == len(self.outcome.levels) - 1] = 1
                 table = pd.DataFrame({"treatment": arm.treatment, "outcome": shown, "estimate": estimate})

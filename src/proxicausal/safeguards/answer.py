@@ -1,11 +1,14 @@
 """A fit, and what the safeguards have added to its intervals."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+
 from ..inference.estimates import Estimates
-from ..inference.intervals import Inference
+from ..inference.intervals import UNINFORMATIVE, Inference
 from ..results import Diagnostic, Record
 
 F = TypeVar("F")
@@ -52,6 +55,15 @@ class Answer(Generic[F]):
             return own
         rivals = (self.corrected(of(rival)) for rival in self.rivals)
         return replace(own, rivals=(*own.rivals, *rivals), informative=own.informative and self.bounded)
+
+    def holding(self, of: Callable[[F], Inference], scale: str = "difference") -> Inference:
+        """The same for a set that `of` makes by other means, such as a quantile's, from a fit's `corrected` estimates."""
+        own, others = of(self.fit), [of(rival) for rival in self.rivals]
+        if math.isnan(own.estimate) or (self.bounded and not others):
+            return own
+        if not self.bounded or any(math.isnan(other.estimate) for other in others):
+            others = [UNINFORMATIVE if scale == "difference" else UNINFORMATIVE.transformed(np.exp, 1)]
+        return own.widened(*others)
 
     def corrected(self, fitted: Estimates) -> Estimates:
         """With the corrections alone, as a comparator needs."""

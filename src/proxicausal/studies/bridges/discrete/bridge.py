@@ -32,8 +32,10 @@ class TableBridge:
     scores: Correspondence
 
     @classmethod
-    def of(cls, strata: Strata, rank: int) -> "TableBridge":
-        return cls(strata, rank, Correspondence.of(strata.table.shares.mT))
+    def of(cls, strata: Strata, rank: int, needed: Array) -> "TableBridge":
+        bridge = cls(strata, rank, Correspondence.of(strata.table.shares.mT))
+        bridge._require(needed)
+        return bridge
 
     @cached_property
     def inverse(self) -> Array:
@@ -56,7 +58,7 @@ class TableBridge:
         """h for the standardised outcome, with axes (stratum, arm, w)."""
         return np.einsum("saz,sazw->saw", self.strata.table.sums[..., 0].sum(axis=3), self.inverse)
 
-    def require(self, needed: Array) -> None:
+    def _require(self, needed: Array) -> None:
         """Refuse, naming the stratum, unless each of the `needed` tables has rank k."""
         strata = self.strata
         for stratum, arm in np.argwhere(needed & (self._ranks < self.rank))[:1].tolist():

@@ -1,7 +1,7 @@
 """Each arm's mean outcome from a model of the table, and what the safeguards may ask of those means."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -16,8 +16,10 @@ from ....numerics.tables import reciprocal
 from ....results import Diagnostics, Effect
 from ....results.estimand import Estimand
 from ....results.populations import Population
-from ....safeguards import Answer
+from ....safeguards import Answer, Fit, Safeguards
 from ....safeguards.confounding import confounding
+from ....safeguards.overlap import Extrapolation
+from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, Leveraged, SmallSample
 from ....safeguards.weak_proxies import Strength, WeakProxies
 from .strata import Strata
@@ -156,9 +158,8 @@ class TableFit:
 
     @cached_property
     def needed(self) -> Array:
-        needed = self.strata.needed(self.estimand)
-        self.strata.require_rows(needed)
-        return needed
+        own = [self.strata.needed(each, self.estimand.arms_in(each)) for each in self.estimand.populations]
+        return np.asarray(np.any(own, axis=0))
 
     def means(self, i: int) -> ArmMeans:
         """Those of the estimand's i-th population."""
@@ -194,6 +195,17 @@ class TableFit:
     def main_positions(self) -> Array:
         return np.array(self.means(0).positions(self.estimand.pairs[0], OWN))
 
+    @property
+    def extrapolation(self) -> Extrapolation:
+        everyone = self.estimand.populations[0]
+        return self.strata.extrapolation(everyone, self.estimand.arms_in(everyone))
+
+    def among_the_treated(self) -> Inference | None:
+        if self.estimand.kind == "att":
+            return None
+        treated = replace(self.estimand, kind="att", populations=[Population(arm=self.estimand.pairs[0][1])])
+        return with_intervals(replace(self, estimand=treated))
+
     def report(self, answer: Answer[Any]) -> tuple[tuple[Effect, ...], Diagnostics]:
         def own(i: int, arms: Sequence[int]) -> Estimates:
             return answer.estimates(lambda fit: fit.estimates(i, arms))
@@ -205,3 +217,11 @@ class TableFit:
         effects = self.estimand.pairwise_effects(own, *comparators, ~self._filled)
         change = self.means(0).change(self.estimand.pairs[0]).infer(self.alpha)[0]
         return tuple(effects), Diagnostics([*answer.diagnostics, confounding(change, effects[0], self.alpha)])
+
+
+def with_intervals(fit: Fit) -> Inference | None:
+    """A fit's main effect with the safeguards of its intervals, if it can be fitted."""
+    try:
+        return fit.main(Safeguards.of(INTERVALS, "default").apply(fit))
+    except UNFITTABLE:
+        return None

@@ -9,6 +9,7 @@ from ....inference.rank import ChiSquare
 from ....results import Result
 from ....results.estimand import check_treatment
 from ....safeguards.hidden_factors import with_one_more
+from ....safeguards.overlap import Overlap
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .bridge import TableBridge, levels_assumption
@@ -29,9 +30,7 @@ class DiscreteFit(TableFit):
 
     @cached_property
     def model(self) -> TableBridge:
-        bridge = TableBridge.of(self.strata, self.rank)
-        bridge.require(self.needed)
-        return bridge
+        return TableBridge.of(self.strata, self.rank, self.needed)
 
     @property
     def ranks(self) -> range:
@@ -59,7 +58,7 @@ class Discrete(BridgeMethod):
 
     name = "discrete"
     honours = ("estimand", "by", "contrast", "scale", "hidden_levels")
-    safeguards = (*INTERVALS, TableLevels())
+    safeguards = (*INTERVALS, TableLevels(), Overlap())
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         if roles["treatment"].reading == "number":

@@ -13,8 +13,8 @@ from ....equations.tables import CountTable
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, Correspondence, reciprocal
-from ....results.estimand import Estimand
 from ....results.populations import Population
+from ....safeguards.overlap import Extrapolation
 
 PROXY_ROLES = ("treatment_proxies", "outcome_proxies")
 TABLE_ROLES = ("covariates", "treatment", *PROXY_ROLES)
@@ -132,13 +132,17 @@ class Strata:
         present = self.members(population) & (self.arm_rows > 0)
         return np.asarray(present.sum(axis=1, keepdims=True) > present)
 
-    def needed(self, estimand: Estimand) -> Array:
-        """The (stratum, arm) in which some population needs a bridge."""
-        needed = np.zeros(self.shape[:2], dtype=bool)
-        for population in estimand.populations:
-            arms = estimand.arms_in(population)
-            needed[:, arms] |= self.stands_in(population)[:, arms]
-        return needed
+    def needed(self, population: Population, arms: list[int]) -> Array:
+        """The (stratum, arm) in which a population needs a bridge; each must have rows enough."""
+        needed = self.stands_in(population) & np.isin(np.arange(self.shape[1]), arms)
+        self.require_rows(needed)
+        return np.asarray(needed)
+
+    def extrapolation(self, population: Population, arms: list[int]) -> Extrapolation:
+        """Rows are alike if they share their stratum and their outcome proxies."""
+        sizes = self.table.shares.sum(axis=2).swapaxes(0, 1).reshape(self.shape[1], -1) * self.table.rows.n
+        names = {arm: arm_name(self.layout, arm) for arm in arms}
+        return Extrapolation.of_cells(sizes, self.target(population).sum(axis=1).ravel(), names)
 
     def label(self, stratum: int) -> str:
         variables = self.layout.variables

@@ -6,20 +6,36 @@ curve, F_a(t) = Eₙ[1{A = a} q 1{Y ≤ t}]. The outcome bridge h_t is needed on
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from ....data import Block, Rows
+from ....data import Block, Rows, Sandwich
 from ....equations.tables import CellRows
 from ....inference.ratio_sums import RatioSums
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....numerics.tables import reciprocal
 from ....results.populations import Population
-from ..discrete.effects import Target
+from ....safeguards.small_samples import FEWEST_EVENTS, LeverageCorrection, Leveraged
+
+# From an arm's curve, the points at which its noise is wanted.
+Thresholds: TypeAlias = Callable[[StepFunction], Array]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A population, and the arms under which its distribution is wanted."""
+
+    population: Population
+    arms: list[int]
+
+    def members(self, block: Block) -> Array:
+        """For each arm, its rows in the population's subgroup."""
+        in_arm = block.values("treatment") == np.array(self.arms)[:, None]
+        return np.asarray(in_arm & replace(self.population, arm=None).members(block))
 
 
 @dataclass(frozen=True)
@@ -40,9 +56,6 @@ class Bridges(Protocol):
     """Both bridges of one target's arms. They travel with the passes, so they hold no rows."""
 
     @property
-    def target(self) -> Target: ...
-
-    @property
     def share(self) -> float:
         """P(population)."""
 
@@ -51,10 +64,6 @@ class Bridges(Protocol):
 
     @property
     def inflation(self) -> Array: ...
-
-    @property
-    def width(self) -> int:
-        """How many numbers they make for each row."""
 
     def treatment_bridge(self, block: Block) -> Array: ...
 
@@ -67,64 +76,107 @@ class Bridges(Protocol):
 
 @dataclass(frozen=True)
 class Laws:
-    """One target's curves, an arm each, and the joint law of their values at some thresholds.
+    """A curve for each of some arms, and the joint law of their values at some `thresholds`, one row an arm."""
 
-    Attributes:
-        adjusted: The counterfactual curves.
-        observed: Each arm's own rows in the target's subgroup.
-        thresholds: One row an arm.
-        steps: For each arm, how far one row typically moves the curve.
-    """
-
-    target: Target
-    adjusted: Sequence[StepFunction]
-    observed: Sequence[StepFunction]
+    arms: list[int]
+    curves: Sequence[StepFunction]
     thresholds: Array
     sums: RatioSums
-    steps: Array
+    leverage: LeverageCorrection
     clustered: bool
 
-    @classmethod
-    def of(cls, rows: Rows | CellRows, bridges: Bridges, thresholds_of: Callable[[StepFunction], Array]) -> "Laws":
-        """Three passes, the first of which collects each row's outcome and weight."""
-        parts = rows.reduce(partial(_weighted_outcomes, bridges), bridges.width)
-        arms = [np.hstack(own) for own in zip(*parts, strict=True)]
-        adjusted, observed = zip(*(StepFunction.several(*own) for own in arms), strict=True)
-        steps = np.array([_step(*own[1:]) for own in arms]) * rows.n / rows.effective_n
-        thresholds = np.array([thresholds_of(curve) for curve in adjusted])
-        values = np.array([curve.raw(own) for curve, own in zip(adjusted, thresholds, strict=True)])
-        width = bridges.width + thresholds.size
-        moments = rows.reduce(partial(bridges.moments, thresholds=thresholds), width) / rows.n
-        sandwich = rows.sandwich(partial(_influence, bridges, thresholds, values, moments), width)
-        sums = RatioSums(values, sandwich, bridges.excess, bridges.inflation)
-        return cls(bridges.target, adjusted, observed, thresholds, sums, steps, rows.summary.n_clusters is not None)
+    def heights(self, arms: Sequence[int], forms: Array, offset: float = 0.0) -> Leveraged:
+        """For each of some arms in turn, some combinations of its curve's values at the thresholds, one a row."""
+        positions = np.repeat([self.arms.index(arm) for arm in arms], len(forms))
+        spread = np.zeros((len(positions), *self.thresholds.shape))
+        spread[np.arange(len(positions)), positions] = np.tile(forms, (len(arms), 1))
+        found = self.sums.estimates(spread)
+        # The variance of a count of k events has 2 k degrees of freedom, however the levels around it fall.
+        events = found.std_errors**2 * FEWEST_EVENTS * reciprocal(self.leverage.least_variances[positions])
+        df = found.df if self.clustered else np.maximum(2 * events, 1)
+        return self.leverage.carried_by(replace(found, values=found.values + offset, df=df), positions.tolist())
 
 
-def in_subgroup(target: Target, block: Block) -> Array:
-    population = target.population
-    return Population(column=population.column, level=population.level).members(block)
+@dataclass(frozen=True, eq=False)
+class LawBatch:
+    """One target's laws under several bridges, which share three passes and one sort.
+
+    Attributes:
+        passes: The rows, or what stands in for them.
+        observed: The curves of the arms' own rows, once there has been a pass.
+    """
+
+    rows: Rows
+    passes: Rows | CellRows
+    target: Target
+    observed: list[StepFunction] = field(default_factory=list, init=False)
+    _curves: dict[Bridges, Sequence[StepFunction]] = field(default_factory=dict, init=False)
+    _laws: dict[tuple[Bridges, Thresholds], Laws | None] = field(default_factory=dict, init=False)
+
+    def add(self, bridges: Bridges, thresholds: Thresholds) -> None:
+        """Find these laws along with the next that are asked for."""
+        self._laws.setdefault((bridges, thresholds), None)
+
+    def laws(self, bridges: Bridges, thresholds: Thresholds) -> Laws:
+        self.add(bridges, thresholds)
+        if self._laws[bridges, thresholds] is None:
+            self._find([request for request, found in self._laws.items() if found is None])
+        return self._laws[bridges, thresholds]  # type: ignore[return-value]
+
+    def _find(self, requests: list[tuple[Bridges, Thresholds]]) -> None:
+        self._sort([each for each in dict.fromkeys(bridges for bridges, _ in requests) if each not in self._curves])
+        arms, models = self.target.arms, [bridges for bridges, _ in requests]
+        points = [np.array([wanted(curve) for curve in self._curves[bridges]]) for bridges, wanted in requests]
+        values = [
+            np.array([curve.raw(at) for curve, at in zip(self._curves[bridges], own, strict=True)])
+            for bridges, own in zip(models, points, strict=True)
+        ]
+        sizes = np.array([(own.size + len(arms), len(arms) + 1) for own in points]).ravel()
+        moments = [each / self.rows.n for each in self.passes.reduce(partial(_moments, models, points), sizes.sum())]
+        parts = list(zip(models, points, values, moments, strict=True))
+        joint = self.passes.sandwich(partial(_scores, self.target, parts), sizes.sum())
+        sandwiches = [_part(joint, slice(end - size, end)) for size, end in zip(sizes, sizes.cumsum(), strict=True)]
+        for i, (bridges, wanted) in enumerate(requests):
+            sums = RatioSums(values[i], sandwiches[2 * i], bridges.excess, bridges.inflation)
+            leverage = LeverageCorrection.of_means(self.rows, sandwiches[2 * i + 1], event=1)
+            curves, clustered = self._curves[bridges], self.rows.sampling.clustered
+            self._laws[bridges, wanted] = Laws(arms, curves, points[i], sums, leverage, clustered)
+
+    def _sort(self, models: list[Bridges]) -> None:
+        """Collect each row's outcome and its weight under each of the `models`."""
+        if models:
+            blocks = self.passes.reduce(partial(_weighted_outcomes, self.target, models))
+            by_arm = [StepFunction.several(*np.hstack(own)) for own in zip(*blocks, strict=True)]
+            self.observed[:], *curves = zip(*by_arm, strict=True)
+            self._curves.update(zip(models, curves, strict=True))
 
 
-def _weighted_outcomes(bridges: Bridges, block: Block) -> list[list[Array]]:
-    """For each arm, its rows' outcomes, counterfactual weights and own weights."""
-    table = np.array([block.values("outcome"), block.weight * bridges.treatment_bridge(block), block.weight])
-    inside, arms = in_subgroup(bridges.target, block), block.values("treatment")
-    return [[table.compress(inside & (arms == arm), axis=1) for arm in bridges.target.arms]]
+def _part(joint: Sandwich, scores: slice) -> Sandwich:
+    return Sandwich(joint.mean[scores], joint.covariance[scores, scores], joint.df[scores])
 
 
-def _step(counterfactual: Array, own: Array) -> float:
-    """One over Kish's effective size, where a row stands for as many as its own weight."""
-    return float(counterfactual**2 @ reciprocal(own) / counterfactual.sum() ** 2)
+def _weighted_outcomes(target: Target, models: Sequence[Bridges], block: Block) -> list[list[Array]]:
+    weights = [block.weight * bridges.treatment_bridge(block) for bridges in models]
+    table = np.array([block.values("outcome"), block.weight, *weights])
+    return [[table.compress(rows, axis=1) for rows in target.members(block)]]
 
 
-def _influence(bridges: Bridges, thresholds: Array, values: Array, moments: Array, block: Block) -> Array:
-    fitted, target = bridges.fitted(block, moments), bridges.target
-    in_arm = block.values("treatment") == np.array(target.arms)[:, None]
-    weights, averaging = in_arm * fitted.treatment_bridge, target.population.members(block) / bridges.share
-    scores = np.empty((thresholds.size + len(thresholds), len(block)))
-    curves = scores[: thresholds.size].reshape(*thresholds.shape, -1)
-    np.multiply(fitted.outcome_bridges, (averaging - weights)[:, None], out=curves)
-    curves += (block.values("outcome") <= thresholds[..., None]) * weights[:, None]
-    curves -= values[..., None] * averaging
-    scores[thresholds.size :] = in_arm * fitted.denominator
+def _moments(models: Sequence[Bridges], thresholds: Sequence[Array], block: Block) -> tuple[Array, ...]:
+    return tuple(bridges.moments(block, own) for bridges, own in zip(models, thresholds, strict=True))
+
+
+def _scores(target: Target, parts: Sequence[tuple[Bridges, Array, Array, Array]], block: Block) -> Array:
+    """For each model, the influence of its curves and of its denominators, and then its squared leverages."""
+    in_arm, inside, arms = target.members(block), target.population.members(block), len(target.arms)
+    scores, start = np.empty((sum(part[1].size + 2 * arms + 1 for part in parts), len(block))), 0
+    for bridges, thresholds, values, moments in parts:
+        fitted, end = bridges.fitted(block, moments), start + thresholds.size
+        weights, averaging = in_arm * fitted.treatment_bridge, inside / bridges.share
+        curves = scores[start:end].reshape(*thresholds.shape, -1)
+        np.multiply(fitted.outcome_bridges, (averaging - weights)[:, None], out=curves)
+        curves += (block.values("outcome") <= thresholds[..., None]) * weights[:, None]
+        curves -= values[..., None] * averaging
+        scores[end : end + arms] = in_arm * fitted.denominator
+        start = end + 2 * arms + 1
+        scores[end + arms : start] = np.vstack([weights, averaging]) ** 2 * (block.weight / block.count)
     return scores.T

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ....inference.estimates import Estimates
+from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import ConfidenceSet, Inference, fieller_level, fieller_p_value, fieller_set, t_quantile
 from ....numerics.step_functions import StepFunction
 
@@ -38,22 +38,21 @@ class Quantile:
 
     @cached_property
     def _noise(self) -> tuple[list[float], list[float], float]:
-        """Fieller's v, s and u. Where the curve is 0 or 1 it has no variance, so the other side's is used."""
-        heights, first_stage = self.heights, self.heights.first_stage
-        assert first_stage is not None
-        sides = (
-            [1, 1]
-            if self.estimate == self.curve.values[0]
-            else [0, 0]
-            if self.estimate == self.curve.values[-1]
-            else [0, 1]
-        )
-        v, s = heights.std_errors[sides] ** 2, first_stage.covariances[sides]
-        return (
-            (v * heights.inflation).tolist(),
-            (s * heights.inflation).tolist(),
-            first_stage.variance * heights.inflation,
-        )
+        """Fieller's v, s and u, with the largest variances that any safeguard allows."""
+        heights = self.heights
+        first_stage = heights.first_stage or FirstStage(0.0, np.zeros(2))
+        errors = np.max([each.std_errors for each in (heights, *heights.rivals)], axis=0)
+        v, s = errors[self._sides] ** 2 * heights.inflation, first_stage.covariances[self._sides] * heights.inflation
+        return v.tolist(), s.tolist(), first_stage.variance * heights.inflation
+
+    @property
+    def _sides(self) -> list[int]:
+        """Where the curve is 0 or 1 it has no variance, so the other side's is used."""
+        return [int(self.estimate == self.curve.values[0]), int(self.estimate < self.curve.values[-1])]
+
+    @property
+    def df(self) -> float:
+        return min(float(np.max(each.df)) for each in (self.heights, *self.heights.rivals))
 
     def bounds(self, critical: float) -> Bounds:
         """The interval at a critical value on the scale of t."""
@@ -70,7 +69,7 @@ class Quantile:
 
     @cached_property
     def std_error(self) -> float:
-        steps = SLOPE_SPAN * np.sqrt(np.array(self._noise[0]) / self.heights.inflation) * [-1, 1]
+        steps = SLOPE_SPAN * self.heights.std_errors[self._sides] * [-1, 1]
         return float(np.diff(self.curve.quantile(self.level + steps))[0]) / (2 * SLOPE_SPAN)
 
     def infer(self, alpha: float) -> Inference:
@@ -89,8 +88,8 @@ class _Reference:
     @classmethod
     def of(cls, quantiles: Sequence[Quantile]) -> "_Reference":
         heights = [quantile.heights for quantile in quantiles]
-        excess = max(each.first_stage.excess for each in heights if each.first_stage)
-        return cls(max(1 / each.strength for each in heights), excess, min(float(np.max(each.df)) for each in heights))
+        excess = max((each.first_stage.excess for each in heights if each.first_stage), default=0)
+        return cls(max(1 / each.strength for each in heights), excess, min(quantile.df for quantile in quantiles))
 
     def critical(self, alpha: float) -> float:
         return float(t_quantile(fieller_level(alpha, self.u, self.excess), self.df))

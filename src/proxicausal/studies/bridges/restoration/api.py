@@ -7,6 +7,7 @@ from ....results import Result
 from ....results.estimand import Contrast, Estimand, check_scale, check_treatment
 from ....results.wording import in_words
 from ....safeguards import SafeguardNames, Safeguards
+from ....safeguards.overlap import Overlap
 from ...calls import study
 from ..discrete.categories import as_categories
 from ..discrete.means import INTERVALS
@@ -15,7 +16,7 @@ from .error_matrix import ErrorMatrix
 from .refutation import NegativeCells, SpareLevels
 from .restored import RestorationFit
 
-SAFEGUARDS = (SpareLevels(), NegativeCells(), *INTERVALS)
+SAFEGUARDS = (SpareLevels(), NegativeCells(), *INTERVALS, Overlap())
 
 
 @study

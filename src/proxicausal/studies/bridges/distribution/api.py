@@ -1,7 +1,7 @@
 """The public function for whole distributions."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,17 +11,18 @@ from ....data import Columns, Data, Layout, Role, Rows, TableKeywords, as_names,
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Diagnostics
-from ....results.distributions import ArmCurve, Curves, Distribution
-from ....results.estimand import Contrast, check_scale, check_treatment
+from ....results.distributions import Distribution
+from ....results.estimand import NO_TREATED, Contrast, Estimand, check_scale, check_treatment
+from ....results.populations import Population
+from ....safeguards import SafeguardNames, Safeguards
 from ...calls import study
 from ..discrete.categories import with_codes_as_levels
-from ..discrete.effects import NO_TREATED, Target, comparison_of, targets_of
 from ..discrete.strata import arm_name
-from ..discrete.verdicts import proxy_strength
-from ..question import Question, proxy_assumptions
-from .effects import Probabilities, Quantiles
-from .laws import Laws
-from .models import FEW_CODES, choose_model
+from ..question import proxy_assumptions
+from .effects import Probabilities, Quantiles, Report
+from .fit import DistributionFit, Reading
+from .sieve import SieveFit
+from .tabulated import FEW_CODES, TabulatedFit
 
 QUARTILES = (0.25, 0.5, 0.75)
 # Each quantile or level adds scores to a pass and rows to the table; percentiles are the finest in use.
@@ -46,6 +47,7 @@ def proximal_distribution(
     categorical: Columns | None = None,
     n_confounders: int | None = None,
     hidden_levels: int | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -54,7 +56,7 @@ def proximal_distribution(
 
     A treatment bridge q solves E[q(Z, X) | W, X, A = a] = 1 / P(A = a | W, X), and then
     P(Y(a) ≤ y) = E[1{A = a} q 1{Y ≤ y}] for every y at once. Categorical proxies and covariates
-    need no model; for continuous ones the bridges are polynomials in a few indices. `tidy()` has
+    need no model; for continuous ones the bridges are lines, with as many bends as the data support. `tidy()` has
     the effect on each quantile, or on each level's probability if the outcome is categorical.
     `cdf()` has the curves, with a band that holds all of them at once.
 
@@ -74,6 +76,7 @@ def proximal_distribution(
         categorical: Numeric columns to read as categories.
         n_confounders: The number of continuous hidden factors; estimated if not given.
         hidden_levels: The number of levels of a discrete confounder; estimated if not given.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals, and the band, miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -82,6 +85,7 @@ def proximal_distribution(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
+    guards = Safeguards.of((*SieveFit.safeguards, *TabulatedFit.safeguards), safeguards)
     levels, groups, adjusted = (
         _levels(quantiles),
         columns_of(data, "by", {"by": by}, **table),
@@ -103,8 +107,9 @@ def proximal_distribution(
         rows = with_codes_as_levels(rows, ["outcome"], FEW_CODES)
     _check_roles(rows.layout, treatment_type, scale, asked)
     outcomes = rows.layout.variable("outcome").levels
-    question = Question(estimand, groups, contrast, scale, n_confounders, hidden_levels, alpha, seed)
-    return _fit(rows, question, Probabilities(outcomes) if outcomes else Quantiles(levels))
+    report = Probabilities(outcomes) if outcomes else Quantiles(levels)
+    asked_of = Estimand.of(rows.layout, estimand, groups, contrast, scale or "difference", alpha)
+    return _result(_stated(rows, asked_of, report, n_confounders, hidden_levels), guards, seed)
 
 
 def _levels(quantiles: Any) -> Array:
@@ -140,71 +145,60 @@ def _check_roles(layout: Layout, treatment_type: str | None, scale: str | None, 
     check_scale(outcome, scale)
 
 
-def _fit(rows: Rows, question: Question, report: Quantiles | Probabilities) -> Distribution:
-    layout, comparison = rows.layout, comparison_of(rows.layout, question)
-    targets = targets_of(layout, question)
-    empty = _empty_targets(rows, targets)
-    model = choose_model(rows, targets, question)
-    effects, found = [], []
-    for target in targets:
-        if target in empty:
-            effects.append(comparison.unanswered(target.pairs[0], NO_TREATED, target.population.group))
+def _stated(
+    rows: Rows, estimand: Estimand, report: Report, n_confounders: int | None, hidden_levels: int | None
+) -> DistributionFit:
+    if n_confounders is None and (fit := TabulatedFit.of(rows, estimand, report, hidden_levels)):
+        return fit
+    if hidden_levels is not None:
+        raise DataError(
+            f"hidden_levels={hidden_levels} needs categorical proxies and covariates with few levels, and "
+            "no n_confounders. Leave it out, or list numeric codes under categorical."
+        )
+    return SieveFit.of(rows, estimand, report, n_confounders)
+
+
+def _result(stated: DistributionFit, guards: Safeguards, seed: int) -> Distribution:
+    """Each population is safeguarded apart, since a subgroup may not bear the model that everyone does."""
+    estimand, layout, guards = stated.estimand, stated.rows.layout, replace(guards, offered=stated.safeguards)
+    empty, answer = _empty(stated.rows, estimand.populations), guards.apply(stated)
+    effects, curves, records = [], [], []
+    for i, population in enumerate(estimand.populations):
+        if population in empty:
+            effects.append(estimand.unanswered(estimand.pairs_in(population)[0], NO_TREATED, population.group))
             continue
-        own, without = model.bridges(target)
-        found.append(Laws.of(model.rows, own, partial(report.thresholds, arms=len(target.arms))))
-        crude = Laws.of(model.rows, without, report.thresholds)
-        effects += [row for pair in target.pairs for row in report.effects(found[-1], crude, pair, comparison)]
-    curves = [_curves(layout, laws, report.band, several=len(found) > 1) for laws in found]
-    weakest = min((arm.at_thresholds for arm in curves[0].arms), key=lambda estimates: estimates.strength)
+        own = Reading(guards.apply(stated.among(population)) if i else answer)
+        group = _group(layout, population) if len(estimand.populations) - len(empty) > 1 else None
+        effects += own.effects()
+        curves.append(own.curves(group))
+        records += [record | {"group": group} for record in own.arm_levels()]
+    assumption, sample, details = answer.fit.described()
     return Distribution(
         title="Proximal counterfactual distributions",
-        method=model.method,
+        method=stated.method,
         effects=tuple(effects),
-        diagnostics=Diagnostics([proxy_strength(weakest, question.alpha, model.weakest), *model.diagnostics]),
-        assumptions=(*proxy_assumptions(layout), model.assumption),
-        sample=model.sample,
-        alpha=question.alpha,
-        seed=question.seed,
-        tables={report.title: _arm_table(found, curves, report, question.alpha)},
-        details=model.details,
+        diagnostics=Diagnostics(answer.diagnostics),
+        assumptions=(*proxy_assumptions(layout), assumption),
+        sample=sample,
+        alpha=estimand.alpha,
+        seed=seed,
+        record=answer.record,
+        tables={stated.report.title: pd.DataFrame(records).drop(columns=["group"] * (len(curves) == 1))},
+        details=details,
         outcome=layout.variable("outcome"),
         curves=tuple(curves),
     )
 
 
-def _empty_targets(rows: Rows, targets: Sequence[Target]) -> list[Target]:
+def _empty(rows: Rows, populations: Sequence[Population]) -> list[Population]:
     """The subgroups that hold none of the treated."""
-    doubtful = [target for target in targets if target.population.group and target.population.arm is not None]
+    doubtful = [each for each in populations if each.group and each.arm is not None]
     if not doubtful:
         return []
-    sizes = rows.reduce(lambda block: np.array([target.population.members(block).sum() for target in doubtful]))
-    return [target for target, size in zip(doubtful, sizes, strict=True) if not size]
+    sizes = rows.reduce(lambda block: np.array([each.members(block).sum() for each in doubtful]))
+    return [each for each, size in zip(doubtful, sizes, strict=True) if not size]
 
 
-def _curves(layout: Layout, laws: Laws, band: slice, several: bool) -> Curves:
-    values, population = layout.variable("treatment").levels, laws.target.population
-    chosen = np.arange(laws.thresholds.size).reshape(laws.thresholds.shape)[:, band]
-    forms = np.eye(laws.thresholds.size).reshape(-1, *laws.thresholds.shape)
-    arms = [
-        ArmCurve.of(values[arm], laws.adjusted[i], laws.observed[i], laws.sums.estimates(forms[own]), laws.steps[i])
-        for i, (arm, own) in enumerate(zip(laws.target.arms, chosen, strict=True))
-    ]
+def _group(layout: Layout, population: Population) -> str | None:
     treated = None if population.arm is None else f"among {arm_name(layout, population.arm)}"
-    group = ", ".join(filter(None, [population.group, treated])) or None
-    return Curves(
-        group if several else None, tuple(arms), laws.sums.sandwich.covariance[np.ix_(chosen.ravel(), chosen.ravel())]
-    )
-
-
-def _arm_table(
-    found: Sequence[Laws], curves: Sequence[Curves], report: Quantiles | Probabilities, alpha: float
-) -> pd.DataFrame:
-    records = [
-        {"treatment": curve.treatment, **keys, "estimate": own.estimate, "std_error": own.std_error}
-        | {"conf_low": own.confidence_set.low, "conf_high": own.confidence_set.high}
-        | ({"group": family.group} if len(curves) > 1 else {})
-        for laws, family in zip(found, curves, strict=True)
-        for arm, curve in zip(laws.target.arms, family.arms, strict=True)
-        for keys, own in report.arm_levels(laws, arm, alpha)
-    ]
-    return pd.DataFrame(records)
+    return ", ".join(filter(None, [population.group, treated])) or None
