@@ -287,10 +287,8 @@ def test_the_command_takes_text_or_a_file_and_estimates_from_data(tmp_path, caps
     assert "line 1 of the graph" in capsys.readouterr().err
 
 
-def test_an_arm_without_events_has_agresti_and_coulls_interval():
+def test_an_arm_without_events_keeps_the_rule_of_three():
     data = pd.DataFrame({"A": [0, 1, 1], "Y": [0, 0, 1], "people": [500, 490, 10]}).loc[[0, 0, 1, 1, 2]]
     result = pc.identify("A -> Y", treatment="A", outcome="Y").estimate(data, counts="people")
-    added = 1.96**2 / 2
-    risk = added / (1000 + 2 * added)
     upper = result.distribution().query("treatment == 0 and outcome == 1").conf_high.item()
-    assert upper == pytest.approx(risk + 1.96 * (risk * (1 - risk) / (1000 + 2 * added)) ** 0.5, rel=0.01)
+    assert upper == pytest.approx(3 / 1000, rel=0.01)

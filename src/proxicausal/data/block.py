@@ -70,7 +70,7 @@ class Block:
             for role in roles:
                 for part, kept in self.layout.parts[role]:
                     if isinstance(part, Derived):
-                        values = part.values(self._under(part.source)).T
+                        values = part.values(self.under(part.source)).T
                         out[start : start + len(kept)] = values if len(kept) == len(values) else values[kept]
                     else:
                         part.encode(self._columns, out[start : start + len(kept)], kept)
@@ -78,7 +78,10 @@ class Block:
             self._matrices[roles] = out.T
         return self._matrices[roles]
 
-    def _under(self, layout: Layout) -> "Block":
+    def under(self, layout: Layout) -> "Block":
+        """The same rows, encoded by another layout of the same columns."""
+        if layout is self.layout:
+            return self
         return self._views.setdefault(id(layout), Block(layout, self._rows))
 
     def column(self, name: str) -> Array:

@@ -132,8 +132,11 @@ class Sampling:
             return [1.0] * count
         both = self.covariance(rows, scores), replace(self, clusters=None).covariance(rows, scores)
         ratios = np.diag(both[0].covariance) / np.diag(both[1].covariance).clip(np.finfo(float).tiny)
-        by_chance = special.chdtri(self.units - 1, DEPENDENCE_LEVEL) / (self.units - 1)
-        return list(np.where(ratios > by_chance, ratios, 1.0))
+        return list(np.where(ratios > self.design_effect_by_chance, ratios, 1.0))
+
+    @property
+    def design_effect_by_chance(self) -> float:
+        return float(special.chdtri(self.units - 1, DEPENDENCE_LEVEL) / (self.units - 1))
 
     def small_sample_factor(self, coefficients: float) -> float:
         """n / (n − p) in effective rows, the factor of HC1 (MacKinnon and White 1985)."""

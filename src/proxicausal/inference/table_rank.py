@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy import special
 
+from ..data import Rows
 from ..numerics.arrays import Array
 from ..numerics.tables import Correspondence, reciprocal
 from .intervals import chi2_tail
@@ -17,6 +19,8 @@ NO_VARIANCE = 1e-10
 FEWEST_EXPECTED = 0.5
 # Design effects are measured on at most this many sums of the moments.
 DESIGN_PROBES = 32
+# Weights that only add noise seem to remove a level this rarely.
+REMOVED_LEVEL = 0.001
 
 # From the slopes of p statistics in some sums, of shape (groups, sums, p), their true p × p covariance.
 CovarianceOf: TypeAlias = Callable[[Array], Array]
@@ -87,6 +91,26 @@ def moment_test(
     parts, unevenness = np.square(sums[:, None] @ whitened).sum(axis=(1, 2)) / mean, 1 + float(effects.var()) / mean**2
     statistic, df = float(parts.sum()), int(kept.sum())
     return GroupedChiSquare(statistic, df, chi2_tail(statistic / unevenness, df / unevenness), parts, kept.sum(axis=1))
+
+
+def with_full_power(test_on: Callable[[Rows], GroupedChiSquare | None], rows: Rows) -> GroupedChiSquare | None:
+    """Weights and few clusters cost a test its power, and a level that is missed is taken as absent.
+
+    So the rows are also tested without weights, and one by one unless they clearly depend on each other.
+    That evidence counts if it is stronger, unless the weights removed what it saw, as those of a case-control study do.
+    """
+    own, unweighted = test_on(rows), rows.unweighted()
+    plain = own if own is None or unweighted is rows else test_on(unweighted)
+    if own is None or plain is None:
+        return own
+    if unweighted is not rows:
+        expected = max(plain.statistic - plain.df, 0) * rows.effective_n / rows.n
+        if special.chndtr(own.statistic, own.df, expected) < REMOVED_LEVEL:
+            return own
+    independent = test_on(unweighted.unclustered()) if rows.sampling.clustered else None
+    if independent and independent.statistic <= rows.sampling.design_effect_by_chance * plain.statistic:
+        plain = independent
+    return min(own, plain, key=lambda test: test.p_value)
 
 
 def _probes(kept: Array) -> Array:

@@ -57,7 +57,7 @@ class Answer(Generic[F]):
         return replace(own, rivals=(*own.rivals, *rivals), informative=own.informative and self.bounded)
 
     def holding(self, of: Callable[[F], Inference], scale: str = "difference") -> Inference:
-        """The same for a set that `of` makes by other means, such as a quantile's, from a fit's `corrected` estimates."""
+        """The same for a set, such as a quantile's, that `of` makes from a fit's `corrected` estimates."""
         own, others = of(self.fit), [of(rival) for rival in self.rivals]
         if math.isnan(own.estimate) or (self.bounded and not others):
             return own

@@ -1,7 +1,7 @@
 """Arms or doses that are seen in such different people that an average effect is an extrapolation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -52,6 +52,19 @@ class Extrapolation:
         worst = max(shares, key=shares.__getitem__, default=None)
         return cls() if worst is None else cls(shares[worst], f"{treatment.name}={level_text(estimand.values[worst])}")
 
+    @classmethod
+    def of_cells(cls, sizes: Array, target: Array, arms: Mapping[int, str]) -> "Extrapolation":
+        """Rows in a cell are alike. `sizes` has each arm's rows in each; `target` the population's share."""
+        everyone = sizes.sum(axis=0)
+        shares = {arm: target[_absent(sizes[arm], everyone, sizes[arm].sum() / sizes.sum())].sum() for arm in arms}
+        worst = max(shares, key=shares.__getitem__)
+        return cls(float(shares[worst]), arms[worst])
+
+
+def _absent(own: Array, everyone: Array, usual: float) -> Array:
+    """Half a row is added, so that a few rows without the arm show nothing."""
+    return own + 0.5 < min(LEAST_PROPENSITY, LEAST_OF_USUAL * usual) * everyone
+
 
 def _absent_arms(
     rows: Rows, estimand: Estimand, roles: tuple[str, ...], gram: Array, slopes: Array
@@ -70,8 +83,7 @@ def _absent_arms(
     found = {}
     for (arm, to), by_arm in zip(wanted, tails, strict=True):
         everyone = by_arm.sum(axis=0)
-        # Half a row is added, so that a short empty tail shows nothing.
-        absent = by_arm[arm] + 0.5 < min(LEAST_PROPENSITY, LEAST_OF_USUAL * usual[arm]) * everyone
+        absent = _absent(by_arm[arm], everyone, usual[arm])
         target = everyone if to is None else by_arm[to]
         found[arm] = float(target[absent].max(initial=0) / target[-1])
     return found

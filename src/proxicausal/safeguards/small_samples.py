@@ -89,10 +89,8 @@ class LeverageCorrection:
         (*mean_squares, variance, fourth), allowed = sums.mean, rows.sampling.correction
         # A mean's Σ l² is one over its effective number of rows, m.
         one_over_m = np.array(mean_squares[count:]) / rows.n
-        # A variance from m rows with kurtosis κ has 2 m / (κ − 1) degrees of freedom.
-        prior = POOLED_DF * (fourth / max(variance**2, COLLINEAR_SHARE) - 1) * one_over_m / 2
         least = FEWEST_EVENTS * (_event_size(rows) * one_over_m) ** 2
-        return cls(_units(rows, sums)[:count], allowed, to_means, least, variance * one_over_m, prior / (1 + prior))
+        return cls(_units(rows, sums)[:count], allowed, to_means, least, *_pooled(variance, fourth, one_over_m))
 
     @classmethod
     def of_arms(cls, rows: Rows, role: str | None = "treatment") -> "LeverageCorrection":
@@ -107,20 +105,23 @@ class LeverageCorrection:
         return cls(units, rows.sampling.correction, np.zeros((0, 0)), np.zeros(0))
 
     @classmethod
-    def of_means(cls, rows: Rows, squares: Sandwich, event: float) -> "LeverageCorrection":
+    def of_means(
+        cls, rows: Rows, squares: Sandwich, event: float, noise: Sequence[float] = (0, 0)
+    ) -> "LeverageCorrection":
         """For means whose leverages have these `squares`, followed by those of the population's own mean.
 
-        `event` is the step of a binary outcome, or else 0.
+        `event` is the step of a binary outcome, or else 0. `noise` has the second and fourth moments of everyone's.
         """
-        units, one_event = _units(rows, squares), event * squares.mean[:-1] / rows.n
-        least = FEWEST_EVENTS * one_event**2
-        return cls(np.minimum(units[:-1], units[-1]), rows.sampling.correction, np.eye(len(least)), least)
+        units, one_over_m = _units(rows, squares), squares.mean[:-1] / rows.n
+        least, pooled = FEWEST_EVENTS * (event * one_over_m) ** 2, _pooled(noise[0], noise[1], one_over_m)
+        return cls(np.minimum(units[:-1], units[-1]), rows.sampling.correction, np.eye(len(least)), least, *pooled)
 
     def carried_by(self, estimates: Estimates, means: Sequence[int]) -> "Leveraged":
         """`estimates` are some of the means that this describes. It is left off if they rest on plenty."""
-        units, least = self.units[list(means)], self.least_variances[list(means)]
-        plenty = units.min() >= PLENTY and np.all(estimates.std_errors**2 >= least)
-        own = LeverageCorrection(units, self.allowed, np.eye(len(units)), least)
+        parts = self.units, self.least_variances, self.pooled_variances, self.borrowed
+        units, *variances = (np.take(each, means) for each in parts)
+        own = LeverageCorrection(units, self.allowed, np.eye(len(units)), *variances)
+        plenty = units.min() >= PLENTY and np.all(own._unseen(estimates) * PLENTY <= estimates.std_errors**2)
         return Leveraged(**vars(estimates), leverage=None if plenty else own)
 
     def widen(self, estimates: Estimates) -> Estimates:
@@ -135,12 +136,15 @@ class LeverageCorrection:
 
     def for_few_events(self, estimates: Estimates) -> Estimates:
         """Raise each mean's variance to its least. That is not estimated, so it costs no degrees of freedom."""
-        own = estimates.linear(self.to_means).std_errors ** 2
-        missing = np.maximum(self.least_variances - own, self.borrowed * (self.pooled_variances - own)).clip(0)
+        missing = self._unseen(estimates)
         if not missing.any():
             return estimates
         back = np.linalg.inv(self.to_means)
         return estimates.holding(covariance=estimates.covariance + (back * missing) @ back.T, df=np.inf)
+
+    def _unseen(self, estimates: Estimates) -> Array:
+        own = estimates.linear(self.to_means).std_errors ** 2
+        return np.maximum(self.least_variances - own, self.borrowed * (self.pooled_variances - own)).clip(0)
 
 
 @dataclass(frozen=True)
@@ -158,6 +162,13 @@ def _by_leverage(
 ) -> Estimates:
     own = fitted.leverage if isinstance(fitted, Leveraged) else usual
     return reported if own is None else correct(own, reported)
+
+
+def _pooled(variance: float, fourth: float, one_over_m: Array) -> tuple[Array, Array]:
+    """Each mean's variance were its noise everyone's, and the weight that this deserves."""
+    # A variance from m rows with kurtosis κ has 2 m / (κ − 1) degrees of freedom.
+    prior = POOLED_DF * (fourth / max(variance**2, COLLINEAR_SHARE) - 1) * one_over_m / 2
+    return variance * one_over_m, prior / (1 + prior)
 
 
 def _units(rows: Rows, squares: Sandwich) -> Array:

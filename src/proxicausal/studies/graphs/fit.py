@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ...data import Rows
+from ...data import Rows, level_text
 from ...equations.tables import CountTable
 from ...inference.intervals import Inference
 from ...inference.rank import ChiSquare
+from ...inference.table_rank import GroupedChiSquare, with_full_power
 from ...numerics.arrays import Array
 from ...results.estimand import Estimand
 from ...safeguards import Answer, Finding, Refit, SafeguardNames, Safeguards
 from ...safeguards.hidden_factors import HiddenLevels
+from ...safeguards.overlap import Extrapolation, Overlap
 from ...safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, Leveraged, SmallSample
 from ...safeguards.weak_proxies import Strength, WeakProxies
 from .evaluation import Evaluation, Inversion
@@ -114,6 +116,27 @@ class PlanFit:
         advice = f"Their weakest canonical correlation is {correlation:.2f}, where {place}."
         return replace(Strength.of(self.estimates, self.alpha), advice=advice)
 
+    @property
+    def extrapolation(self) -> Extrapolation:
+        """A bridge gives a level of W that a stratum's arm lacks that arm's mean. Any other gap is refused."""
+        found = []
+        for bridge in self.bridges:
+            levels = self.rows.layout.variables[node := bridge.step.node].levels
+            sizes = bridge.matrices.sum(axis=2).reshape(len(levels), -1) * self.rows.n / bridge.matrices.sum()
+            values = {arm: f"{node}={level_text(levels[arm])}" for arm in self._values_of(node)}
+            found.append(Extrapolation.of_cells(sizes, sizes.sum(axis=0) / self.rows.n, values))
+        return max(found, key=lambda each: each.share)
+
+    def _values_of(self, node: str) -> Sequence[int]:
+        """Those that the answer needs."""
+        shares, treatments = self._worked[0].shares, self.query.treatments
+        if node not in treatments:
+            return range(shares.size_of([node]))
+        return np.unravel_index(self.arms, shares.shape_of(treatments))[treatments.index(node)].tolist()
+
+    def among_the_treated(self) -> None:
+        """A plan gives only everyone's effect."""
+
     def as_stated(self) -> "PlanFit":
         """Each table is inverted whole, unless the graph says how many levels its hidden nodes have."""
         largest = tuple(self._ranks_of(bridge)[-1] for bridge in self.bridges)
@@ -143,9 +166,13 @@ class PlanFit:
 
     def test_beyond(self, rank: int) -> ChiSquare | None:
         if rank not in self._tests:
-            shares, bridge = self._worked[0].shares, self.bridges[self.focus]
-            self._tests[rank] = bridge_rank_test(self.counts, shares, bridge, rank, self.is_population)
+            test_on = partial(self._test_on, rank)
+            self._tests[rank] = test_on(self.rows) if self.is_population else with_full_power(test_on, self.rows)
         return self._tests[rank]
+
+    def _test_on(self, rank: int, rows: Rows) -> GroupedChiSquare | None:
+        fit = self if rows is self.rows else replace(self, counts=CountTable.of(rows, self.solution.columns))
+        return bridge_rank_test(fit.counts, fit._worked[0].shares, fit.bridges[self.focus], rank, self.is_population)
 
     def with_rank(self, rank: int) -> "PlanFit":
         levels = tuple(rank if i == self.focus else own for i, own in enumerate(self.levels_used))
@@ -174,6 +201,6 @@ def plan_safeguards(wanted: SafeguardNames, bridges: Sequence[Inversion] = ()) -
     """Any name is taken for any plan, since the data may change which plan is followed."""
     ordinary = SmallSample(), FewUnits(), FewEvents()
     proximal = ordinary[0], WeakProxies(), *ordinary[1:]
-    every = Safeguards.of((*proximal, HiddenLevels()), wanted)
+    every = Safeguards.of((*proximal, HiddenLevels(), Overlap()), wanted)
     counting = [BridgeLevels(position=position) for position in range(len(bridges))]
-    return replace(every, offered=(*proximal, *counting) if bridges else ordinary)
+    return replace(every, offered=(*proximal, *counting, Overlap()) if bridges else ordinary)

@@ -119,7 +119,7 @@ class ArmMeans:
         sandwich = table.sandwich(forms[..., 0, :], forms[..., 1:, :])
         sums = RatioSums(outcome.centre + outcome.scale * means[:, None], sandwich, excess, inflation)
         event = (outcome.high - outcome.low) * outcome.two_valued
-        return cls(arms, sums, LeverageCorrection.of_means(table.rows, table.squared(leverages), event))
+        return cls(arms, sums, LeverageCorrection.of_means(table.rows, table.squared(leverages), event, strata.noise))
 
     def positions(self, arms: Sequence[int], model: int) -> list[int]:
         return [model * len(self.arms) + self.arms.index(arm) for arm in arms]

@@ -1,14 +1,21 @@
 """What a confounder with k levels implies for the table, as χ² tests summed over the strata."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ....data import listing
+from ....data import Rows, listing
 from ....data.sampling import POPULATION_ROWS
-from ....inference.table_rank import NO_VARIANCE, CovarianceOf, GroupedChiSquare, moment_test, table_rank_test
+from ....inference.table_rank import (
+    NO_VARIANCE,
+    CovarianceOf,
+    GroupedChiSquare,
+    moment_test,
+    table_rank_test,
+    with_full_power,
+)
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from ....results.wording import p_equals
@@ -39,11 +46,15 @@ class LevelTests:
     def beyond(self, levels: int) -> GroupedChiSquare | None:
         """The stronger of two tests that there are no more, corrected for the choice; `None` if neither can tell."""
         if levels not in self._tests:
-            both = proxy_rank_test(self.strata, levels), bridge_test(self.strata, levels, shared=False)
-            tests = [test for test in both if test]
-            best = min(tests, key=lambda test: test.p_value, default=None)
-            self._tests[levels] = best and replace(best, p_value=min(1.0, len(tests) * best.p_value))
+            rows, test_on = self.strata.table.rows, partial(self._test_on, levels)
+            self._tests[levels] = test_on(rows) if self.strata.is_population else with_full_power(test_on, rows)
         return self._tests[levels]
+
+    def _test_on(self, levels: int, rows: Rows) -> GroupedChiSquare | None:
+        strata = self.strata if rows is self.strata.table.rows else Strata.of(rows)
+        tests = [test for test in (proxy_rank_test(strata, levels), bridge_test(strata, levels, shared=False)) if test]
+        best = min(tests, key=lambda test: test.p_value, default=None)
+        return best and replace(best, p_value=min(1.0, len(tests) * best.p_value))
 
     def refutation(self, levels: int) -> str | None:
         """Why the proxies cannot serve, if `levels` is all that they can tell apart and the data show more."""

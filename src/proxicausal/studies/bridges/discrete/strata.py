@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ....data import Block, Layout, Rows, SampleSummary, level_text, listing
 from ....data.sampling import POPULATION_NOTE
-from ....equations.tables import CountTable
+from ....equations.tables import Cells, CountTable
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, Correspondence, reciprocal
 from ....results.populations import Population
 from ....safeguards.overlap import Extrapolation
+from ....safeguards.small_samples import may_be_scarce
 
 PROXY_ROLES = ("treatment_proxies", "outcome_proxies")
 TABLE_ROLES = ("covariates", "treatment", *PROXY_ROLES)
@@ -97,6 +98,16 @@ class Strata:
         outcome = self.layout.variable("outcome")
         return self.table.rows.sampling.is_population(self.table.counts, len(outcome.levels or outcome.values))
 
+    @cached_property
+    def noise(self) -> tuple[float, float]:
+        """The second and fourth moments of the outcome within strata and arms, where an arm may be small."""
+        rows, moments = self.table.rows, self.table.moments.sum(axis=(2, 3), keepdims=True)
+        if not may_be_scarce(rows):
+            return 0, 0
+        means = np.broadcast_to(moments[..., 1] * reciprocal(moments[..., 0]), self.shape)
+        second, fourth = rows.mean(partial(_residual_powers, self.table.cells, means))
+        return second * (scale := self.layout.variable("outcome").scale) ** 2, fourth * scale**4
+
     def sample(self) -> SampleSummary:
         summary = self.table.rows.summary
         return summary.noting(POPULATION_NOTE) if self.is_population else summary
@@ -165,6 +176,11 @@ class Strata:
                 + (f" The same holds in {others:,} more." if others else "")
                 + " Merge levels, use fewer covariates, or leave the stratum out."
             )
+
+
+def _residual_powers(cells: Cells, means: Array, block: Block) -> Array:
+    squares = np.square(outcome_values(block)[:, 0] - means.take(cells.of(block)))
+    return np.array([squares, squares * squares]).T
 
 
 def most_cells(strata: int) -> int:

@@ -48,6 +48,7 @@ class ArmBridge:
     first_stage: Array
     spare: Array
     residual: Array
+    correlations: Array
 
     @classmethod
     def of(cls, gram: Array, given: Array, w: Array, z: Array, y: Array) -> "ArmBridge | None":
@@ -60,7 +61,7 @@ class ArmBridge:
         (left, spare), right = np.hsplit(left @ left_turn, [w.shape[1]]), right @ right_turn.T / correlations
         instruments, regressors = np.hstack([given, left]), np.hstack([given, right])
         residual = y - regressors @ instruments.T @ gram @ y
-        return cls(instruments, regressors, np.array([left, right - left]), spare, residual)
+        return cls(instruments, regressors, np.array([left, right - left]), spare, residual, correlations)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +118,10 @@ class ArmSums:
             inflation=np.array([rows.sampling.small_sample_factor(each) for each in spent]),
             arms=arms,
             weights=np.array([own.instruments @ (means @ own.regressors) for own in arms]),
+            noise=np.array([np.sum(own.correlations**-2 - 1) for own in arms])
+            / self.counts
+            * rows.n
+            / rows.effective_n,
         )
 
     def _place(self, i: int) -> str:
@@ -153,7 +158,13 @@ class ArmSums:
 
 @dataclass(frozen=True, eq=False)
 class LinearBridges:
-    """`Bridges` in the columns of `layout`, fitted within the target's subgroup. `weights` has each arm's q."""
+    """`Bridges` in the columns of `layout`, fitted within the target's subgroup.
+
+    Attributes:
+        weights: Each arm's q.
+        noise: About the variance of each arm's log determinant, Σ (1 − ρ²) / (n ρ²).
+        line: A smaller model whose denominators serve: a ladder adds only terms that are identified.
+    """
 
     layout: Layout
     target: Target
@@ -162,6 +173,8 @@ class LinearBridges:
     inflation: Array
     arms: list[ArmBridge]
     weights: Array
+    noise: Array
+    line: "LinearBridges | None" = None
 
     def treatment_bridge(self, block: Block) -> Array:
         return self._own(block, self.weights @ self._features(block))
@@ -176,8 +189,13 @@ class LinearBridges:
         bridges = np.array(
             [own @ arm.instruments @ arm.regressors.T for own, arm in zip(moments, self.arms, strict=True)]
         )
-        determinants = np.array([(arm.first_stage.mT @ features).prod(axis=0).sum(axis=0) for arm in self.arms])
-        return Fitted(self.treatment_bridge(block), bridges @ features, self._own(block, determinants))
+        return Fitted(self.treatment_bridge(block), bridges @ features, (self.line or self).denominator(block))
+
+    def denominator(self, block: Block) -> Array:
+        features = self._features(block)
+        return self._own(
+            block, np.array([(arm.first_stage.mT @ features).prod(axis=0).sum(axis=0) for arm in self.arms])
+        )
 
     def overidentification(self, rows: Rows) -> ChiSquare | None:
         """Hansen's test of the bridge for the outcome's mean, which has more power than any one threshold's."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from ....data import Rows, SampleSummary, Variable
 from ....features.curves import Curvature
-from ....inference.intervals import Inference
+from ....inference.estimates import Estimates, FirstStage
 from ....inference.rank import ChiSquare
 from ....results.estimand import Estimand
 from ....results.wording import plural
@@ -75,9 +75,10 @@ class SieveFit(DistributionFit):
     def bridges(self) -> LinearBridges:
         every, left_out = np.eye(self.rows.layout.width("treatment_proxies")), self.left_out
         forms = self.factors.directions[:, : self.rank], every if left_out is None else np.delete(every, left_out, 1)
-        if not self.ladder:
+        if self.line is None:
             return self.sums(self.rows).bridges(*forms)
-        return self.sums(self.ladder[0].source).bridges(*self.ladder[0].forms(*forms))
+        rung = self.sums(self.ladder[0].source).bridges(*self.ladder[0].forms(*forms))
+        return replace(rung, line=replace(self, line=None).bridges)
 
     @property
     def comparators(self) -> Sequence[LinearBridges]:
@@ -132,12 +133,14 @@ class SieveFit(DistributionFit):
                 self.batch.add(fit.bridges, self.report.main)
         return fits
 
-    def compared(self) -> Inference:
+    @cached_property
+    def compared(self) -> Estimates:
         """The gap between the two arms' curves, each read at the threshold of the line's main effect."""
         laws, thresholds = self.laws(self.report.main), (self.line or self).laws(self.report.main).thresholds
         values = np.array([laws.curves[i].raw(thresholds[i])[0] for i in self.main_positions])
         heights = laws.heights(self.pair, np.eye(1, thresholds.shape[1]))
-        return replace(heights, values=values).linear(np.array([[-1.0, 1.0]])).infer(self.alpha)[0]
+        first_stage = FirstStage(self.bridges.noise[self.main_positions].sum() / 4, np.zeros(2))
+        return replace(heights, values=values, first_stage=first_stage).linear(np.array([[-1.0, 1.0]]))
 
     @cached_property
     def extrapolation(self) -> Extrapolation:
