@@ -88,9 +88,11 @@ def _effects(answer: Answer[PlanFit], measures: Sequence[Measure]) -> tuple[Effe
     """The contrasts of every measure, then its mean under each arm."""
     fit, effects = answer.fit, []
     for measure in measures:
-        own = _means(answer, measure.scores[None])
-        crude = fit.crude_law and answer.corrected(fit.crude_law.means(measure.scores[None]))
-        effects += replace(fit.estimand, outcome=measure.name).effects([own].__getitem__, crude and [crude].__getitem__)
+        scores, law = measure.scores[None], fit.crude_law
+        own, crude = [_means(answer, scores)], [answer.corrected(law.means(scores))] if law else []
+        effects += replace(fit.estimand, outcome=measure.name).effects(
+            own.__getitem__, crude.__getitem__ if law else None
+        )
     contrasts = [each for each in effects if not each.is_level]
     if len(measures) > 1:
         contrasts = [replace(each, label=f"{each.term}: {each.contrast}, on {each.outcome}") for each in contrasts]

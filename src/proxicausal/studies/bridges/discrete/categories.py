@@ -20,7 +20,8 @@ def with_codes_as_levels(rows: Rows, roles: Sequence[str], most: int = FEW_VALUE
     if unlisted := [name for name in numbers if name in layout.inputs("covariates")]:
         found = rows.reduce(partial(_some_values, unlisted, most + 1))
         values |= {name: tuple(sorted(found[name])) for name in unlisted}
-    changed = {name: Variable(name, levels=levels) for name, levels in values.items() if 0 < len(levels) <= most}
+    few = {name: levels for name, levels in values.items() if 0 < len(levels) <= most}
+    changed = {name: Variable(name, levels=own, counts=layout.variables[name].counts) for name, own in few.items()}
     if not changed:
         return rows
     parts = {role: tuple(changed.get(part.name, part) for part in own) for role, own in layout.roles.items()}

@@ -47,7 +47,7 @@ class ArmTerms:
     excess: float = 0.0
 
     @classmethod
-    def of(cls, strata: Strata, population: Population, arm: int, h: Array, q: Array, size: Array | int) -> "ArmTerms":
+    def of(cls, strata: Strata, population: Population, arm: int, h: Array, q: Array, size: int) -> "ArmTerms":
         """From an outcome bridge with `size` coefficients a stratum, and a treatment bridge, by (stratum, z, w).
 
         The influence is 1{A = a} q (Y − h) + (h − mean) 1{population} / P(population).
@@ -187,7 +187,7 @@ class TableFit:
 
     @cached_property
     def leverage(self) -> LeverageCorrection | None:
-        populations = [(i, self.estimand.populations[i]) for i in np.flatnonzero(self._filled)]
+        populations = [(i, self.estimand.populations[i]) for i in np.flatnonzero(self._filled).tolist()]
         scarce = any(self.estimates(i, self.estimand.arms_in(each)).leverage for i, each in populations)
         return self.means(0).leverage if scarce and not self.strata.is_population else None
 

@@ -41,7 +41,8 @@ class LevelTests:
     def ranks(self) -> range:
         """The numbers of levels that the proxies could tell apart in each arm."""
         counts = self.strata.table.counts
-        return range(2, 1 + max(2, min(np.count_nonzero(counts.sum(axis=(0, 1, other))) for other in (2, 3))))
+        seen = [int(np.count_nonzero(counts.sum(axis=(0, 1, other)))) for other in (2, 3)]
+        return range(2, 1 + max(2, min(seen)))
 
     def beyond(self, levels: int) -> GroupedChiSquare | None:
         """The stronger of two tests that there are no more, corrected for the choice; `None` if neither can tell."""

@@ -61,7 +61,7 @@ class TabulatedBridges:
             cells=strata.table.cells,
             inverse=model.inverse.swapaxes(0, 1)[target.arms],
             weights=np.sum([own.influence[..., 1] for own in terms], axis=0),
-            denominator=sum((own.denominator for own in terms), np.zeros(strata.shape)),
+            denominator=np.broadcast_to(np.sum([own.denominator for own in terms], axis=0), strata.shape).copy(),
         )
 
     @cached_property
