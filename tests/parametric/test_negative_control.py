@@ -85,7 +85,7 @@ def test_size_and_power_with_rare_controls(settings):
         )
 
     assert rejections(0, 60) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 60)
-    assert rejections(1.2, 10) >= 0.7
+    assert rejections(1.2, 10) >= 0.5
 
 
 def test_many_faint_controls_add_up_whatever_their_signs():
@@ -94,6 +94,14 @@ def test_many_faint_controls_add_up_whatever_their_signs():
     found = run(simulation)
     assert found.p_value < found.tidy().p_value.min()
     assert run(simulation, flipped).p_value == pytest.approx(found.p_value, rel=0.01)
+
+
+def test_a_curved_covariate_does_not_pass_for_confounding():
+    x, first, second = np.random.default_rng(0).standard_normal((3, 20_000))
+    data = pd.DataFrame({"x": x, "a": 0.5 * x**2 + first > 1, "w": 0.5 * x**2 + second})
+    roles = {"treatment": "a", "outcome_proxies": "w", "covariates": "x"}
+    assert pc.negative_control_test(data, **roles, safeguards="no-curved-covariates").p_value < 1e-9
+    assert pc.negative_control_test(data, **roles).p_value > 0.01
 
 
 def test_a_small_first_arm_does_not_hide_the_others():

@@ -76,6 +76,7 @@ CONTROLS = {
     "50 rare controls, 3% exposed": (cohort, 0.5),
     "500 rare controls, 1% exposed": (partial(cohort, n=2000, count=500, exposed=0.01), 0.5),
     "50,000 rows": (partial(cohort, n=50_000, count=5), 0.3),
+    "50,000 rows, a normal control": (partial(cohort, n=50_000, count=1, exposed=0.5, controls="normal"), 0.05),
     "100 rows": (partial(cohort, n=100, count=3, exposed=0.3, controls="normal"), 0.8),
     "log-normal weights": (partial(cohort, weights="log-normal"), 0.8),
     "the exposed oversampled": (partial(cohort, n=20_000, count=10, weights="by exposure"), 0.5),

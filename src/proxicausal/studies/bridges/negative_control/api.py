@@ -11,12 +11,13 @@ from ....results import Diagnostic, Diagnostics, Effect, TestResult
 from ....results.estimand import check_treatment
 from ....results.wording import in_words, p_equals, with_interval
 from ....safeguards import Answer, SafeguardNames, Safeguards
+from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.small_samples import SmallSample
 from ...calls import study
 from .fit import ControlsFit, Randomisation
 from .regressions import CONTROLS, ROLES, Association, Regressions
 
-SAFEGUARDS = (Randomisation(), SmallSample())
+SAFEGUARDS = (CurvedCovariates(), Randomisation(), SmallSample())
 UNTESTED = "Not tested: it has no events, is constant, or repeats other columns of its regression."
 
 
@@ -77,7 +78,7 @@ def negative_control_test(
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     regressions = Regressions(rows)
     regressions.check()
-    return _result(guards.apply(ControlsFit(regressions, alpha)))
+    return _result(guards.apply(ControlsFit(regressions, regressions.curvature, alpha)))
 
 
 def _result(answer: Answer[ControlsFit]) -> TestResult:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from ....data import Rows
+from ....features.curves import Curvature
 from ....inference.intervals import ConfidenceSet, Inference, wald_test
 from ....inference.rank import ChiSquare
 from ....inference.tails import cauchy_combination
@@ -23,6 +24,8 @@ TARGETS = {
     "outcome_proxies": ("treatment", ("covariates",)),
     "treatment_proxies": ("outcome", ("covariates", "treatment")),
 }
+# With this many terms for each association, skewness is under 0.05 and Wald's test holds. It saves ten passes.
+PLENTY_OF_TERMS = 500
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,16 @@ class ControlsFit:
     """The regressions, judged by Wald's tests or, if `randomised`, by score tests."""
 
     regressions: Regressions
+    curvature: Curvature | None
     alpha: float
     randomised: bool = False
 
     @property
     def rows(self) -> Rows:
         return self.regressions.rows
+
+    def on(self, rows: Rows) -> "ControlsFit":
+        return replace(self, regressions=Regressions(rows))
 
     def main(self, answer: Answer["ControlsFit"]) -> Inference:
         return self.inferences(answer)[0]
@@ -100,5 +107,8 @@ class Randomisation(Safeguard[ControlsFit]):
     name = "randomisation"
     source = "Dey, Schmidt, Abecasis and Lee (2017); Liu and Xie (2020)"
 
-    def choose(self, fit: ControlsFit) -> Refit[ControlsFit]:
-        return Refit(replace(fit, randomised=True), "score tests in place of Wald's")
+    def choose(self, fit: ControlsFit) -> Refit[ControlsFit] | None:
+        regressions = fit.regressions
+        if not fit.rows.sampling.clustered and regressions.fewest_terms >= PLENTY_OF_TERMS * len(regressions.tested):
+            return None
+        return Refit(replace(fit, randomised=True), "few rows, events or clusters for each control")

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....data import Block, Rows, Variable
 from ....errors import DataError
+from ....features.curves import Curvature, numeric_covariates
 from ....inference.estimates import Estimates
 from ....numerics.arrays import COLLINEAR_SHARE, Array, independent_columns, residual_forms
 
@@ -114,6 +115,26 @@ class Regressions:
         typical = dict(zip((at for role in roles for at in self.positions[role]), fourths / squares, strict=True))
         return np.asarray(steps * np.sqrt([typical[each.cause] for each in self.tested]) / self.rows.n)
 
+    @cached_property
+    def curvature(self) -> Curvature | None:
+        """Whether a covariate acts on a curve, on a response or on a cause."""
+        responses, causes = (
+            sorted(set(each)) for each in zip(*((one.response, one.cause) for one in self.tested), strict=True)
+        )
+        outcomes, treatments = (self.residuals(columns, "covariates") for columns in (responses, causes))
+        # The first outcome is also tried times the treatment, for an effect that curves. A test needs no such model.
+        outcomes = np.hstack([np.zeros((len(outcomes), 1)), outcomes])
+        return Curvature.of(self.rows, _columns, numeric_covariates(self.rows.layout), outcomes, treatments)
+
+    @property
+    def fewest_terms(self) -> float:
+        """A lower bound on the effective number of terms in any estimate: the rows, over both columns' kurtoses."""
+        products = (
+            _most_kurtosis(self.variables[one.response]) * _most_kurtosis(self.variables[one.cause])
+            for one in self.tested
+        )
+        return self.rows.effective_n / max(products)
+
     @property
     def coefficients(self) -> int:
         return 1 + self.rows.layout.width("treatment", "covariates", "treatment_proxies")
@@ -143,6 +164,17 @@ class Regressions:
         slopes, given = self.gram[columns] @ leverages, {"covariates", "treatment"} - {causes}
         fitted = self.residuals(self.positions[causes], *sorted(given)) @ slopes.T
         return slopes.ravel(), leverages, self.residuals(columns, *sorted(given)) - fitted
+
+
+def _most_kurtosis(variable: Variable) -> float:
+    """The largest squared standard score, or about that for a category's rarest indicator."""
+    if variable.levels:
+        return sum(variable.counts) / min(variable.counts)
+    return (max(variable.high - variable.centre, variable.centre - variable.low) / variable.scale) ** 2
+
+
+def _columns(block: Block) -> Array:
+    return block.matrix(*ROLES)
 
 
 def _influences(leverages: tuple[Array, ...], residuals: tuple[Array, ...], block: Block) -> Array:
