@@ -24,7 +24,7 @@ def test_removing_the_tipping_effect_of_z_from_the_outcome_does_tip(study):
     point = pc.sensitivity(fit(data), data).tipping_points.set_index("violation").loc["z1 affected y"]
     cancelled = fit(data.assign(y=data.y - point.estimate_reaches_zero * data.z1))
     tipped = fit(data.assign(y=data.y - point.interval_reaches_zero * data.z1))
-    assert main(cancelled).estimate == pytest.approx(0, abs=1e-8)
+    assert main(cancelled).estimate == pytest.approx(0, abs=1e-3 * abs(main(fit(data)).estimate))
     assert main(tipped).p_value == pytest.approx(0.05, abs=2e-3)
 
 
@@ -34,7 +34,7 @@ def test_removing_the_tipping_effect_of_the_treatment_from_w_does_tip(study):
     point = found.tipping_points.set_index("violation").loc["a affected w1"]
     sign = -1 if found.effects[0].contrast == "0 vs 1" else 1
     cancelled = fit(data.assign(w1=data.w1 - sign * point.estimate_reaches_zero * data.a))
-    assert main(cancelled).estimate == pytest.approx(0, abs=0.02 * abs(main(fit(data)).estimate))
+    assert main(cancelled).estimate == pytest.approx(0, abs=1e-3 * abs(main(fit(data)).estimate))
     regressors = data.assign(one=1.0)[["a", "one", "x1", "x2"]].to_numpy()
     assert sign * point.observed_association == pytest.approx(np.linalg.lstsq(regressors, data.w1)[0][0])
 
@@ -65,3 +65,50 @@ def test_a_band_without_ends_fills_the_plot():
     ax = pc.sensitivity(pc.proximal(simulation.data, **simulation.roles), simulation.data).plot()
     heights = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert (heights.min(), heights.max()) == ax.get_ylim()
+
+
+@pytest.fixture(scope="module")
+def risks():
+    simulation = linear_proxies(6000)
+    return simulation.data.assign(y=lambda d: np.where(d.y > 4.5, "dead", "alive")), simulation.roles
+
+
+@pytest.mark.parametrize(
+    ("keywords", "scale"),
+    [
+        ({"scale": "ratio"}, "ratio"),
+        ({"method": "doubly-robust", "scale": "ratio"}, "ratio"),
+        ({"method": "log-linear"}, "ratio"),
+        ({"method": "logistic"}, "odds-ratio"),
+    ],
+    ids=str,
+)
+def test_a_ratio_stays_a_ratio_and_has_its_e_value(risks, keywords, scale):
+    data, roles = risks
+    fit = pc.proximal(data, **roles, **keywords)
+    found = pc.sensitivity(fit, data)
+    assert (found.effects[0].scale, main(found)) == (scale, main(fit))
+    for name, curve in found.curves.groupby("violation"):
+        cancelling = found.tipping_points.set_index("violation").estimate_reaches_zero[name]
+        assert np.interp(0, curve["size"], curve.estimate) == pytest.approx(main(fit).estimate)
+        assert np.interp(cancelling, curve["size"], curve.estimate) == pytest.approx(1, abs=0.05)
+    ratio = main(fit).estimate
+    assert found.e_value == pytest.approx(ratio + np.sqrt(ratio * (ratio - 1)))
+    assert 1 <= found.details["e_value_interval"] < found.e_value
+
+
+def test_a_treatment_proxy_that_multiplies_a_rate_tips_where_it_is_divided_out():
+    simulation = linear_proxies(4000)
+    data = simulation.data.assign(y=lambda d: np.exp(d.y / 5))
+    fit = pc.proximal(data, **simulation.roles, method="log-linear")
+    size = pc.sensitivity(fit, data).tipping_points.estimate_reaches_zero[0]
+    corrected = data.assign(y=data.y * np.exp(-size * data.z1))
+    assert main(pc.proximal(corrected, **simulation.roles, method="log-linear")).estimate == pytest.approx(1, abs=0.01)
+
+
+def test_a_categorical_proxy_has_a_violation_for_each_indicator():
+    simulation = linear_proxies(4000)
+    data = simulation.data.assign(w1=lambda d: np.array(["low", "mid", "top"])[np.digitize(d.w1, [-0.7, 0.7])])
+    points = pc.sensitivity(pc.proximal(data, **simulation.roles), data).tipping_points
+    assert points.violation.tolist() == ["z1 affected y", "a affected w1=mid", "a affected w1=top"]
+    assert np.isfinite(points.estimate_reaches_zero[2])

@@ -2,15 +2,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 import proxicausal as pc
 from proxicausal.datasets import linear_proxies
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "The linear bridge"
-RUNS = 1000
+RUNS = 400
 WALD_95 = 1.959964
 ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
 
@@ -69,13 +70,89 @@ def rare_events(seed, n=2000):
     return pc.datasets.Simulation({"y": y, "a": a, "z": u + z / 2, "w": u + w / 2}, ROLES, 0.0)
 
 
+def _one_factor(seed, n):
+    """A confounder, a covariate that shifts it and both proxies, and a treatment that a third get."""
+    rng = np.random.default_rng(seed)
+    u, x, z, w = rng.standard_normal((4, n))
+    u += 0.3 * x
+    a = rng.random(n) < special.expit(0.9 * u + 0.4 * x - 0.9)
+    return rng, u, {"a": a, "x": x, "z": u + 0.3 * a + 0.9 * z, "w": u - 0.2 * x + 0.9 * w}
+
+
+def logistic_risk(seed, n=2000):
+    """The treatment does nothing, and one in ten has the event."""
+    rng, u, columns = _one_factor(seed, n)
+    columns["y"] = rng.random(n) < special.expit(1.1 * u + 0.5 * columns["x"] - 2.9)
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 0.0)
+
+
+def convex_outcome(seed, n=2000):
+    """The outcome rises ever faster with the confounder."""
+    rng, u, columns = _one_factor(seed, n)
+    columns["y"] = columns["a"] + 2 * np.logaddexp(0, 1.5 * u - 1) + rng.standard_normal(n)
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 1.0)
+
+
+def lognormal_proxy(seed, n=2000):
+    """The outcome proxy is a concentration that nobody logged."""
+    rng, u, columns = _one_factor(seed, n)
+    columns |= {"w": np.exp(0.6 * columns["w"]), "y": columns["a"] + u + rng.standard_normal(n)}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 1.0)
+
+
+def faint_factor(seed, n=2000):
+    """A second factor that confounds as much as the first, and that the proxies hardly show."""
+    rng = np.random.default_rng(seed)
+    u, v, y, *noise = rng.standard_normal((7, n))
+    a = rng.random(n) < special.expit(0.8 * u + 0.6 * v)
+    proxies = dict(zip(("z1", "z2", "w1", "w2"), u + np.outer([0, 0.35, -0.1, 0.25], v) + noise, strict=True))
+    roles = ROLES | {"treatment_proxies": ["z1", "z2"], "outcome_proxies": ["w1", "w2"]}
+    return pc.datasets.Simulation({"y": a + u + 1.2 * v + y, "a": a, **proxies}, roles, 1.0)
+
+
+def skewed_costs(seed, n=1000):
+    """The treatment does nothing; most rows cost nothing, a few cost very much, and one in sixteen is treated."""
+    rng = np.random.default_rng(seed)
+    u, z, w, y = rng.standard_normal((4, n))
+    a = rng.random(n) < special.expit(0.6 * u - 2.9)
+    columns = {"y": (rng.random(n) < 0.25) * np.exp(1.4 * y), "a": a, "z": u + z / 2, "w": u + w / 2}
+    return pc.datasets.Simulation(columns, ROLES, 0.0)
+
+
+def separated_arms(seed, n=2000):
+    """Only the young are treated, and the outcome's slope in age turns after them."""
+    rng = np.random.default_rng(seed)
+    (u, z, w, y), age = rng.standard_normal((4, n)), rng.uniform(20, 80, n)
+    a = rng.random(n) < special.expit(u) * (age < 40)
+    effect = 1 - np.maximum(age - 40, 0) / 4
+    columns = {"y": a * effect + u + y / 2, "a": a, "z": u + z / 2, "w": u + w / 2, "age": age}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": "age"}, 1 - 10 / 3)
+
+
+def saturating_dose(seed, n=2000):
+    """The response levels off; the doses 0 and 1 are compared."""
+    u, a, z, w, y = np.random.default_rng(seed).standard_normal((5, n))
+    a += 0.7 * u
+    columns = {"y": 2 * np.tanh(a) + u + y, "a": a, "z": u + z, "w": u + w}
+    return pc.datasets.Simulation(columns, ROLES | {"contrast": (0, 1)}, 2 * np.tanh(1))
+
+
+def many_small_sites(seed, n=600):
+    """Forty sites, in each of which two or three rows are treated."""
+    rng = np.random.default_rng(seed)
+    (u, z, w, y), site = rng.standard_normal((4, n)), rng.integers(40, size=n)
+    a = rng.random(n) < special.expit(0.6 * u - 1.7)
+    columns = {"y": a + u + np.sin(site) + y, "a": a, "z": u + z / 2, "w": u + w / 2, "site": site}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": "site", "categorical": "site"}, 1.0)
+
+
+SIZES = {2_000: 400, 50_000: 200, 500_000: 20}
 VALID = {
     "strong proxies": {},
     "redundant proxies": {"treatment_proxies": 2, "outcome_proxies": 2},
     "two factors": {"treatment_proxies": 2, "outcome_proxies": 2, "second_factor": 1.5},
     "unequal variances": {"unequal_variances": True},
     "40 clusters": {"clusters": 40},
-    "15 clusters": {"clusters": 15},
     "effect modification": {"modification": 1.0},
     "sampling weights": {"modification": 1.0, "oversample": True},
     "dose, effect modification": {"dose": True, "modification": 0.5},
@@ -83,6 +160,7 @@ VALID = {
 }
 WEAK = {
     "weak proxies": {"strength": 0.15},
+    "15 clusters": {"clusters": 15},
     "irrelevant proxies": {"strength": 0.0},
     "five irrelevant proxies": {"strength": 0.0, "treatment_proxies": 5},
     "ten weak proxies": {"strength": 0.1, "treatment_proxies": 10},
@@ -91,27 +169,41 @@ WEAK = {
 CONSTANT_EFFECT = ("strong proxies", "unequal variances", "40 clusters", *WEAK)
 
 DESIGNS = [
-    Design(method, name, partial(linear_proxies, **settings), kind, keywords={"method": method})
+    Design(method, name, partial(linear_proxies, **settings), kind, keywords={"method": method}, runs=RUNS)
     for method in ("g-formula", "2sls")
     for kind, designs in (("valid", VALID), ("weak", WEAK))
     for name, settings in designs.items()
     if method == "g-formula" or name in CONSTANT_EFFECT
-] + [
-    Design("g-formula", "skewed confounder, rare treatment", skewed_rare_treatment),
-    Design("g-formula", "6 of 40 clusters treated", partial(few_treated_clusters, treated=6)),
-    Design("g-formula", "1 of 40 clusters treated", partial(few_treated_clusters, treated=1), "weak"),
-    Design("g-formula", "heavy-tailed dose", heavy_tailed_dose),
-    Design("g-formula", "rare events", rare_events),
-    Design("g-formula", "a covariate acts on a curve", curved_covariate, "broken"),
-    Design("g-formula", "two factors, one Z", partial(linear_proxies, outcome_proxies=2, second_factor=0.0), "broken"),
-    Design("g-formula", "one Z of three causes Y", partial(with_direct_effect, proxies=3), "broken"),
-    Design(
-        "g-formula",
-        "the only Z causes Y (untestable)",
-        partial(with_direct_effect, proxies=1),
-        "broken",
-        most_wrong=None,
-    ),
+]
+own = partial(Design, "g-formula", runs=RUNS)
+CURVED_COVARIATE = own("a covariate acts on a curve", curved_covariate)
+LOGISTIC = own("logistic risk", logistic_risk)
+FAINT = own("a faint second factor", faint_factor, "weak")
+COSTS = own("skewed costs, small arm", skewed_costs, "weak")
+TWO_CLUSTERS = own("2 of 40 clusters treated", partial(few_treated_clusters, treated=2), "weak")
+CURVED_DOSE = own("a dose acts on a curve", saturating_dose)
+SITES = own("40 small sites", many_small_sites)
+SEPARATED = own("only the young are treated", separated_arms, "broken")
+BAD_PROXY = own("one Z of three causes Y", partial(with_direct_effect, proxies=3), "broken")
+DESIGNS += [
+    own("skewed confounder, rare treatment", skewed_rare_treatment),
+    own("6 of 40 clusters treated", partial(few_treated_clusters, treated=6)),
+    TWO_CLUSTERS,
+    own("heavy-tailed dose", heavy_tailed_dose),
+    own("rare events", rare_events),
+    COSTS,
+    SITES,
+    *own("strong proxies", linear_proxies).at_sizes({200: 400, 50_000: 200, 500_000: 20}),
+    *LOGISTIC.at_sizes(SIZES),
+    *own("outcome convex in the confounder", convex_outcome).at_sizes(SIZES),
+    *own("lognormal outcome proxy", lognormal_proxy).at_sizes(SIZES),
+    *CURVED_COVARIATE.at_sizes(SIZES),
+    *CURVED_DOSE.at_sizes({2_000: 400, 50_000: 100}),
+    *FAINT.at_sizes({2_000: 400, 50_000: 100}),
+    SEPARATED,
+    own("two factors, one Z", partial(linear_proxies, outcome_proxies=2, second_factor=0.0), "broken"),
+    BAD_PROXY,
+    own("the only Z causes Y (untestable)", partial(with_direct_effect, proxies=1), "broken", most_wrong=None),
 ]
 
 
@@ -130,4 +222,18 @@ def figures(first_seed):
     yield Figure("Median width over Wald's, strong proxies", f"{width:.3f}", "under 1.15", width < 1.15)
 
 
-ABLATIONS = []
+ABLATIONS = [
+    Ablation("curved-covariates", CURVED_COVARIATE),
+    Ablation("curved-dose", CURVED_DOSE),
+    Ablation("hidden-factors", own("redundant proxies, a faint factor", faint_factor)),
+    Ablation("ladder", *LOGISTIC.at_sizes({20_000: 200})),
+    Ablation("sparse-levels", SITES),
+    Ablation("small-sample", own("n = 100, 20 covariates", partial(linear_proxies, n=100, covariates=20))),
+    Ablation(
+        "weak-proxies", own("five irrelevant proxies", partial(linear_proxies, strength=0.0, treatment_proxies=5))
+    ),
+    Ablation("few-units", TWO_CLUSTERS),
+    Ablation("few-events", COSTS),
+    Ablation("overidentification", BAD_PROXY),
+    Ablation("overlap", SEPARATED),
+]

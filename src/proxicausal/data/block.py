@@ -31,6 +31,10 @@ class Block:
     @classmethod
     def from_chunk(cls, layout: Layout, chunk: Chunk, incomplete: Collection[str] = ()) -> "Block":
         """Keep the rows that are usable in every one of the `incomplete` columns."""
+        if layout.edit is not None:
+            source, edit = layout.edit
+            block = cls.from_chunk(source, chunk, incomplete)
+            return cls(layout, Chunk({**block._columns, **edit(block)}, block._rows.positions))
         if incomplete:
             multipliers = (layout.sampling.weights, layout.sampling.counts)
             columns = chunk.columns

@@ -130,6 +130,7 @@ class Layout:
         variables: Every column that a role or a term reads, by name.
         redundant: The encoded columns that were dropped as collinear, by variable and position.
         mean_weight: The mean of the sampling weights, which blocks divide out.
+        edit: The layout that reads the table, and a function from one of its blocks to new or changed columns.
         codes: The reading of each column that has values declared missing or real, for new rows.
     """
 
@@ -141,6 +142,7 @@ class Layout:
     seed: int = 0
     codes: Mapping[str, Reading] = field(default_factory=dict)
     ignores_weights: bool = False
+    edit: tuple["Layout", Callable[[Any], Mapping[str, Array]]] | None = None
 
     @cached_property
     def parts(self) -> dict[str, list[tuple[Part, list[int]]]]:

@@ -1,5 +1,6 @@
-"""Plots of dose-response curves."""
+"""Plots of curves: against a dose, or the size of a violation."""
 
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..results import wording
 from .plots import ADJUSTED, CRUDE, GUIDE, PALETTE, axes, legend_above, plain
 
 if TYPE_CHECKING:
+    from ..results import Result
     from ..results.dose_response import DoseResponse, Doses
     from ..results.subgroup_curves import SubgroupCurves
 
@@ -49,6 +51,21 @@ def subgroup_curves(result: "SubgroupCurves", ax: Axes | None = None) -> Axes:
         ax.plot(table["treatment"], table["estimate"], color=colour, linewidth=2, label=plain(name, 30))
         shade(ax, table, "conf", colour, 0.15)
     return _finish(ax, result)
+
+
+def violations(result: "Result", curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The main effect against the size of each violation."""
+    ax, main = axes(ax), result.effects[0]
+    _fit_height(ax, np.append(curves[["estimate", "conf_low", "conf_high"]], main.no_effect))
+    for (name, curve), colour in zip(curves.groupby("violation", sort=False), cycle(PALETTE)):
+        ax.plot(curve["standardised"], curve["estimate"], color=colour, label=plain(str(name)))
+        shade(ax, curve.assign(treatment=curve["standardised"]), "conf", colour, 0.15)
+    for draw, position in ((ax.axhline, main.no_effect), (ax.axvline, 0)):
+        draw(position, color=GUIDE, linewidth=0.8, linestyle="--")
+    ax.set_xlabel("Size of the violation, in standard deviations")
+    ax.set_ylabel(plain(f"Effect on {main.outcome}, with {wording.level(result.alpha)} interval", 45))
+    legend_above(ax)
+    return ax
 
 
 def _fit_height(ax: Axes, values: Array) -> None:

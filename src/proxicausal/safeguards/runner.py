@@ -9,7 +9,7 @@ from ..errors import DataError
 from ..inference.intervals import Inference
 from ..results import Adjustment, Diagnostic, Record
 from .answer import Answer, Fit
-from .rules import UNFITTABLE, Finding, Safeguard
+from .rules import UNFITTABLE, Correct, Finding, Safeguard
 
 F = TypeVar("F", bound=Fit)
 SafeguardNames: TypeAlias = str | Sequence[str]
@@ -52,7 +52,8 @@ class Safeguards:
             if finding.action and safeguard.name in self:
                 answer = finding.action(answer)
                 before, main = main, fit.main(answer)
-                adjustments.append(Adjustment(safeguard.name, finding.trigger, before, main, safeguard.source))
+                if main != before or not isinstance(finding.action, Correct) or _has_other_effects(fit):
+                    adjustments.append(Adjustment(safeguard.name, finding.trigger, before, main, safeguard.source))
             if finding.diagnostic:
                 diagnostics.append(self._verdict(safeguard.name, finding, finding.diagnostic))
         return replace(answer, diagnostics=tuple(diagnostics), record=Record(self.on, tuple(adjustments)))
@@ -76,6 +77,12 @@ class Safeguards:
             return diagnostic
         remedy = finding.remedy if name in self else f"The interval ignores this, as the safeguard {name!r} is off."
         return replace(diagnostic, verdict=f"{diagnostic.verdict} {remedy}")
+
+
+def _has_other_effects(fit: Fit) -> bool:
+    """Whether a correction that leaves the main effect as it was may have changed another."""
+    estimand = getattr(fit, "estimand", None)
+    return estimand is None or len(estimand.populations) * len(estimand.pairs) > 1
 
 
 def _wald(fit: Fit) -> Inference:

@@ -1,0 +1,166 @@
+"""The shared safeguards and their record, on the linear bridge."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import proxicausal as pc
+from proxicausal.cli import main as command
+from proxicausal.datasets import linear_proxies
+from proxicausal.inference.intervals import wald
+from validation.families import linear as designs
+
+
+def fit(simulation, **keywords):
+    return pc.proximal(simulation.data, **simulation.roles | keywords)
+
+
+def main(result):
+    return result.effects[0].inference
+
+
+def errors_off(result, simulation):
+    return abs(main(result).estimate - simulation.effect) / main(result).std_error
+
+
+def test_the_record_leads_from_the_published_estimator_to_the_answer():
+    simulation = linear_proxies(treatment_proxies=2, outcome_proxies=2)
+    guarded, plain = fit(simulation), fit(simulation, safeguards="none")
+    steps, numbers = guarded.adjustments, ("estimate", "conf_low", "conf_high")
+    before, after = (steps[[f"{name}_{when}" for name in numbers]].to_numpy() for when in ("before", "after"))
+    assert plain.adjustments.empty
+    assert before[0] == pytest.approx(plain.tidy().loc[0, numbers].to_numpy(float))
+    assert before[1:] == pytest.approx(after[:-1])
+    assert after[-1] == pytest.approx(guarded.tidy().loc[0, numbers].to_numpy(float))
+    assert "hidden-factors (1 hidden factor of a possible 2" in guarded.summary()
+    assert [row["name"] for row in json.loads(guarded.to_json())["adjustments"]] == steps.name.tolist()
+
+
+def test_safeguards_are_chosen_by_name(tmp_path, capsys):
+    simulation = linear_proxies(strength=0.2)
+    assert fit(simulation, safeguards=["weak-proxies"]).adjustments.name.tolist() == ["weak-proxies"]
+    without = fit(simulation, safeguards=["no-weak-proxies"])
+    assert "weak-proxies" not in without.adjustments.name.tolist()
+    assert "is off" in without.diagnostics["proxy_strength"].verdict
+    for wrong in (["weak"], ["ladder", "no-overlap"], ["none", "ladder"], 3):
+        with pytest.raises(pc.DataError, match="safeguard"):
+            fit(simulation, safeguards=wrong)
+    simulation.data.to_csv(tmp_path / "study.csv", index=False)
+    roles = "--outcome y --treatment a --treatment-proxies z1 --outcome-proxies w1"
+    assert command(["proximal", str(tmp_path / "study.csv"), *roles.split(), "--safeguards", "none", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["adjustments"] == []
+
+
+@pytest.mark.parametrize("method", ["g-formula", "2sls"])
+def test_ordinary_adjustment_is_least_squares_on_covariates_and_proxies(method):
+    simulation = linear_proxies(modification=1)
+    data = simulation.data
+    columns = data[["x1", "x2", "z1", "w1"]] - data[["x1", "x2", "z1", "w1"]].mean()
+    products = [columns.mul(data.a, axis=0)] if method == "g-formula" else []
+    expected = np.linalg.lstsq(np.column_stack([data.a, np.ones(len(data)), columns, *products]), data.y)[0][0]
+    result = fit(simulation, method=method)
+    row = result.tidy().iloc[0]
+    assert row.adjusted_low < row.adjusted_estimate == pytest.approx(expected)
+    assert "Ordinary adjustment" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("design", "safeguard"),
+    [
+        (designs.logistic_risk, "ladder"),
+        (designs.convex_outcome, "ladder"),
+        (designs.lognormal_proxy, "ladder"),
+        (designs.curved_covariate, "curved-covariates"),
+        (designs.saturating_dose, "curved-dose"),
+    ],
+)
+def test_a_large_sample_gets_the_model_that_it_needs(design, safeguard):
+    simulation = design(0, n=100_000)
+    guarded = fit(simulation)
+    assert errors_off(guarded, simulation) < 3 < errors_off(fit(simulation, safeguards="none"), simulation)
+    assert guarded.confidence_set.high - guarded.confidence_set.low < 8 * main(guarded).std_error
+    assert safeguard in guarded.adjustments.name.tolist()
+
+
+def test_the_bridge_of_the_rung_reached_gives_the_estimate():
+    simulation = designs.curved_covariate(0, n=10_000)
+    result, data = pickle.loads(pickle.dumps(fit(simulation))), pd.DataFrame(simulation.data).drop(columns=["y", "z"])
+    assert "bend" in result.diagnostics["flexibility"].verdict.split(".")[0]
+    means = [result.bridge(data.assign(a=arm)).mean() for arm in (False, True)]
+    assert means[1] - means[0] == pytest.approx(main(result).estimate)
+
+
+def test_a_curved_dose_has_a_curved_response():
+    simulation = designs.saturating_dose(0, n=50_000)
+    curve = fit(simulation).curve(at=[-2, -1, 0, 1, 2])
+    assert curve.estimate.to_numpy() == pytest.approx(2 * np.tanh(curve.treatment), abs=0.15)
+
+
+def test_disagreeing_proxies_are_evidence_of_a_further_factor():
+    results = [fit(designs.faint_factor(seed)) for seed in range(20)]
+    assert sum(1 in each.confidence_set for each in results) >= 19
+    assert "If you can assume just 1 hidden factor" in results[0].diagnostics["hidden_factors"].verdict
+
+
+def test_a_rejected_model_that_nothing_explains_bounds_nothing():
+    result = fit(designs.faint_factor(0, n=20_000), outcome_proxies="w1")
+    assert not result.confidence_set.bounded
+    assert "If you can assume that just one is at fault" in result.diagnostics["overidentification"].verdict
+
+
+def test_weights_and_clusters_do_not_lower_the_count_of_factors():
+    simulation = linear_proxies(3000, treatment_proxies=6, outcome_proxies=6, second_factor=0.3)
+    rng = np.random.default_rng(0)
+    data = simulation.data.assign(weight=rng.lognormal(sigma=2, size=3000), site=rng.integers(8, size=3000))
+    for sampling in ({}, {"weights": "weight"}, {"cluster": "site"}, {"weights": "weight", "cluster": "site"}):
+        assert pc.proximal(data, **simulation.roles, **sampling).details["n_confounders"] == 2
+
+
+@pytest.mark.parametrize("method", ["g-formula", "2sls"])
+def test_an_extrapolation_is_not_an_average_effect(method):
+    result = fit(designs.separated_arms(0), method=method)
+    assert not result.confidence_set.bounded
+    assert "estimand='att'" in result.diagnostics["overlap"].verdict
+
+
+def test_the_treated_can_still_be_compared_and_a_rare_treatment_overlaps():
+    assert fit(designs.separated_arms(0), estimand="att").confidence_set.bounded
+    simulation = linear_proxies(50_000)
+    rare = np.random.default_rng(0).random(50_000) < special.expit(simulation.data.x1 - 5.5)
+    assert "overlap" not in pc.proximal(simulation.data.assign(a=rare), **simulation.roles).diagnostics
+
+
+def test_doses_that_the_covariates_fix_are_not_compared():
+    simulation = linear_proxies(dose=True)
+    data = simulation.data.eval("a = a + 20 * x2")
+    assert not pc.proximal(data, **simulation.roles, contrast=(-20, 20)).confidence_set.bounded
+    assert pc.proximal(data, **simulation.roles).confidence_set.bounded
+
+
+def test_a_small_arm_borrows_the_variance_of_a_skewed_outcome():
+    def covered(**keywords):
+        return sum(0 in fit(designs.skewed_costs(seed), **keywords).confidence_set for seed in range(60))
+
+    assert covered(safeguards=["no-few-events"]) < 56 < covered()
+
+
+def test_the_sets_of_two_models_are_one_interval():
+    first, second = wald(np.array([-5.0, 5.0]), np.ones(2), 0.05)
+    both = first.widened(second)
+    assert both.confidence_set == ((first.confidence_set.low, second.confidence_set.high),)
+    assert both.p_value == 1
+
+
+def test_lalonde(reference_data):
+    table = pd.read_csv(reference_data("trials/lalonde.csv"))
+    covariates = ["age", "education", "black", "hispanic", "married", "nodegree"]
+    roles = {"outcome": "re78", "treatment_proxies": "re74", "outcome_proxies": "re75", "covariates": covariates}
+    placebo = table.query("data_id == 'psid' or (data_id == 'nsw' and treat == 0)").eval("trial = data_id == 'nsw'")
+    everyone, treated = (pc.proximal(placebo, treatment="trial", **roles, estimand=each) for each in ("ate", "att"))
+    assert not everyone.confidence_set.bounded
+    assert treated.confidence_set.bounded
+    assert 0 in treated.confidence_set
