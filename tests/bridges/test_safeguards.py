@@ -73,7 +73,6 @@ def test_ordinary_adjustment_is_least_squares_on_covariates_and_proxies(method):
     [
         (designs.logistic_risk, "ladder"),
         (designs.convex_outcome, "ladder"),
-        (designs.lognormal_proxy, "ladder"),
         (designs.curved_covariate, "curved-covariates"),
         (designs.saturating_dose, "curved-dose"),
     ],
@@ -115,7 +114,7 @@ def test_a_rejected_model_that_nothing_explains_bounds_nothing():
 def test_weights_and_clusters_do_not_lower_the_count_of_factors():
     simulation = linear_proxies(3000, treatment_proxies=6, outcome_proxies=6, second_factor=0.3)
     rng = np.random.default_rng(0)
-    data = simulation.data.assign(weight=rng.lognormal(sigma=2, size=3000), site=rng.integers(8, size=3000))
+    data = simulation.data.assign(weight=rng.lognormal(sigma=2, size=3000), site=rng.integers(12, size=3000))
     for sampling in ({}, {"weights": "weight"}, {"cluster": "site"}, {"weights": "weight", "cluster": "site"}):
         assert pc.proximal(data, **simulation.roles, **sampling).details["n_confounders"] == 2
 

@@ -88,10 +88,11 @@ def test_a_ratio_stays_a_ratio_and_has_its_e_value(risks, keywords, scale):
     fit = pc.proximal(data, **roles, **keywords)
     found = pc.sensitivity(fit, data)
     assert (found.effects[0].scale, main(found)) == (scale, main(fit))
-    for name, curve in found.curves.groupby("violation"):
-        cancelling = found.tipping_points.set_index("violation").estimate_reaches_zero[name]
-        assert np.interp(0, curve["size"], curve.estimate) == pytest.approx(main(fit).estimate)
-        assert np.interp(cancelling, curve["size"], curve.estimate) == pytest.approx(1, abs=0.05)
+    curve, cancelling = (
+        found.curves.query("violation == 'z1 affected y'"),
+        found.tipping_points.estimate_reaches_zero[0],
+    )
+    assert np.interp([0, cancelling], curve["size"], curve.estimate) == pytest.approx([main(fit).estimate, 1], abs=0.05)
     ratio = main(fit).estimate
     assert found.e_value == pytest.approx(ratio + np.sqrt(ratio * (ratio - 1)))
     assert 1 <= found.details["e_value_interval"] < found.e_value

@@ -96,7 +96,7 @@ def convex_outcome(seed, n=2000):
 def lognormal_proxy(seed, n=2000):
     """The outcome proxy is a concentration that nobody logged."""
     rng, u, columns = _one_factor(seed, n)
-    columns |= {"w": np.exp(0.6 * columns["w"]), "y": columns["a"] + u + rng.standard_normal(n)}
+    columns |= {"w": np.exp(0.8 * columns["w"]), "y": columns["a"] + 2 * u + rng.standard_normal(n)}
     return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 1.0)
 
 

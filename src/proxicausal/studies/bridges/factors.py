@@ -1,6 +1,6 @@
 """The directions in which the two kinds of proxy vary together, and the tests that count them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
 from ...features.curves import Curvature, numeric_covariates
-from ...inference.rank import ChiSquare
+from ...inference.rank import ChiSquare, RankPolicy
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand
 from ...safeguards.overlap import Extrapolation
@@ -29,6 +29,7 @@ class Factors:
 
     rows: Rows
     gram: Array
+    with_curves: bool = True
 
     @classmethod
     def of(cls, rows: Rows, gram: Array | None = None) -> "Factors":
@@ -42,7 +43,8 @@ class Factors:
 
     def net(self, forms: Array) -> Array:
         """What the covariates leave of some forms."""
-        return residual_forms(self.gram, forms, np.eye(len(self.gram), 1 + self.rows.layout.width("covariates")))
+        width = self.rows.layout.width if self.with_curves else self.rows.layout.stated_width
+        return residual_forms(self.gram, forms, np.eye(len(self.gram), 1 + width("covariates")))
 
     @cached_property
     def variates(self) -> tuple[Array, Array, Array]:
@@ -70,8 +72,21 @@ class Factors:
         return given or self.ranks[-1]
 
     def test_beyond(self, rank: int) -> ChiSquare | None:
-        """The test that there are no more factors, if the data can show any."""
-        return self._tests[rank - 1] if rank <= len(self._tests) else None
+        """The test that there are no more factors, if the data can show any.
+
+        Curves are chosen on these same columns, so faint evidence counts only if it also shows without them.
+        """
+        if rank > len(self._tests):
+            return None
+        test, layout = self._tests[rank - 1], self.rows.layout
+        faint = RankPolicy.certain < test.p_value <= RankPolicy.possible
+        if faint and layout.stated_width("covariates") < layout.width("covariates"):
+            return max(test, *self._without_curves._tests[rank - 1 : rank], key=lambda each: each.p_value)
+        return test
+
+    @cached_property
+    def _without_curves(self) -> "Factors":
+        return replace(self, with_curves=False)
 
     @cached_property
     def _tests(self) -> list[ChiSquare]:
@@ -83,7 +98,9 @@ class Factors:
         plain = rows.unweighted()
         if not own or (plain is rows and not rows.sampling.clustered):
             return own
-        left, right, correlations = self.variates if plain is rows else Factors.of(plain).variates
+        left, right, correlations = (
+            self.variates if plain is rows else replace(self, rows=plain, gram=plain.role_gram(*ROLES)).variates
+        )
         count = len(correlations)
 
         def products(block: Block) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..question import BridgeMethod, Question
 from .e_value import e_values
 from .result import TIPPING_POINTS, Sensitivity
 from .tipping import Path
-from .violations import violations
+from .violations import Violation, violations
 
 # The scale on which a treatment proxy is taken to act on the outcome.
 LINKS = {
@@ -62,14 +63,16 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         raise DataError("These data give another estimate than the fit did. Give the table that was fitted.")
 
     question, main = replace(question, by=()), fit.effects[0]
-    fixed = replace(
-        question,
-        n_confounders=fit.details.get("n_confounders") if "n_confounders" in method.honours else None,
-        safeguards=[name for name in fit.record.safeguards if name not in HELD_FIXED],
-    )
+    count = fit.details.get("n_confounders") if "n_confounders" in method.honours else None
 
-    def refit(changed: Rows) -> Effect:
-        return method.fit(changed, fixed).effects[0]
+    def refit(held: Sequence[str], changed: Rows) -> Effect:
+        safeguards = [name for name in fit.record.safeguards if name not in held]
+        return method.fit(changed, replace(question, n_confounders=count, safeguards=safeguards)).effects[0]
+
+    def path(violation: Violation) -> Path:
+        found = Path(violation, partial(refit, HELD_FIXED), main)
+        # A large violation carries a curved bridge beyond its data, where it may turn back; a line does not.
+        return Path(violation, partial(refit, (*HELD_FIXED, "ladder")), main) if math.isnan(found.cancelling) else found
 
     def as_ratio() -> Effect | None:
         if main.contrast == "per unit" or "scale" not in method.honours:
@@ -78,7 +81,7 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         return None if ratio.reason else ratio
 
     compared = replace(question, scale=None).estimand_in(rows.layout)
-    paths = [Path(each, refit, main) for each in violations(rows, compared, LINKS[fit.method])]
+    paths = list(map(path, violations(rows, compared, LINKS[fit.method])))
     return Sensitivity(
         title=f"Sensitivity of the {fit.title[0].lower()}{fit.title[1:]}",
         method=fit.method,
@@ -87,10 +90,10 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         assumptions=("Each violation is linear, and is the only one.", *fit.assumptions),
         sample=fit.sample,
         alpha=fit.alpha,
-        tables={TIPPING_POINTS: pd.DataFrame([path.tipping_point() for path in paths])},
+        tables={TIPPING_POINTS: pd.DataFrame([each.tipping_point() for each in paths])},
         details=dict(zip(("e_value", "e_value_interval"), e_values(main, rows.layout, as_ratio), strict=True)),
         record=fit.record,
-        curves=pd.concat([path.curve() for path in paths], ignore_index=True),
+        curves=pd.concat([each.curve() for each in paths], ignore_index=True),
         call=replace(call, then="sensitivity", inputs=call.inputs + files_among(data)),
     )
 

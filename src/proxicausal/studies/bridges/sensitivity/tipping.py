@@ -30,7 +30,7 @@ class Path:
     """The estimate and the ends of its set, on the log scale for a ratio, for each size of one violation.
 
     Attributes:
-        reported: The fit's own main effect. Where its set is wider than `refit` gives, every set is widened as much.
+        reported: The fit's own main effect. The path starts there, and moves as `refit` does.
     """
 
     violation: Violation
@@ -40,8 +40,8 @@ class Path:
 
     def __call__(self, size: float) -> Array:
         with np.errstate(invalid="ignore"):
-            margins = np.nan_to_num(self._numbers(self.reported) - self._fitted(0.0), posinf=np.inf, neginf=-np.inf)
-        return np.asarray(self._fitted(size) + np.clip(margins, [0, -np.inf, 0], [0, 0, np.inf]))
+            gaps = np.nan_to_num(self._numbers(self.reported) - self._fitted(0.0), posinf=np.inf, neginf=-np.inf)
+            return np.asarray(self._fitted(size) + gaps)
 
     def _fitted(self, size: float) -> Array:
         if size not in self._seen:
