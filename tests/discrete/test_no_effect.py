@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 import proxicausal as pc
 from proxicausal.cli import main
 from proxicausal.datasets.discrete import categorical_proxies
+from validation.families.controls import graded_costs
 
 
 def run(simulation, data=None, **keywords):
@@ -37,12 +38,26 @@ def test_size(assert_rate, settings):
     assert_rate([run(categorical_proxies(seed=seed, effect=0, **settings)).p_value < 0.05 for seed in range(400)], 0.05)
 
 
+def test_without_safeguards_the_bridge_has_every_level_of_the_outcome_proxy():
+    simulation = categorical_proxies(effect=0, treatment_proxy_levels=3, outcome_proxy_levels=3, continuous=True)
+    default, stated = run(simulation), run(simulation, safeguards="none")
+    assert (default.df, list(default.adjustments.name)) == (4, ["hidden-levels", "unseen-tail"])
+    assert (stated.df, stated.adjustments.empty) == (3, True)
+    assert "not ruled out" in default.headline()
+
+
 def test_cells_without_events_do_not_reject():
     def p_value(seed):
         simulation = categorical_proxies(seed=seed, effect=0, strata=2, treatment_proxy_levels=3)
         return run(simulation, simulation.data.assign(y=simulation.data.y * (np.arange(2000) % 20 == 0))).p_value
 
     assert np.mean([p_value(seed) < 0.05 for seed in range(60)]) < 0.1
+
+
+def test_a_small_arm_with_a_skewed_outcome_does_not_reject():
+    samples = [graded_costs(seed, 1000, grades=2, treated=0.06, skew=1.5) for seed in range(80)]
+    guarded, plain = ([run(each, safeguards=on).p_value < 0.05 for each in samples] for on in ("default", "none"))
+    assert np.mean(guarded) < 0.1 < np.mean(plain)
 
 
 def test_counts_clusters_and_units():

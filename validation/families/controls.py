@@ -67,6 +67,23 @@ def tables(seed, n=2000, effect=0.0, dominant=False, **settings):
     return Simulation(data, simulation.roles | {"weights": "weight" if dominant else None}, 0.0)
 
 
+def graded_costs(seed, n=2000, effect=0.0, grades=4, treated=1.0, skew=0.0):
+    """Proxies in `grades` bands of a confounder, which is continuous unless they are binary."""
+    rng = np.random.default_rng(seed)
+    u, noise = rng.standard_normal(n), rng.standard_normal((3, n))
+    u = np.sign(u) if grades == 2 else u
+    z, w = (pd.qcut(u + 0.6 * each, grades, labels=False) for each in noise[:2])
+    a = rng.random(n) < treated * expit(0.8 * u)
+    y = effect * a + u + (np.exp(skew * noise[2]) if skew else 1.5 * noise[2])
+    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
+    return Simulation(pd.DataFrame({"y": y, "a": a, "z": z, "w": w}), roles, 0.0)
+
+
+def decision(result, simulation):
+    """A test has no interval, so a rejection counts as a miss."""
+    return [(0.0, [(-np.inf, np.inf)] if result.p_value >= LEVEL else [], 0.0)]
+
+
 def every_association(result, simulation):
     return [(each.inference.estimate, each.inference.confidence_set, 0.0) for each in result.effects if not each.reason]
 
@@ -102,10 +119,17 @@ TABLES = {
     "4 strata, 3 by 3": partial(tables, strata=4, treatment_proxy_levels=3, outcome_proxy_levels=3),
     "20 clusters": partial(tables, clusters=20),
     "one row with a sixth of the weight": partial(tables, dominant=True),
+    "a continuous confounder, 4 by 4": graded_costs,
+    "a skewed outcome, 4% treated": partial(graded_costs, grades=2, treated=0.08, skew=1.2),
 }
 control = partial(Design, "negative_control_test", function="negative_control_test", score=every_association, runs=100)
 DESIGNS = []
-ABLATIONS = [Ablation("randomisation", control("50 rare controls, 3% exposed", cohort))]
+no_effect = partial(Design, "no_effect_test", function="no_effect_test", score=decision, runs=RUNS)
+SKEWED = "a skewed outcome, 4% treated"
+ABLATIONS = [
+    Ablation("randomisation", control("50 rare controls, 3% exposed", cohort)),
+    Ablation("unseen-tail", no_effect(SKEWED, TABLES[SKEWED])),
+]
 
 
 def rejections(test, simulate, first_seed, runs):

@@ -59,6 +59,11 @@ class Variable:
         largest = (self.centre - self.low) * (self.high - self.centre)
         return abs(self.scale**2 - largest) < 1e-6 * largest
 
+    @property
+    def reach(self) -> float:
+        """A number's largest standard score, whose square bounds its kurtosis."""
+        return max(self.high - self.centre, self.centre - self.low) / self.scale
+
     def index(self, value: Level) -> int:
         """The position of the level that `value` names, however it is typed: 1, 1.0, "1" or True."""
         for same in (lambda level: level, loosely):

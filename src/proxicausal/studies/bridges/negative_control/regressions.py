@@ -170,7 +170,7 @@ def _most_kurtosis(variable: Variable) -> float:
     """The largest squared standard score, or about that for a category's rarest indicator."""
     if variable.levels:
         return sum(variable.counts) / min(variable.counts)
-    return (max(variable.high - variable.centre, variable.centre - variable.low) / variable.scale) ** 2
+    return variable.reach**2
 
 
 def _columns(block: Block) -> Array:
