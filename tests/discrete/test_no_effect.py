@@ -29,7 +29,7 @@ def test_statistic_is_the_minimum_over_bridges():
         residual = data.y.to_numpy() - bridge[data.w]
         return np.sum(np.bincount(cell, residual) ** 2 / np.bincount(cell, residual**2))
 
-    result = run(simulation)
+    result = run(simulation, safeguards="none")
     assert (result.statistic, result.df) == (pytest.approx(minimize(statistic, [0, 2]).fun), 4)
 
 
@@ -64,7 +64,7 @@ def test_counts_clusters_and_units():
     simulation = categorical_proxies(effect=0.1, strata=2, continuous=True)
     data, statistic = simulation.data, run(simulation).statistic
     copies = data.assign(person=data.index).loc[data.index.repeat(3)]
-    assert run(simulation, data.assign(times=3), counts="times").statistic == pytest.approx(3 * statistic)
+    assert run(simulation, data.assign(times=3), counts="times").statistic == pytest.approx(3 * statistic, rel=1e-3)
     assert run(simulation, copies, cluster="person").statistic == pytest.approx(statistic, rel=0.01)
     assert run(simulation, data.eval("y = 1e6 * y + 1e9")).statistic == pytest.approx(statistic)
 

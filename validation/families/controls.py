@@ -74,7 +74,8 @@ def graded_costs(seed, n=2000, effect=0.0, grades=4, treated=1.0, skew=0.0):
     u = np.sign(u) if grades == 2 else u
     z, w = (pd.qcut(u + 0.6 * each, grades, labels=False) for each in noise[:2])
     a = rng.random(n) < treated * expit(0.8 * u)
-    y = effect * a + u + (np.exp(skew * noise[2]) if skew else 1.5 * noise[2])
+    y = u + (np.exp(skew * noise[2]) if skew else 1.5 * noise[2])
+    y += effect * y.std() * a
     roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
     return Simulation(pd.DataFrame({"y": y, "a": a, "z": z, "w": w}), roles, 0.0)
 
@@ -91,7 +92,7 @@ def every_association(result, simulation):
 # Each design, and the link to the confounder at which its power is measured.
 CONTROLS = {
     "50 rare controls, 3% exposed": (cohort, 0.5),
-    "500 rare controls, 1% exposed": (partial(cohort, n=2000, count=500, exposed=0.01), 0.5),
+    "500 rare controls, 1% exposed": (partial(cohort, n=1500, count=500, exposed=0.01), 0.5),
     "50,000 rows": (partial(cohort, n=50_000, count=5), 0.3),
     "50,000 rows, a normal control": (partial(cohort, n=50_000, count=1, exposed=0.5, controls="normal"), 0.05),
     "100 rows": (partial(cohort, n=100, count=3, exposed=0.3, controls="normal"), 0.8),

@@ -55,7 +55,7 @@ class Regressions:
         """Each role's columns, without the controls that say nothing of their own."""
         found = dict(self._all_positions)
         outcomes, exposures = found["outcome_proxies"], found["treatment_proxies"]
-        left = np.vecdot(self.gram[:, outcomes], self.residuals(outcomes, "covariates"), axis=0)
+        left = np.vecdot(self.gram[outcomes], self.residuals(outcomes, "covariates").T)
         found["outcome_proxies"] = outcomes[left > COLLINEAR_SHARE]
         order = np.concatenate([[0], found["covariates"], found["treatment"], exposures])
         independent = independent_columns(self.gram[np.ix_(order, order)])
@@ -113,7 +113,7 @@ class Regressions:
         roles = "treatment", "treatment_proxies"
         squares, fourths = self.rows.reduce(partial(_even_powers, np.hstack([self.leverages(each) for each in roles])))
         typical = dict(zip((at for role in roles for at in self.positions[role]), fourths / squares, strict=True))
-        return np.asarray(steps * np.sqrt([typical[each.cause] for each in self.tested]) / self.rows.n)
+        return np.asarray(np.array(steps) * np.sqrt([typical[each.cause] for each in self.tested]) / self.rows.n)
 
     @cached_property
     def curvature(self) -> Curvature | None:
