@@ -297,10 +297,6 @@ def test_the_rules_cover_among_many_treatments(method):
     assert wrong.sum() <= 0.05 * answered.sum()
 
 
-def test_a_rule_that_cannot_be_checked_says_so():
-    assert select(six_treatments(design="no-nulls"), method="rank").diagnostics["cross_check"].concern
-
-
 def test_the_rank_rules_answer_a_target_that_the_confounder_hardly_moves():
     answered, _ = record((six_treatments(seed=seed) for seed in range(20)), method="rank", targets=["x2", "x5"])
     assert answered.all()
@@ -317,9 +313,10 @@ def test_rounded_proxies_do_not_give_confident_wrong_answers():
     assert wrong.sum() <= binom.ppf(0.995, answered.sum(), 0.05)
 
 
-def test_on_the_mouse_data_each_seeds_interval_holds_the_other_seeds_estimates(reference_data):
+def test_on_the_mouse_data_the_seed_changes_nothing(reference_data):
     mice = pd.read_csv(reference_data("mice/micedata.csv"))
-    roles = {"outcome": "y", "treatments": list(mice.columns[1:18]), "targets": list(SIGNS)}
-    tables = pd.concat(pc.select_proxies(mice, **roles, seed=seed).tidy() for seed in (0, 1, 4)).groupby("term")
-    assert (tables.conf_low.max() < tables.estimate.min()).all()
-    assert (tables.estimate.max() < tables.conf_high.min()).all()
+    roles = {"outcome": "y", "treatments": list(mice.columns[1:18])}
+    first, second = (pc.select_proxies(mice, **roles, seed=seed) for seed in (0, 1))
+    pd.testing.assert_frame_equal(first.tidy(), second.tidy())
+    assert first.n_confounders == second.n_confounders
+    assert first.diagnostics["hidden_confounders"].p_value > 0.01

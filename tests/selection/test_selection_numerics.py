@@ -40,7 +40,7 @@ def test_the_factor_model_recovers_a_population():
     truth = many_treatments(10, seed=1, treatments=12, confounders=2).truth
     spread, paths = np.sqrt(np.diag(truth["covariance"])[:-1]), np.linalg.inv(np.eye(12) - truth["edges"])
     scales = np.outer(spread, spread)
-    fit = LinkSearch(truth["covariance"][:-1, :-1] / scales, 1e6, 2).from_anchors(np.random.default_rng(0))
+    fit = LinkSearch(truth["covariance"][:-1, :-1] / scales, 1e6, 2).from_anchors()
     assert fit.n_links > 2
     np.testing.assert_allclose(fit.noise * scales, paths @ paths.T, atol=1e-4)
 

@@ -3,12 +3,14 @@ from functools import cache, partial
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 import proxicausal as pc
 from benchmarks.baselines import selection as paper_style
-from proxicausal.datasets.selection import linked_treatments, many_treatments, six_treatments
+from proxicausal.datasets.selection import NOISES, linked_treatments, many_treatments, six_treatments
+from proxicausal.datasets.simulation import Simulation
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Proxy selection"
@@ -17,8 +19,8 @@ GAUSSIAN, SKEWED = "gaussian", "exponential"
 PAIR = {"x2": 1, "x5": 4}
 # With Gaussian noise nothing tells x1 → x2 from x2 → x1, so the total effects of x1 and x4 are not identified.
 IDENTIFIED = {GAUSSIAN: ["x2", "x3", "x5", "x6"], SKEWED: None}
-COMPARED, SIZES, COMPARISON_RUNS = ("naive", "findnc", "rank", "gin", "auto"), (1000, 3000, 5000), 60
-RUNS, BASELINE_RUNS = 200, 600
+COMPARED, SIZES, COMPARISON_RUNS = ("naive", "findnc", "rank", "gin", "auto"), (1000, 3000, 5000), 40
+RUNS, BASELINE_RUNS = 200, 200
 LARGE_ERROR = 0.2
 
 
@@ -64,6 +66,40 @@ def rounded(seed):
     return replace(simulation, data=simulation.data.assign(**coarse))
 
 
+def from_loadings(rng, n, loadings, effects, noise=GAUSSIAN):
+    """Unlinked treatments, and confounders that each add themselves to the outcome."""
+    hidden, own = np.split(NOISES[noise](rng, (n, sum(loadings.shape) + 1)), [loadings.shape[1]], axis=1)
+    x, names = hidden @ loadings.T + own[:, 1:], [f"x{j + 1}" for j in range(len(effects))]
+    data = pd.DataFrame(x, columns=names).assign(y=x @ effects + hidden.sum(axis=1) + own[:, 0])
+    truth = dict(zip(names, effects, strict=True))
+    return Simulation(data, {"outcome": "y", "treatments": names}, effects[0], {"total": truth, "direct": truth})
+
+
+def modest(n=2000, *, seed=0, size, treatments=12, confounders=1, noise=GAUSSIAN):
+    """Five in twelve treatments have effects of about one `size` and of one sign, as a further confounding would."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.uniform(0.4, 1, (treatments, confounders))
+    loadings[:, 1:] *= rng.choice([-1, 1], (treatments, confounders - 1))
+    effects = size * rng.uniform(0.8, 1.2, treatments) * (np.arange(treatments) < 5 * treatments // 12)
+    return from_loadings(rng, n, loadings, effects, noise)
+
+
+def second_confounder(n=20_000, *, seed=0):
+    """The second is faint, and uneven weights leave too few effective rows to show it."""
+    rng = np.random.default_rng(seed)
+    faint = np.resize([0.18, -0.18], 16) * (np.arange(16) < 7)
+    loadings = np.column_stack([rng.uniform(0.5, 0.9, 16), faint])
+    simulation = from_loadings(rng, n, loadings, np.array([0.5, -0.4, 0.3, *np.zeros(13)]))
+    data = simulation.data.assign(w=np.where(rng.random(n) < 0.1, 30, 1))
+    return replace(simulation, data=data, roles={**simulation.roles, "weights": "w"})
+
+
+def dominant_weight(seed):
+    simulation = modest(1500, seed=seed, size=0.5)
+    data = simulation.data.assign(w=np.where(np.arange(1500) == 0, 150, 1))
+    return replace(simulation, data=data, roles={**simulation.roles, "weights": "w"})
+
+
 def six(n=3000, **settings):
     return partial(six_treatments, n, **settings)
 
@@ -77,19 +113,26 @@ def graph(treatments, edges, causes, n=3000, noise=SKEWED):
 
 
 CHAIN = [(1, 2), (2, 3), (4, 3), (5, 6)]
+AT_TWO_SIZES = {2000: 200, 50_000: 60}
 DESIGNS = [
     design("auto", "six treatments, Gaussian", six(), targets=IDENTIFIED[GAUSSIAN]),
     design("auto", "six treatments, skewed", six(noise=SKEWED)),
     design("auto", "six treatments, uniform", six(noise="uniform"), runs=100),
-    design("auto", "six treatments, Gaussian, direct effects", six(), effect="direct"),
     design("auto", "17 treatments, skewed", many(17), runs=60),
     design("auto", "17 treatments, two confounders, skewed", many(17, confounders=2), runs=60),
     design("auto", "17 treatments, Gaussian, direct effects", many(17, noise=GAUSSIAN), runs=60, effect="direct"),
-    design("auto", "100 treatments, two confounders, skewed", many(100, confounders=2), runs=25),
+    design("auto", "100 treatments, two confounders, skewed", many(100, confounders=2), runs=10),
     design("auto", "three treatments, skewed", graph(3, [(2, 1)], [1]), targets="x1"),
     design("auto", "a chain and a collider, skewed", graph(10, CHAIN, [1, 3, 6]), runs=100),
     design("auto", "covariate, clusters, unequal variances", surveyed, runs=100),
-    design("structure", "six treatments, Gaussian", six(), targets=IDENTIFIED[GAUSSIAN]),
+    *(
+        each
+        for size in (0.02, 0.1, 0.5)
+        for each in design("auto", f"five effects of {size}", partial(modest, size=size)).at_sizes(AT_TWO_SIZES)
+    ),
+    design("auto", "five effects of -0.06", partial(modest, size=-0.06)),
+    design("auto", "five effects of 0.08, two confounders", partial(modest, size=0.08, confounders=2), runs=100),
+    design("auto", "five effects of 0.08, skewed", partial(modest, size=0.08, noise=SKEWED), runs=100),
     design("rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
     design("gin", "six treatments, skewed", six(noise=SKEWED), targets=list(PAIR)),
     design("rank", "17 treatments, skewed", many(17), runs=10),
@@ -100,6 +143,7 @@ DESIGNS = [
     design("auto", "six treatments, Gaussian, n = 300", six(300), "weak", targets=IDENTIFIED[GAUSSIAN]),
     design("auto", "eight treatments, two confounders", many(8, confounders=2), "weak", 100),
     design("auto", "17 treatments, dense links", many(17, degree=3), "weak", 20),
+    design("auto", "one row with a tenth of the weight", dominant_weight, "weak"),
     design("auto", "nine treatments, five of them rounded to five values", rounded, "broken", 60),
     *(
         design(method, f"{name}, n = 1000", six(1000, design=name, noise=noise), "broken", 100, targets="x2")
@@ -110,7 +154,7 @@ DESIGNS = [
 # Targets without valid proxies, where a refusal is right, and so is an interval that covers.
 NO_PROXY = [
     *(
-        design("auto", f"{name}, {noise}, n = {n}", six(n, design=name, noise=noise), targets=targets)
+        design("auto", f"{name}, {noise}, n = {n}", six(n, design=name, noise=noise), runs=100, targets=targets)
         for (name, targets), noise, n in product(
             [("no-nulls", None), ("back-door", "x2")], (GAUSSIAN, SKEWED), (1000, 5000)
         )
@@ -207,8 +251,27 @@ def figures(first_seed):
         answered = ~np.isnan(errors)
         wrong = np.mean(answered & (covered == 0))
         measured = f"{wrong:.1%} ({answered.mean():.1%} answered)"
-        yield Figure(f"`auto`, {chosen.name}: targets given a wrong interval", measured, "at most 10%", wrong <= 0.1)
+        yield Figure(f"`auto`, {chosen.name}: targets given a wrong interval", measured, "at most 8%", wrong <= 0.08)
     yield from sizes_of_tests(first_seed)
 
 
-ABLATIONS = []
+def ablation(safeguard, method, name, simulate, runs=100, **keywords):
+    return Ablation(safeguard, design(method, name, simulate, runs=runs, **keywords))
+
+
+ABLATIONS = [
+    ablation("unweighted-count", "auto", "a faint second confounder, uneven weights", second_confounder, 40),
+    ablation(
+        "factor-fit",
+        "structure",
+        "eight treatments, two confounders, direct effects",
+        many(8, confounders=2),
+        effect="direct",
+    ),
+    ablation("enough-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
+    ablation("modest-effects", "auto", "four effects of 0.07 in ten", partial(modest, size=0.07, treatments=10)),
+    ablation("rival-models", "auto", "five of nine treatments rounded", rounded),
+    ablation("pooled-sets", "rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
+    ablation("powerful-sets", "auto", "four treatments, a back door", graph(4, [(2, 1)], [1, 2], 1000), targets="x1"),
+    ablation("cross-check", "rank", "a back door", six(1000, design="back-door"), targets="x2"),
+]

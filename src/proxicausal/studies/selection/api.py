@@ -4,11 +4,12 @@ from typing import Unpack
 
 from ...data import Columns, Data, Role, TableKeywords, columns_of, listing, prepare
 from ...errors import DataError
+from ...safeguards import SafeguardNames
 from ..calls import Methods, study
-from .findings import Question
 from .methods import SelectionMethod
 from .moments import Moments
 from .result import Selection
+from .search import Query
 
 METHODS = Methods(
     __package__,
@@ -37,6 +38,7 @@ def select_proxies(
     method: str | SelectionMethod = "auto",
     n_confounders: int | None = None,
     categorical: Columns | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -57,8 +59,9 @@ def select_proxies(
         method: A method's name, or its settings from `pc.selection`.
         n_confounders: The number of hidden confounders; estimated if not given.
         categorical: Numeric covariates to read as categories.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
-        seed: Fixes every random choice.
+        seed: Changes nothing: the search is the same for every seed.
         **table: How the rows were drawn, and how the table is read.
 
     Raises:
@@ -66,6 +69,7 @@ def select_proxies(
         NotIdentifiedError: There are too few treatments or rows, or `gin` was given Gaussian data.
     """
     chosen: SelectionMethod = METHODS.choose(method)
+    guards = chosen.guards(safeguards)
     chosen.refuse_others(effect=None if effect == "total" else effect, n_confounders=n_confounders)
     others = {"outcome": outcome, "covariates": covariates}
     listed = columns_of(data, "treatments", {**others, "treatments": treatments}, **table)
@@ -82,5 +86,6 @@ def select_proxies(
     }
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     moments = Moments.of(rows)
-    question = Question([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, seed)
-    return Selection.of(chosen.name, moments, question, chosen.search(moments, question), alpha)
+    query = Query([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, alpha)
+    answer = chosen.answer(moments, query, guards)
+    return Selection.of(chosen.name, answer, chosen.assumptions(answer.fit), seed)

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...errors import DataError
 from ...numerics.arrays import Array
-from .structure.fit import Structure
+from .moments import Moments
+from .structure.effects import Structure
 
 # A shortlist has this many more columns of each kind than there are confounders.
 SPARE_COLUMNS = 3
@@ -59,12 +60,12 @@ class Pool:
     def candidates(self, shape: Shape) -> Candidates:
         a, b, extra = shape.treatment_proxies, shape.outcome_proxies, shape.auxiliary
         if self.outcome_side is None:
-            table = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, extra, b))]
-        else:
-            left = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, extra))]
-            right = self.outcome_side[_disjoint_subsets(len(self.outcome_side), (b,))]
-            table = np.hstack([np.repeat(left, len(right), axis=0), np.tile(right, (len(left), 1))])
-        return Candidates(table[:, :a], table[:, a + extra :], table[:, a : a + extra])
+            table = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, b, extra))]
+            return Candidates(*np.split(table, [a, a + b], axis=1))
+        left = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, extra))]
+        right = self.outcome_side[_disjoint_subsets(len(self.outcome_side), (b,))]
+        left, right = np.repeat(left, len(right), axis=0), np.tile(right, (len(left), 1))
+        return Candidates(left[:, :a], right, left[:, a:])
 
 
 def count_sets(treatments: int, shapes: Sequence[Shape]) -> int:
@@ -72,8 +73,10 @@ def count_sets(treatments: int, shapes: Sequence[Shape]) -> int:
     return treatments * sum(shape.count(treatments - 1) for shape in shapes)
 
 
-def whole_pool(treatments: int, target: int) -> Pool:
-    return Pool(np.delete(np.arange(treatments), target))
+def whole_pool(moments: Moments, target: int) -> Pool:
+    """Every other treatment, in the order in which they were listed."""
+    listed = np.array([moments.names.index(name) for name in moments.rows.layout.names("treatments")])
+    return Pool(listed[listed != target])
 
 
 def require_short_lists(treatments: int, confounders: int, shapes: Sequence[Shape], max_sets: int) -> None:
@@ -90,9 +93,9 @@ def require_short_lists(treatments: int, confounders: int, shapes: Sequence[Shap
         )
 
 
-def short_pool(structure: Structure, target: int) -> Pool:
+def short_pool(structure: Structure, target: int, confounders: int) -> Pool:
     """The columns that the fitted structure makes likeliest, and among those the strongest."""
-    links, length = structure.fit.links, structure.fit.factors + SPARE_COLUMNS
+    links, length = structure.fit.links, confounders + SPARE_COLUMNS
     others = np.delete(np.arange(len(links)), target)
     others = others[np.argsort(-structure.fit.relevance[others])]
     acting = ~structure.null & (np.arange(len(links)) != target)

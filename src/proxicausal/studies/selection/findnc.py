@@ -9,15 +9,15 @@ from scipy import special
 from ...numerics.arrays import Array
 from ...progress import track
 from .candidates import Candidates
-from .findings import Finding
 from .moments import Moments
 from .pooling import Accepted, ProxyFits, pool
+from .search import TargetEffect
 from .stacked_blocks import blocks
 
 ORDERED_PAIRS = list(permutations(range(3), 2))
 
 
-def search_triples(moments: Moments, targets: Sequence[int], level: float) -> dict[int, Finding]:
+def search_triples(moments: Moments, targets: Sequence[int], level: float) -> dict[int, TargetEffect]:
     """A triple is accepted if its three tetrads vanish both with the target and with the outcome."""
     triples = np.array(list(combinations(range(moments.size), 3)))
     with_outcome = _smallest_p_values(moments, triples, moments.size)

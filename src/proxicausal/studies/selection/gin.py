@@ -15,22 +15,17 @@ from scipy import special
 
 from ...numerics.arrays import Array
 from ...progress import track
+from ...safeguards.weak_proxies import STRONG_F
 from .candidates import Candidates, Pool, Shape
-from .findings import Finding
 from .independence import Probe, covariance_of, paired_features, residual_dependence
 from .moments import Moments
-from .pooling import Accepted, ProxyFits, all_relevant, beside, pool
+from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
+from .search import TargetEffect
 from .stacked_blocks import partial_covariance, rank_statistics, right_variates, whiteners
-from .structure.evidence import STRONG
+from .structure.linked_factors import CLEAR_ERRORS
 
 # So many of a target's sets go on to the second test, whose cost grows with the rows.
 SURVIVORS = 16
-# Two correlations must each pass this many standard errors, so chance raises few false alarms.
-BACK_DOOR_ERRORS = 2.5
-
-
-def rule_shape(confounders: int) -> Shape:
-    return Shape(confounders, confounders)
 
 
 @dataclass(frozen=True)
@@ -77,43 +72,43 @@ class _Survivors:
     conditions: list[tuple[Probe, Array]]
 
 
-def search_gin(
-    moments: Moments, pools: Mapping[int, Pool], confounders: int, level: float, cautious: bool = False
-) -> dict[int, Finding]:
-    """With `cautious`, a set counts only where the tests have power: see `_back_door_possible` and `_guarded`."""
-    features = Features.of(moments, pools)
+def search_gin(moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+    """If `how.powerful`, a set counts only where the tests have power: see `_back_door_possible` and `_guarded`."""
+    features, shape = Features.of(moments, pools), Shape(count, count)
     survivors = {
-        target: _screen(moments, features, target, columns.candidates(rule_shape(confounders)), level)
+        target: _screen(moments, features, target, columns.candidates(shape), how)
         for target, columns in track(pools.items(), "Testing sets of proxies", len(pools))
     }
     probes = [probe for each in survivors.values() for probe, _ in each.conditions]
     crosses = iter(residual_dependence(moments.rows, features.read, features.means, probes))
-    doubt = ", with enough power to trust that and no sign of a back door" if cautious else ""
-    findings, reason = {}, f"No valid proxy: no set of other treatments is relevant and passes Rule 3{doubt}."
+    doubt = ", with enough power to trust that and no sign of a back door" if how.powerful else ""
+    effects, reason = {}, f"No valid proxy: no set of other treatments is relevant and passes Rule 3{doubt}."
     for target, each in survivors.items():
         statistics, df, passed = each.statistics, each.df, np.ones(len(each.statistics), dtype=bool)
         for probe, partners in each.conditions:
             cross = np.take_along_axis(next(crosses), np.searchsorted(probe.partners, partners)[:, None], axis=2)
             reverse = moments.n * np.sum((cross @ whiteners(features.covariance, partners).mT) ** 2, axis=(1, 2))
-            passed &= reverse < special.chdtri(cross[0].size, level)
+            passed &= reverse < special.chdtri(cross[0].size, how.level)
             statistics, df = statistics + reverse, df + cross[0].size
-        if cautious and each.conditions:
+        if how.powerful and each.conditions:
             passed &= ~_back_door_possible(moments, [probe for probe, _ in each.conditions])
         accepted = replace(each.accepted, p_values=special.chdtrc(df, statistics))[passed]
-        if cautious:
-            tried = rule_shape(confounders).count(len(pools[target].treatment_side))
+        if how.powerful:
+            tried = shape.count(len(pools[target].treatment_side))
             accepted = _guarded(moments, features, target, accepted, tried)
-        findings[target] = pool([accepted], reason)
-    return findings
+        groups = [accepted]
+        effects[target] = pool(groups, reason) if how.pooled else first_set(moments, target, groups, count, reason)
+    return effects
 
 
-def _screen(moments: Moments, features: Features, target: int, sets: Candidates, level: float) -> _Survivors:
+def _screen(moments: Moments, features: Features, target: int, sets: Candidates, how: Acceptance) -> _Survivors:
     """Test GIN(B, (k, A)) and GIN((k, A), (k, Y, B)) as ranks, and keep the best of the relevant sets."""
     covariance, outcome, n, confounders = features.covariance, moments.size, moments.n, sets.outcome_proxies.shape[1]
-    sets = sets[all_relevant(moments, sets.treatment_proxies, sets.outcome_proxies)]
+    if how.pooled:
+        sets = sets[all_relevant(moments, sets.treatment_proxies, sets.outcome_proxies)]
     left, right = features.own(sets.outcome_proxies), beside(target, sets.treatment_proxies)
     unlinked, unlinked_df = rank_statistics(covariance, left, right, confounders, n)
-    kept = unlinked < special.chdtri(unlinked_df, level)
+    kept = unlinked < special.chdtri(unlinked_df, how.level)
     sets, unlinked = sets[kept], unlinked[kept]
 
     # Only the features in use are copied and partialled, which matters with many treatments.
@@ -126,8 +121,10 @@ def _screen(moments: Moments, features: Features, target: int, sets: Candidates,
     statistics, df = unlinked + excluded, unlinked_df + excluded_df
     variances = fits.variances * moments.variance_scale(target)
     found = Accepted("rule 3", sets, special.chdtrc(df, statistics), n * fits.strengths, fits.estimates, variances)
-    kept = (excluded < special.chdtri(excluded_df, level)) & (found.strengths > STRONG + instruments.shape[1])
-    best = np.flatnonzero(kept)[np.argsort(-found.merits[kept], kind="stable")[:SURVIVORS]]
+    best = np.flatnonzero(excluded < special.chdtri(excluded_df, how.level))
+    if how.pooled:
+        best = best[found.strengths[best] > STRONG_F + instruments.shape[1]]
+        best = best[np.argsort(-found.merits[best], kind="stable")[:SURVIVORS]]
     conditions = _conditions(features, target, found[best], fits.bridges[best]) if len(best) else []
     return _Survivors(found[best], statistics[best], df, conditions)
 
@@ -158,7 +155,7 @@ def _back_door_possible(moments: Moments, probes: Sequence[Probe]) -> Array:
     It is then a back door or a mediator. Rule 3 tells which only in the limit, and often misses a back door.
     """
     first, second = (np.abs(probe.forms @ moments.correlation[probe.inputs, :-1]) for probe in probes)
-    return np.any(np.minimum(first, second) * math.sqrt(moments.n) > BACK_DOOR_ERRORS, axis=1)
+    return np.any(np.minimum(first, second) * math.sqrt(moments.n) > CLEAR_ERRORS, axis=1)
 
 
 def _guarded(moments: Moments, features: Features, target: int, found: Accepted, tried: int) -> Accepted:
@@ -174,4 +171,4 @@ def _guarded(moments: Moments, features: Features, target: int, found: Accepted,
     free = ProxyFits.of(features.covariance, target, moments.size, instruments, regressors, 2 * confounders)
     variances = np.maximum(free.variances * moments.variance_scale(target), found.variances)
     widened = replace(found, variances=variances + (free.estimates - found.estimates) ** 2)
-    return widened[moments.n * free.strengths > STRONG * math.sqrt(tried) + instruments.shape[1]]
+    return widened[moments.n * free.strengths > STRONG_F * math.sqrt(tried) + instruments.shape[1]]

@@ -3,31 +3,58 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
 from ...errors import DataError, NotIdentifiedError
 from ...numerics.arrays import Array
-from ...progress import track
 from ...results import Diagnostic
+from ...results.wording import plural
+from ...safeguards import Answer, Refit, Safeguard, Safeguards
+from ...safeguards.small_samples import FewUnits, SmallSample
 from ..calls import Method, require_whole
 from . import candidates, gin, rank
 from .candidates import Pool, Shape
-from .findings import Finding, Question, Search
 from .findnc import search_triples
 from .independence import Shapes
 from .moments import Moments
-from .structure import factors as confounders
-from .structure import fit as structure
-from .structure.factors import FactorModels
+from .pooling import Acceptance
+from .rules import CrossCheck, PooledSets, PowerfulSets, RuleSearch, acceptance
+from .search import Query, Search, TargetEffect
+from .structure.effects import Structure, StructureSearch
+from .structure.factors import FactorModels, count_for_rules, require_treatments, treatments_needed
+from .structure.modest_effects import ModestEffects
+from .structure.safeguards import EnoughNulls, FactorFit, RivalModels
 
-LINEAR = structure.ASSUMPTIONS[0]
+LINEAR = (
+    "The treatments and the outcome are linear in one another, the covariates and the hidden confounders, "
+    "with independent noises and no feedback; the outcome causes no treatment."
+)
+WIDESPREAD = (
+    "Every hidden confounder moves many treatments. One that moves a single treatment and the outcome cannot be seen."
+)
+NULLS = "At least half of the treatments have no direct effect, or else all of those that seem to have none."
 PASSED = "The accepted sets are valid. A test can only fail to reject, and with few rows invalid sets pass too."
 NO_BACK_DOOR = "No other treatment causes both a target and the outcome. Covariances cannot tell that from a mediator."
-UNCHECKED = (
-    "The treatments' structure does not identify the effects, so nothing checks the rule. The rules often answer "
-    'where no proxy is valid; method="auto" guards against that.'
-)
 # FindNC tries every triple for every target: two million tests at this size.
 MAX_FINDNC_TREATMENTS = 60
+
+
+@dataclass(frozen=True)
+class UnweightedCount(Safeguard[Search]):
+    """Allow for as many confounders as the rows show without weights and clusters, which cost the count its power."""
+
+    name = "unweighted-count"
+    source = "simulations of a faint confounder under uneven weights"
+
+    def choose(self, fit: Search) -> Refit[Search] | None:
+        count = fit.query.fewest_confounders
+        return Refit(fit, f"{plural(count, 'hidden confounder')} without weights or clusters") if count > 1 else None
+
+
+FOR_FEW_UNITS = (SmallSample(), FewUnits())
+FOR_STRUCTURE = (UnweightedCount(), FactorFit(), EnoughNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
+FOR_RULES = (UnweightedCount(), PooledSets(), *FOR_FEW_UNITS)
 
 
 @dataclass(frozen=True)
@@ -35,9 +62,25 @@ class SelectionMethod(Method):
     """A way to find proxies. `honours` lists "effect" if it can give direct effects as well as total ones."""
 
     namespace = "pc.selection"
+    safeguards: ClassVar[Sequence[Safeguard]] = FOR_FEW_UNITS  # type: ignore[type-arg]
 
-    def search(self, moments: Moments, question: Question) -> Search:
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
         raise NotImplementedError
+
+    def assumptions(self, fit: Search) -> tuple[str, ...]:
+        return (LINEAR, WIDESPREAD, NULLS) if isinstance(fit, StructureSearch) else (LINEAR, PASSED)
+
+    def answer(self, moments: Moments, query: Query, guards: Safeguards) -> Answer[Search]:
+        fit = self.search(moments, query, guards)
+        if UnweightedCount.name in guards and moments.surveyed and query.n_confounders is None:
+            plain = Moments.of(moments.rows.unweighted().unclustered())
+            models = FactorModels.of(plain, query, Shapes.of(plain).covariance)
+            if models.fits and models.best.factors > (fit.n_confounders or 1):
+                fit = self.search(moments, replace(query, fewest_confounders=models.best.factors), guards)
+        return self.applicable(fit, guards).apply(fit)
+
+    def applicable(self, fit: Search, guards: Safeguards) -> Safeguards:
+        return guards
 
 
 @dataclass(frozen=True)
@@ -50,49 +93,47 @@ class StructureFirst(SelectionMethod):
 
     name = "structure"
     honours = ("effect", "n_confounders")
+    safeguards = FOR_STRUCTURE
 
-    def search(self, moments: Moments, question: Question) -> Search:
-        count = question.n_confounders or 1
-        confounders.require_treatments(moments, confounders.treatments_needed(count), count, "the factor model")
-        return structure.search_structure(moments, FactorModels.of(moments, question), question, shapes=False)
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+        count = query.n_confounders or 1
+        require_treatments(moments, treatments_needed(count), count, "the factor model")
+        return StructureSearch.of(moments, query, FactorModels.of(moments, query), shapes=False)
 
 
 @dataclass(frozen=True)
 class Auto(SelectionMethod):
     """`structure`, with non-Gaussian noise used wherever it is present: to check the nulls and to direct the links.
 
-    Where the factor model does not fit, or there are too few treatments to test it, Rule 3 is tried in a
-    cautious form. The rank rules are never used, since they accept back doors.
+    Where the factor model does not fit, or there are too few treatments to test it, Rule 3 is tried, which
+    does not need that model. The rank rules are never used, since they accept back doors.
     """
 
     name = "auto"
     honours = ("effect", "n_confounders")
+    safeguards = (*FOR_STRUCTURE, PooledSets(), PowerfulSets())
 
-    def search(self, moments: Moments, question: Question) -> Search:
-        count = question.n_confounders or 1
-        shape = Shapes.of(moments)
-        shapes = shape.covariance is not None
-        by_rule = shapes and question.effect == "total"
-        needed = 2 * count + 1 if by_rule else confounders.treatments_needed(count)
-        confounders.require_treatments(moments, needed, count, "Rule 3" if by_rule else "the factor model")
-        models = FactorModels.of(moments, question, shape.covariance)
-        fits = models.preferred
-        (count, counted), rule = confounders.count_for_rules(moments, question, fits), GIN()
-        affordable = candidates.count_sets(moments.size, [gin.rule_shape(count)]) <= rule.max_sets
-        if by_rule and affordable and not (fits and confounders.adequate(fits[0])):
-            pools = {target: candidates.whole_pool(moments.size, target) for target in question.targets}
-            found = Search(gin.search_gin(moments, pools, count, rule.level, True), count, (LINEAR, PASSED), (counted,))
-        else:
-            confounders.require_treatments(moments, confounders.treatments_needed(count), count, "the factor model")
-            found = structure.search_structure(moments, models, question, shapes)
-        return replace(found, diagnostics=(*found.diagnostics, replace(shape.normality, concern=False)))
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+        count, shape, rule = query.n_confounders or query.fewest_confounders, Shapes.of(moments), GIN()
+        by_rule = shape.covariance is not None and query.effect == "total"
+        if by_rule:
+            require_treatments(moments, 2 * count + 1, count, "Rule 3")
+        models, normality = FactorModels.of(moments, query, shape.covariance), replace(shape.normality, concern=False)
+        if by_rule and not models.fitting and candidates.count_sets(moments.size, rule.shapes(count)) <= rule.max_sets:
+            pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
+            found = rule.test(moments, pools, count, acceptance(rule.level, guards))
+            return RuleSearch(moments, query, found, count, notes=(count_for_rules(query, models)[1], normality))
+        require_treatments(moments, treatments_needed(count), count, "the factor model")
+        return replace(StructureSearch.of(moments, query, models, shape.covariance is not None), notes=(normality,))
+
+    def applicable(self, fit: Search, guards: Safeguards) -> Safeguards:
+        by_structure = isinstance(fit, StructureSearch)
+        return replace(guards, offered=FOR_STRUCTURE if by_structure else (*FOR_RULES, PowerfulSets()))
 
 
 @dataclass(frozen=True)
 class Rule(SelectionMethod):
-    """A rule that is tested on many sets of proxies, whose estimates are then pooled.
-
-    The estimate is the rule's own. Its interval is widened where the treatments' structure disagrees with it.
+    """A rule that is tested on many sets of proxies. As published, the first set that passes gives the estimate.
 
     Attributes:
         level: A set is dropped when one of its conditions is rejected at this level.
@@ -104,6 +145,7 @@ class Rule(SelectionMethod):
     max_sets: int = 250_000
 
     honours = ("n_confounders",)
+    safeguards = (*FOR_RULES, CrossCheck())
 
     def __post_init__(self) -> None:
         _require_level(self.level)
@@ -112,76 +154,70 @@ class Rule(SelectionMethod):
     def shapes(self, count: int) -> Sequence[Shape]:
         raise NotImplementedError
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int) -> dict[int, Finding]:
+    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
         raise NotImplementedError
 
-    def run(self, moments: Moments, question: Question, features: Array | None = None) -> Search:
-        """Count the confounders, test the sets, and check the answers against the treatments' structure."""
-        size, count = moments.size, question.n_confounders or 1
-        confounders.require_treatments(moments, 1 + self.shapes(count)[0].size, count, f"the method {self.name!r}")
-        fits = FactorModels.of(moments, question, features).preferred
-        count, counted = confounders.count_for_rules(moments, question, fits)
+    def run(self, moments: Moments, query: Query, guards: Safeguards, features: Array | None = None) -> RuleSearch:
+        """Count the confounders, and test the sets."""
+        size, count = moments.size, query.n_confounders or 1
+        require_treatments(moments, 1 + self.shapes(count)[0].size, count, f"the method {self.name!r}")
+        models = FactorModels.of(moments, query, features)
+        count, counted = count_for_rules(query, models)
         total, notes = candidates.count_sets(size, self.shapes(count)), [counted]
-        if pruned := total > self.max_sets:
+        guide = Structure(moments, models.best, features is not None) if models.fits else None
+        pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
+        if total > self.max_sets:
             candidates.require_short_lists(size, count, self.shapes(count), self.max_sets)
-            confounders.require_treatments(moments, confounders.treatments_needed(count), count, "a shortlist")
+            require_treatments(moments, treatments_needed(count), count, "a shortlist")
+            assert guide is not None
             notes.append(Diagnostic.untested("search", f"There are {total:,} sets, so only the likeliest were tried."))
-            if fits[-1].factors != count:
-                fits = FactorModels.of(moments, replace(question, n_confounders=count), features).preferred
-        guide = structure.best_structure(moments, fits[::-1], question.seed, features is not None) if fits else None
-        pools = {
-            target: candidates.short_pool(guide, target) if guide and pruned else candidates.whole_pool(size, target)
-            for target in question.targets
-        }
-        findings = self.test(moments, pools, count)
-        if guide is None or guide.obstacle is not None:
-            notes.append(replace(Diagnostic.untested("cross_check", UNCHECKED), concern=True))
-        else:
-            findings = structure.cross_check(guide, question, findings)
-        return Search(findings, count, (LINEAR, PASSED), tuple(notes))
+            pools = {target: candidates.short_pool(guide, target, count) for target in query.targets}
+        test, how = partial(self.test, moments, pools, count), acceptance(self.level, guards)
+        with_power = dict if features is None else partial(test, replace(how, pooled=True, powerful=True))
+        return RuleSearch(moments, query, test(how), count, guide, with_power, notes=notes)
 
 
 @dataclass(frozen=True)
 class Rank(Rule):
-    """Proxy-Rank: Rules 1 and 2 of Xie et al. (2024), with a check of relevance and pooling over the accepted sets."""
+    """Proxy-Rank: Rules 1 and 2 of Xie et al. (2024)."""
 
     name = "rank"
 
     def shapes(self, count: int) -> Sequence[Shape]:
         return list(rank.rule_shapes(count).values())
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int) -> dict[int, Finding]:
-        return {
-            target: rank.search_rank(moments, target, columns, count, self.level)
-            for target, columns in track(pools.items(), "Testing sets of proxies", len(pools))
-        }
+    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+        return rank.search_rank(moments, pools, count, how)
 
-    def search(self, moments: Moments, question: Question) -> Search:
-        return replace(self.run(moments, question), assumptions=(LINEAR, PASSED, NO_BACK_DOOR))
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+        return self.run(moments, query, guards)
+
+    def assumptions(self, fit: Search) -> tuple[str, ...]:
+        return LINEAR, PASSED, NO_BACK_DOOR
 
 
 @dataclass(frozen=True)
 class GIN(Rule):
-    """Proxy-GIN: Rule 3 of Xie et al. (2024), with a test that is linear in the rows, and pooling as in `Rank`."""
+    """Proxy-GIN: Rule 3 of Xie et al. (2024), with a test of independence that is linear in the rows."""
 
     max_sets: int = 50_000
 
     name = "gin"
 
     def shapes(self, count: int) -> Sequence[Shape]:
-        return [gin.rule_shape(count)]
+        return [Shape(count, count)]
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int) -> dict[int, Finding]:
-        return gin.search_gin(moments, pools, count, self.level)
+    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+        return gin.search_gin(moments, pools, count, how)
 
-    def search(self, moments: Moments, question: Question) -> Search:
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
         shape = Shapes.of(moments)
         if shape.normality.concern:
             raise NotIdentifiedError(
                 f'{shape.normality.verdict} On Gaussian data every set of proxies passes Rule 3; use method="auto".'
             )
-        found = self.run(moments, question, shape.covariance)
-        return replace(found, diagnostics=(*found.diagnostics, shape.normality))
+        found = self.run(moments, query, guards, shape.covariance)
+        return replace(found, notes=(*found.notes, shape.normality))
 
 
 @dataclass(frozen=True)
@@ -201,17 +237,19 @@ class FindNC(SelectionMethod):
         if self.level is not None:
             _require_level(self.level)
 
-    def search(self, moments: Moments, question: Question) -> Search:
-        if question.n_confounders not in (None, 1):
-            raise DataError(f"n_confounders is {question.n_confounders}, but 'findnc' allows for only one.")
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+        if query.n_confounders not in (None, 1):
+            raise DataError(f"n_confounders is {query.n_confounders}, but 'findnc' allows for only one.")
         if moments.size > MAX_FINDNC_TREATMENTS:
             raise DataError(
                 f"There are {moments.size} treatments, and 'findnc' tries every triple of at most "
                 f'{MAX_FINDNC_TREATMENTS}. Use method="auto".'
             )
-        confounders.require_treatments(moments, 4, 1, "a target with a triple of controls")
-        findings = search_triples(moments, question.targets, self.level or 1 / moments.n)
-        return Search(findings, 1, (LINEAR, "There is one hidden confounder.", PASSED, NO_BACK_DOOR))
+        require_treatments(moments, 4, 1, "a target with a triple of controls")
+        return RuleSearch(moments, query, search_triples(moments, query.targets, self.level or 1 / moments.n), 1)
+
+    def assumptions(self, fit: Search) -> tuple[str, ...]:
+        return LINEAR, "There is one hidden confounder.", PASSED, NO_BACK_DOOR
 
 
 @dataclass(frozen=True)
@@ -221,10 +259,11 @@ class Naive(SelectionMethod):
     name = "naive"
     honours = ("effect",)
 
-    def search(self, moments: Moments, question: Question) -> Search:
-        slopes, variances = moments.plain_slopes(question.effect)
-        findings = {target: Finding(slopes[target], variances[target]) for target in question.targets}
-        return Search(findings, None, ("Nothing but the covariates confounds a treatment and the outcome.",))
+    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+        return Search(moments, query)
+
+    def assumptions(self, fit: Search) -> tuple[str, ...]:
+        return ("Nothing but the covariates confounds a treatment and the outcome.",)
 
 
 def _require_level(level: object) -> None:

@@ -1,6 +1,5 @@
 """The moments that every search shares: one correlation matrix, and plain regression."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -69,6 +68,7 @@ class Moments:
         n: See `effective_rows`.
         simple_variances, multiple_variances: Sandwich variances of the outcome's slope on each
             treatment: alone, and beside all the others.
+        df: The lesser of their degrees of freedom.
     """
 
     rows: Rows
@@ -79,6 +79,7 @@ class Moments:
     n: float
     simple_variances: Array
     multiple_variances: Array
+    df: Array
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
@@ -97,10 +98,11 @@ class Moments:
                 "treatments. Use fewer treatments or covariates, or less uneven weights."
             )
         scores = partial(_slope_scores, variables, correlation[-1, :-1], Regression.of(correlation))
-        simple, multiple = np.split(robust_variances(rows, scores, 2 * size), 2)
+        variances, df = robust_variances(rows, scores, 2 * size)
+        (simple, multiple), df = np.split(variances, 2), np.minimum(*np.split(df, 2))
         names = [listed[j] for j in order[:-1]]
         multiple = multiple * leverage_factor(rows, size)
-        return cls(rows, variables, correlation, names, scales[-1] / scales[:-1], n, simple, multiple)
+        return cls(rows, variables, correlation, names, scales[-1] / scales[:-1], n, simple, multiple, df)
 
     @property
     def size(self) -> int:
@@ -108,9 +110,9 @@ class Moments:
         return len(self.names)
 
     @property
-    def df(self) -> float:
-        """The degrees of freedom of an interval's variance."""
-        return math.inf if self.rows.summary.n_clusters is None else self.rows.units - 1
+    def surveyed(self) -> bool:
+        """Whether the rows have sampling weights or clusters."""
+        return self.rows.sampling.clustered or self.rows.layout.sampling.weights is not None
 
     @cached_property
     def regression(self) -> Regression:
@@ -136,13 +138,14 @@ def effective_rows(rows: Rows, variables: Variables, correlation: Array) -> floa
     whitened = replace(variables, forms=variables.forms @ (vectors / np.sqrt(eigenvalues) @ vectors.T))
     first, second = np.triu_indices(len(correlation), 1)
     nearest = np.argsort(second - first, kind="stable")[:DESIGN_PAIRS]
-    variances = robust_variances(rows, partial(_products, whitened, first[nearest], second[nearest]), DESIGN_PAIRS)
+    variances, _ = robust_variances(rows, partial(_products, whitened, first[nearest], second[nearest]), DESIGN_PAIRS)
     return min(1 / float(np.median(variances)), rows.effective_n - rows.layout.width("covariates"))
 
 
-def robust_variances(rows: Rows, influence: Callable[[Block], Array], width: int) -> Array:
-    """Sandwich variances of slopes on variables from which the covariates were taken out."""
-    return np.diag(rows.score_covariance(influence, width)) * leverage_factor(rows, 1 + rows.layout.width("covariates"))
+def robust_variances(rows: Rows, influence: Callable[[Block], Array], width: int) -> tuple[Array, Array]:
+    """Sandwich variances of slopes on variables from which the covariates were taken out, and their df."""
+    sandwich = rows.sandwich(influence, width)
+    return np.diag(sandwich.covariance) * leverage_factor(rows, 1 + rows.layout.width("covariates")), sandwich.df
 
 
 def leverage_factor(rows: Rows, coefficients: int) -> float:

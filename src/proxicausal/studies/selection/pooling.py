@@ -1,20 +1,28 @@
 """The effect that each accepted set gives, and one answer from all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...numerics.arrays import Array
+from ...safeguards.weak_proxies import STRONG_F
 from .candidates import Candidates
-from .findings import Finding, ProxySet, mixture
 from .moments import Moments
+from .search import ProxySet, TargetEffect, mixture
 from .stacked_blocks import JITTER, blocks, partial_covariance, right_variates, whiteners
 
 # A result lists at most this many sets for a target. All that were accepted enter its estimate.
 SETS_KEPT = 50
-# A column of noise passes this Wald statistic, plus its degrees of freedom, about once in 10,000.
-RELEVANT = 14
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The level of a rule's tests, and which of the safeguards in `rules` are built into the search."""
+
+    level: float
+    pooled: bool
+    powerful: bool
 
 
 @dataclass(frozen=True)
@@ -82,11 +90,11 @@ class Accepted:
         return ProxySet(self.rule, before, after, auxiliary, *numbers, weight)  # type: ignore[call-arg]
 
 
-def pool(groups: Sequence[Accepted], reason: str, equally: bool = False) -> Finding:
+def pool(groups: Sequence[Accepted], reason: str, equally: bool = False) -> TargetEffect:
     """The mixture of every accepted set's estimate; `reason` says why there is none."""
     merits = np.concatenate([group.merits for group in groups])
     if not len(merits):
-        return Finding(reason=reason)
+        return TargetEffect(reason=reason)
     weights = np.full(len(merits), 1 / len(merits)) if equally else merits / merits.sum()
     estimates, variances = np.hstack([(group.estimates, group.variances) for group in groups])
     starts = np.cumsum([0, *(len(group.sets) for group in groups)])
@@ -94,7 +102,17 @@ def pool(groups: Sequence[Accepted], reason: str, equally: bool = False) -> Find
     owners = np.searchsorted(starts, heaviest, side="right") - 1
     sets = tuple(groups[g].describe(i - starts[g], float(weights[i])) for g, i in zip(owners, heaviest, strict=True))
     estimate, variance = mixture(estimates, variances, weights)
-    return Finding(float(estimate), float(variance), sets, len(merits))
+    return TargetEffect(estimate, variance, sets, len(merits))
+
+
+def first_set(moments: Moments, target: int, groups: Sequence[Accepted], confounders: int, reason: str) -> TargetEffect:
+    """The published estimate: the ratio of determinants on q proxies of each kind, from the first accepted set."""
+    first = next((group for group in groups if len(group.sets)), groups[0])
+    first = first[np.arange(len(first.sets)) == 0]
+    before, after = first.sets.treatment_proxies[:, :confounders], first.sets.outcome_proxies[:, :confounders]
+    fits = ProxyFits.of(moments.correlation, target, moments.size, before, after, confounders)
+    variances = fits.variances * moments.variance_scale(target)
+    return pool([replace(first, estimates=fits.estimates, variances=variances)], reason, equally=True)
 
 
 def all_relevant(moments: Moments, left: Array, right: Array) -> Array:
@@ -102,7 +120,7 @@ def all_relevant(moments: Moments, left: Array, right: Array) -> Array:
     relevant = np.ones(len(left), dtype=bool)
     for members, others in ((left, right), (right, left)):
         cross = whiteners(moments.correlation, others) @ blocks(moments.correlation, others, members)
-        relevant &= np.all(moments.n * np.sum(cross**2, axis=1) > RELEVANT + others.shape[1], axis=1)
+        relevant &= np.all(moments.n * np.sum(cross**2, axis=1) > STRONG_F + others.shape[1], axis=1)
     return relevant
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from ...inference.intervals import Inference, wald
 from ...results import Diagnostics, Effect, Result, wording
-from .findings import Finding, ProxySet, Question, Search
+from ...safeguards import Answer
 from .moments import Moments
+from .search import ProxySet, Search, TargetEffect
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,23 +39,22 @@ class Selection(Result):
     sets: tuple[tuple[Any, ...], ...]
 
     @classmethod
-    def of(cls, method: str, moments: Moments, question: Question, search: Search, alpha: float) -> "Selection":
-        targets, layout = list(question.targets), moments.rows.layout
-        findings, units = [search.findings[target] for target in targets], moments.units[targets]
-        estimates, variances = np.array([(finding.estimate, finding.variance) for finding in findings]).T
-        own = wald(estimates * units, np.sqrt(variances) * units, alpha, moments.df)
-        slopes, variances = (values[targets] for values in moments.plain_slopes(question.effect))
-        crude = wald(slopes * units, np.sqrt(variances) * units, alpha, moments.df)
-        sets = [[_set_row(moments, k, each) for each in search.findings[k].sets] for k in targets]
+    def of(cls, method: str, answer: Answer[Search], assumptions: tuple[str, ...], seed: int) -> "Selection":
+        search, moments, query = answer.fit, answer.fit.moments, answer.fit.query
+        targets, layout, units = list(query.targets), moments.rows.layout, moments.units[list(query.targets)]
+        findings, own = [search.effects[target] for target in targets], search.inferences(answer)
+        slopes, variances = (values[targets] for values in moments.plain_slopes(query.effect))
+        crude = wald(slopes * units, np.sqrt(variances) * units, query.alpha, moments.df[targets])
+        sets = [[_set_row(moments, k, each) for each in search.effects[k].sets] for k in targets]
         effects = tuple(
             Effect(
                 moments.names[target],
-                Inference() if findings[i].reason else own[i],
+                own.get(target, Inference()),
                 crude[i],
                 layout.variable("outcome").name,
                 moments.names[target],
                 "per unit",
-                question.effect,
+                query.effect,
                 reason=findings[i].reason,
                 extra=_columns(findings[i], sets[i]),
                 label=moments.names[target],
@@ -65,12 +65,13 @@ class Selection(Result):
             title="Plain regression" if search.n_confounders is None else f"Proxy selection ({method})",
             method=method,
             effects=effects,
-            diagnostics=Diagnostics(search.diagnostics),
-            assumptions=search.assumptions,
+            diagnostics=Diagnostics([*search.diagnostics, *answer.diagnostics]),
+            assumptions=assumptions,
+            record=answer.record,
             sample=moments.rows.summary,
-            alpha=alpha,
-            seed=question.seed,
-            crude_label=CRUDE_LABELS[question.effect],
+            alpha=query.alpha,
+            seed=seed,
+            crude_label=CRUDE_LABELS[query.effect],
             tables={"Proxies": _proxy_table(effects)} if any(sets) else {},
             details={"n_confounders": search.n_confounders, **search.details},
             treatments=tuple(layout.names("treatments")),
@@ -145,7 +146,7 @@ def _set_row(moments: Moments, target: int, found: ProxySet) -> tuple[Any, ...]:
     return moments.names[target], found.rule, *names, *numbers
 
 
-def _columns(finding: Finding, sets: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+def _columns(finding: TargetEffect, sets: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
     """The further columns of `tidy()`."""
     blank = {
         "rule": None,

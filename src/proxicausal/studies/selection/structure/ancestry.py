@@ -16,20 +16,12 @@ from scipy import special
 from ....numerics.arrays import Array, residual_forms
 from ..independence import FEATURES, Probe, residual_dependence
 from ..moments import Moments
-from .linked_factors import RIDGE, LinkedFactors, link_penalty
+from .linked_factors import CLEAR_ERRORS, RIDGE, LinkedFactors, link_penalty
 
-# An ordering is ruled out if it implies a link that is absent, and that would have stood this many
-# standard errors above the bar for being found.
-MISSED_LINK_ERRORS = 2.5
 # A target with more links of unknown direction than this has too many orderings to try.
 MAX_UNDIRECTED = 6
 # Ruling out the true ordering gives a wrong answer, and keeping a false one only withholds an answer.
-# So an ordering goes only if it is rejected at this level,
-ORDERING_LEVEL = 0.01
-# and if another's χ² is lower by this much, a likelihood ratio of about 50.
-ORDERING_MARGIN = 8
-# The χ² law is approximate here, so the best ordering itself goes only at this level.
-LAST_ORDERING_LEVEL = 1e-3
+ORDERING_LEVEL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,8 @@ def possible_orderings(fit: LinkedFactors, target: int) -> list[Ordering]:
     """The orderings that agree with the pattern of links; none if there are too many to try."""
     linked = np.flatnonzero(fit.links[target])
     spread = np.sqrt(np.diag(fit.noise))
-    visible = (np.sqrt(link_penalty(fit.n, len(spread))) + MISSED_LINK_ERRORS) / np.sqrt(fit.n)
+    # A link that is absent rules an ordering out only if it would have stood clearly above the bar for being found.
+    visible = (np.sqrt(link_penalty(fit.n, len(spread))) + CLEAR_ERRORS) / np.sqrt(fit.n)
     # What the target causes is linked to everything that the target is linked to.
     correlations = fit.noise[target, linked] / spread[target] / spread[linked]
     absent = ~fit.links[np.ix_(linked, linked)] & ~np.eye(len(linked), dtype=bool)
@@ -113,8 +106,7 @@ def independent_orderings(
         parts = zip(kept[target], np.split(cross, len(kept[target])), strict=True)
         statistics = moments.n * np.array([_dependence(moments, ordering, part) for ordering, part in parts])
         p_values = special.chdtrc(2 * FEATURES * (len(testable[target].partners) - 1), statistics)
-        beaten = (p_values < ORDERING_LEVEL) & (statistics > statistics.min() + ORDERING_MARGIN)
-        kept[target] = [kept[target][i] for i in np.flatnonzero(~beaten & (p_values.max() >= LAST_ORDERING_LEVEL))]
+        kept[target] = [kept[target][i] for i in np.flatnonzero(p_values >= ORDERING_LEVEL)]
     return kept
 
 

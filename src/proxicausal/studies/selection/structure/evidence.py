@@ -4,27 +4,29 @@ Here b is the regression of the outcome on all treatments, γ = Σ⁻¹Λ predic
 them, and δ is the confounders' effect on the outcome. Each treatment with β = 0 gives one equation for δ.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 
 from ....data import Block
 from ....numerics.arrays import Array, canonical_forms
+from ....safeguards.weak_proxies import STRONG_F
 from ..independence import FEATURES, bent_features, covariance_of, mean_slopes
 from ..moments import Moments, Regression, Variables, leverage_factor, robust_variances
-from .linked_factors import LinkedFactors, score_weight_covariance
+from .linked_factors import RIDGE, LinkedFactors, score_weight_covariance
 
-# An instrument counts as strong when its Wald statistic exceeds the number of its features by this
-# much: twice the usual first-stage F of 10, because the best of many sets is being taken.
-STRONG = 20
 # With more treatments, each one's noise is too small a part of the factor scores to be seen in them.
 MAX_SHAPED_TREATMENTS = 30
 # A sandwich variance collapses when a few rows hold all of a treatment's own variation. It is kept
 # above this share of the classical one.
 LEAST_VARIANCE_SHARE = 0.25
-# Instruments that would let the treatments predict all of a confounder's variance are not free of it.
-MOST_PREDICTED = 1
+# δ is solved from at most this many subsets of q rows.
+MAX_SUBSETS = 400
+# Sampling error lets a true δ seem to explain a little more than all of Var(Y | X).
+MOST_EXPLAINED = 1.1
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,17 @@ class Evidence:
         flat = bent - np.tile(linear, FEATURES) * slopes
         instruments, scores, correlations = canonical_forms(covariance, flat, own[:, :-1] @ weights)
         count = instruments.shape[1]
-        if len(correlations) < factors or moments.n * correlations[-1] ** 2 < STRONG + 2 * count:
+        if len(correlations) < factors or moments.n * correlations[-1] ** 2 < STRONG_F + 2 * count:
             return None
         forms = np.hstack([own[:, :-1], instruments[:, :factors], own[:, -1:]])
         regression = Regression.of(forms.T @ covariance @ forms)
         influence = partial(_influence, features, means, forms, regression)
-        variances = robust_variances(moments.rows, influence, len(means)) * leverage_factor(moments.rows, size)
+        variances = robust_variances(moments.rows, influence, len(means))[0] * leverage_factor(moments.rows, size)
         # Fitting `count` features to the scores leaves a known trace of U in the instruments (Nagar 1959).
         trace = count / moments.n / correlations[:, None] * (scores.T @ covariance @ own[:, :-1] @ weights)
         loadings = np.vstack([fit.loadings, trace])
-        if np.linalg.eigvalsh(loadings.T @ regression.precision @ loadings)[-1] >= MOST_PREDICTED:
+        # Instruments that would let the treatments predict all of a confounder's variance are not free of it.
+        if np.linalg.eigvalsh(loadings.T @ regression.precision @ loadings)[-1] >= 1:
             return None
         return cls._of(moments, regression, variances, loadings, np.pad(fit.links, (0, factors), constant_values=True))
 
@@ -109,22 +112,30 @@ class Evidence:
     def instruments(self) -> int:
         return len(self.slopes) - self.treatments
 
-    @cached_property
-    def _inverse_reach(self) -> Array:
-        return np.linalg.inv(self.reach)
+    def feasible(self, confounding: Array) -> Array:
+        """For each δ, whether the share of Var(Y | X) that it puts down to the confounders is possible."""
+        return np.vecdot(confounding @ np.linalg.inv(self.reach), confounding) < MOST_EXPLAINED
 
-    def share_explained(self, confounding: Array) -> Array:
-        """For each δ, the share of Var(Y | X) that it puts down to the confounders."""
-        return np.vecdot(confounding @ self._inverse_reach, confounding)
+    @cached_property
+    def solutions(self) -> Array:
+        """Zero, and the feasible δ that make some q rows exactly null."""
+        size, count = self.weights.shape
+        if math.comb(size, count) <= MAX_SUBSETS:
+            subsets = np.array(list(combinations(range(size), count)))
+        else:
+            subsets = np.argsort(np.random.default_rng(0).random((MAX_SUBSETS, size)), axis=1)[:, :count]
+        solved = np.linalg.solve(self.weights[subsets] + RIDGE * np.eye(count), self.slopes[subsets, None])[:, :, 0]
+        return np.vstack([solved[self.feasible(solved)], np.zeros(count)])
 
     def covariance(self, confounding: Array) -> Array:
         """The sampling covariance of b − γδ."""
         return self.slope_covariance + confounding @ (self.weight_covariance @ confounding)
 
-    def variances(self, confounding: Array) -> Array:
-        """The diagonal of `covariance`, for each row of `confounding`."""
-        own = np.einsum("iaib->iab", self.weight_covariance)
-        return np.diag(self.slope_covariance) + np.einsum("sa,iab,sb->si", confounding, own, confounding)
+    def squared_residuals(self, confounding: Array) -> Array:
+        """(b − γδ)² over its variance, for each row δ of `confounding`."""
+        own = np.einsum("iaib->abi", self.weight_covariance).reshape(-1, len(self.slopes))
+        products = (confounding[:, :, None] * confounding[:, None, :]).reshape(len(confounding), -1)
+        return (self.slopes - confounding @ self.weights.T) ** 2 / (np.diag(self.slope_covariance) + products @ own)
 
 
 def _shape_features(variables: Variables, free: Array, block: Block) -> Array:

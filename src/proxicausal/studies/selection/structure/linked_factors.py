@@ -12,10 +12,15 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ....inference.rank import spare_moments
+from ....inference.rank import RankPolicy, spare_moments
 from ....numerics.arrays import Array
+from ....safeguards.weak_proxies import STRONG_F
 from ..stacked_blocks import blocks
 
+# A model, a set of nulls or an ordering is rejected at the level at which a further factor is possible.
+POLICY = RankPolicy()
+# The same level, in standard errors.
+CLEAR_ERRORS = float(-special.ndtri(POLICY.possible / 2))
 # Scoring stops when a step would lower the χ² statistic by less than this: loosely while links
 # are being chosen, and tightly for the model that is kept.
 ROUGH, FINE = 0.3, 1e-3
@@ -34,10 +39,6 @@ MAX_LINKS_EACH, MAX_LINKS = 4, 450
 ANCHOR_DRAWS = 60
 # Its residuals are about this many times as variable as those of a fitted model.
 ANCHOR_INEFFICIENCY = 3
-# A noise variance within this many standard errors of zero may be zero.
-NOISELESS_ERRORS = 2.5
-# A variable that no factor moves has a `relevance` like a χ² on q degrees of freedom, and never this much.
-LOADED = 25
 
 
 def link_penalty(n: float, variables: int) -> float:
@@ -115,7 +116,7 @@ class LinkedFactors:
     @cached_property
     def loaded(self) -> Array:
         """Marks the variables that the factors are seen to move."""
-        return self.relevance > LOADED
+        return self.relevance > STRONG_F + self.factors
 
     @property
     def identified(self) -> bool:
@@ -127,7 +128,7 @@ class LinkedFactors:
         """Whether some variable has no noise of its own, as when a factor stands in for a variable with many links."""
         rows, columns = self.free
         errors = 2 * np.sqrt(np.abs(np.diag(self.free_covariance)[rows == columns]))
-        return bool(np.any(np.diag(self.noise) < NOISELESS_ERRORS * errors))
+        return bool(np.any(np.diag(self.noise) < CLEAR_ERRORS * errors))
 
     def unexplained(self) -> tuple[Array, Array]:
         """For each absent link above the diagonal, a lower bound on its score statistic over n; and its information."""
@@ -172,25 +173,13 @@ class LinkSearch:
         hopeless = np.sum(self.n * fit.unexplained()[0] > self._penalty) > 2 * MAX_LINKS_EACH * len(fit.noise)
         return fit if hopeless else self._search(fit)
 
-    def from_anchors(self, rng: np.random.Generator, draws: int = ANCHOR_DRAWS) -> LinkedFactors:
-        """Start from a ΛΛ' that a few strong links cannot pull towards themselves. Fewer `draws` vary it more."""
-        residual = self.correlation - _anchored_common_part(self.correlation, self.factors, rng, draws)
+    def from_anchors(self) -> LinkedFactors:
+        """Start from a ΛΛ' that a few strong links cannot pull towards themselves."""
+        residual = self.correlation - _anchored_common_part(self.correlation, self.factors)
         spread = np.diag(residual).clip(1 / np.sum(self._whitener**2, axis=0) / 2, 1)
         statistics = np.triu(self.n * residual**2 / np.outer(spread, spread), 1)
         cut = max(ANCHOR_INEFFICIENCY * self._penalty, np.sort(statistics, axis=None)[-self.most_links - 1])
         return self._search(self._fit(np.diag(spread), (statistics > cut) | (statistics > cut).T, ROUGH))
-
-    def from_larger(self, larger: LinkedFactors, rng: np.random.Generator) -> LinkedFactors | None:
-        """Turn the most local direction of a model with one more factor into links; `None` if they are too many."""
-        loadings, bar = larger.loadings, math.sqrt(self._penalty / self.n)
-        anchors = np.argsort(rng.random((ANCHOR_DRAWS, len(loadings))), axis=1)[:, : self.factors]
-        directions = np.linalg.svd(loadings[anchors])[2][:, -1] @ loadings.T
-        local = directions[np.argmin(np.minimum(directions**2, bar**2).sum(axis=1))]
-        moved = np.outer(local, local)
-        links = larger.links | ((np.abs(moved) > bar) & ~np.eye(len(local), dtype=bool))
-        if links.sum() > 2 * self.most_links:
-            return None
-        return self._search(self._fit(larger.noise + moved, links, ROUGH))
 
     def _search(self, fit: LinkedFactors) -> LinkedFactors:
         seen: set[bytes] = set()
@@ -269,13 +258,14 @@ def _disjoint(rows: Array, columns: Array, merits: Array) -> list[tuple[int, int
     return chosen
 
 
-def _anchored_common_part(correlation: Array, factors: int, rng: np.random.Generator, draws: int) -> Array:
+def _anchored_common_part(correlation: Array, factors: int) -> Array:
     """The entrywise median of Σ[·; B] Σ[A; B]⁻¹ Σ[A; ·] over anchors A and B, weighted by |det Σ[A; B]|.
 
     That product is ΛΛ' wherever no link touches the anchors.
     """
     size = len(correlation)
-    anchors = np.argsort(rng.random((draws, size)), axis=1)[:, : 2 * factors]
+    # The same draws in every call, so that no answer depends on a seed.
+    anchors = np.argsort(np.random.default_rng(0).random((ANCHOR_DRAWS, size)), axis=1)[:, : 2 * factors]
     first, second = anchors[:, :factors], anchors[:, factors:]
     cores = blocks(correlation, first, second) + RIDGE * np.eye(factors)
     guesses = correlation[second].mT @ np.linalg.solve(cores, correlation[first])

@@ -3,24 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
 from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
 from .evidence import Evidence
-from .linked_factors import RIDGE
 
-# δ is solved from at most this many subsets, and the best few distinct solutions are refined.
-MAX_SUBSETS, STARTS = 400, 5
-# Sampling error lets a true δ seem to explain a little more than all of Var(Y | X).
-MOST_EXPLAINED = 1.1
+# So many of the most promising δ are refined.
+STARTS = 5
 # δ has a normal prior, twice as wide as its feasible range. It is too weak to move an identified
 # estimate, and gives a set that identifies nothing a large variance in place of a singular one.
 PRIOR_VARIANCE = 4
-# So many of the best set's neighbours join the average; the others weigh next to nothing.
-NEIGHBOURS = 12
 # An effect within this many standard errors of zero passes for a null.
 NULL_ERRORS = 2
 
@@ -83,14 +77,22 @@ class NullSet:
         """BIC: J, and log n for each effect."""
         return self.misfit + int(np.sum(~self.null)) * math.log(self.evidence.n)
 
-    @property
+    @cached_property
     def confounding(self) -> Array:
         """δ̂."""
-        return PRIOR_VARIANCE * self.evidence.reach @ (self._residuals @ (self.whitener @ self.evidence.weights))
+        return self._residuals @ self._confounding_gains
+
+    @cached_property
+    def _confounding_gains(self) -> Array:
+        return PRIOR_VARIANCE * self.whitener @ self.evidence.weights @ self.evidence.reach
+
+    @cached_property
+    def confounding_covariance(self) -> Array:
+        return PRIOR_VARIANCE * self.evidence.reach - self._confounding_gains.T @ self._confounding_gains
 
     @property
     def feasible(self) -> bool:
-        return bool(self.evidence.share_explained(self.confounding) < MOST_EXPLAINED)
+        return bool(self.evidence.feasible(self.confounding))
 
     @cached_property
     def _shifts(self) -> Array:
@@ -105,11 +107,11 @@ class NullSet:
         variances = np.maximum(np.diag(self.covariance) + freed, np.spacing(np.diag(self.spread)))
         return self.effects + self._residuals @ self.whitener * freed, variances
 
-    def combine(self, targets: Array, paths: Array) -> tuple[Array, Array]:
-        """w'β and its variance for each row w of `paths`. Its target has w = 1, and is never taken as null."""
-        size, null = self.evidence.treatments, self.null[targets]
-        own, variances = (values[targets] * null for values in self.own_estimates)
-        leverage = 1 + np.vecdot(paths, self._shifts[:size, targets].T)
+    def combine(self, target: int, paths: Array) -> tuple[Array, Array]:
+        """w'β and its variance for each row w of `paths`. The target has w = 1, and is never taken as null."""
+        size = self.evidence.treatments
+        own, variances = (values[target] * self.null[target] for values in self.own_estimates)
+        leverage = 1 + paths @ self._shifts[:size, target]
         spread = np.vecdot(paths @ self.covariance[:size, :size], paths)
         return paths @ self.effects[:size] + leverage * own, spread + leverage**2 * variances
 
@@ -122,15 +124,14 @@ class NullSet:
     def flipped(self, treatment: int) -> "NullSet":
         return self.fit(self.evidence, self.null ^ (np.arange(len(self.null)) == treatment), self.spread)
 
-    def strength(self, spare_one: bool) -> float:
+    @cached_property
+    def strength(self) -> float:
         """δ's feasible range over its standard error, squared, in the direction that is known least.
 
-        With `spare_one`, the least such figure on leaving out any one null treatment: δ is then also tested.
+        Without instruments, the least such figure on leaving out any one null treatment: δ is then also tested.
         """
-        prior = PRIOR_VARIANCE * self.evidence.reach
-        gains = self.whitener @ self.evidence.weights @ prior
-        posterior = (prior - gains.T @ gains)[None]
-        if spare_one and self.treatments.any():
+        gains, posterior = self._confounding_gains, self.confounding_covariance[None]
+        if not self.evidence.instruments and self.treatments.any():
             left_out = np.flatnonzero(self.treatments)
             moves = self.whitener.T[left_out] @ gains * np.sqrt(self.own_estimates[1][left_out, None])
             posterior = posterior + moves[:, :, None] * moves[:, None, :]
@@ -153,35 +154,17 @@ class NullSet:
         return math.comb(int(relevant.sum()), len(passes)) * float(np.prod(further))
 
 
-def null_sets(evidence: Evidence, seed: int) -> list[NullSet]:
-    """The feasible sets that the search visits, with the best one's nearest neighbours, best first."""
-    found: dict[bytes, NullSet] = {}
-    for confounding, null in _starts(evidence, np.random.default_rng(seed)):
-        rough = _descend(evidence, confounding, null)
-        if (
-            rough.null.tobytes() not in found
-            and (refined := _descend(evidence, rough.confounding, rough.null)).feasible
-        ):
-            found.setdefault(refined.null.tobytes(), refined)
-    if found:
-        best = min(found.values(), key=lambda each: each.score)
-        for neighbour in map(best.flipped, np.argsort(best.flip_costs())[:NEIGHBOURS].tolist()):
-            if neighbour.feasible:
-                found.setdefault(neighbour.null.tobytes(), neighbour)
-    return sorted(found.values(), key=lambda each: each.score)
+def best_null_set(evidence: Evidence) -> NullSet:
+    """The set of least score that the search visits; a feasible one, if there is any."""
+    rough = {each.null.tobytes(): each for each in (_descend(evidence, *start) for start in _starts(evidence))}
+    refined = (_descend(evidence, each.confounding, each.null) for each in rough.values())
+    return min(refined, key=lambda each: (not each.feasible, each.score))
 
 
-def _starts(evidence: Evidence, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+def _starts(evidence: Evidence) -> list[tuple[Array, Array]]:
     """The most promising δ among those that make q rows null exactly, each with the rows that it leaves near null."""
-    size, confounders = evidence.weights.shape
-    if math.comb(size, confounders) <= MAX_SUBSETS:
-        subsets = np.array(list(combinations(range(size), confounders)))
-    else:
-        subsets = np.argsort(rng.random((MAX_SUBSETS, size)), axis=1)[:, :confounders]
-    systems = evidence.weights[subsets] + RIDGE * np.eye(confounders)
-    solved = np.linalg.solve(systems, evidence.slopes[subsets, None])[:, :, 0]
-    solved = np.vstack([solved[evidence.share_explained(solved) < MOST_EXPLAINED], np.zeros(confounders)])
-    statistics = (evidence.slopes - solved @ evidence.weights.T) ** 2 / evidence.variances(solved)
+    solved, size = evidence.solutions, len(evidence.slopes)
+    statistics = evidence.squared_residuals(solved)
     ceilings = np.where(np.arange(size) < evidence.treatments, math.log(evidence.n), np.inf)
     starts: dict[bytes, tuple[Array, Array]] = {}
     for i in np.argsort(np.minimum(statistics, ceilings).sum(axis=1)):

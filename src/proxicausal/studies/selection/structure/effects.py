@@ -1,0 +1,168 @@
+"""Effects from a model of the treatments: the null treatments give δ, and the links carry direct effects on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ....numerics.arrays import Array
+from ....results import Diagnostic
+from ....results.wording import in_words, p_equals, plural
+from ..moments import Moments
+from ..search import ProxySet, Query, Search, TargetEffect, mixture
+from .ancestry import Ordering, independent_orderings, possible_orderings
+from .evidence import Evidence
+from .factors import FactorModels, verdict
+from .linked_factors import LinkedFactors
+from .nulls import NullSet, best_null_set
+
+TOO_FEW_NULLS = "No valid proxy: too few treatments can be shown to have no direct effect on the outcome."
+
+
+@dataclass(frozen=True)
+class Readings:
+    """One target's effect under each ordering of its links that remains. `paths` has a row for each."""
+
+    estimates: Array
+    variances: Array
+    paths: Array
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A factor model of the treatments, and the set of null treatments that suits it best.
+
+    Attributes:
+        shapes: Whether non-Gaussian noise is used, to check the nulls and to direct the links.
+        instruments: Whether it may also give equations for δ.
+    """
+
+    moments: Moments
+    fit: LinkedFactors
+    shapes: bool
+    instruments: bool = True
+
+    @cached_property
+    def nulls(self) -> NullSet:
+        shaped = self.shapes and self.instruments and Evidence.from_shapes(self.moments, self.fit)
+        return best_null_set(shaped or Evidence.from_covariances(self.moments, self.fit))
+
+    @property
+    def null(self) -> Array:
+        """Marks the null treatments. A model with no proper Ω has none."""
+        return self.nulls.treatments if self.fit.proper else np.zeros(self.moments.size, dtype=bool)
+
+    @property
+    def shaped(self) -> bool:
+        """Whether non-Gaussian noise gave equations of its own."""
+        return self.nulls.evidence.instruments > 0
+
+    def read(self, target: int, orderings: Sequence[Ordering]) -> Readings:
+        paths = np.array([ordering.paths for ordering in orderings])
+        estimates, variances = self.nulls.combine(target, paths)
+        variances += [each.path_variance(self.fit, self.nulls.effects[: self.moments.size]) for each in orderings]
+        return Readings(estimates, variances, paths)
+
+    def readings(self, targets: Sequence[int], effect: str) -> dict[int, Readings]:
+        """A target is left out if no ordering of its links remains, or if there are too many to try."""
+        fit, identity = self.fit, np.eye(self.moments.size)
+        # Links matter only for total effects, and only those that lead to a treatment with an effect.
+        found = {k: possible_orderings(fit, k) for k in targets if effect == "total" and self.acting_links(k).any()}
+        if self.shapes:
+            found = independent_orderings(self.moments, fit, found)
+        orderings = {k: [Ordering(np.array([k]), np.ones((1, 1)), identity[k])] for k in targets} | found
+        return {target: self.read(target, each) for target, each in orderings.items() if each}
+
+    def acting_links(self, target: int) -> Array:
+        return self.fit.links[target] & ~self.null
+
+    def proxies(self, target: int) -> tuple[list[int], list[int], bool]:
+        """Treatment and outcome proxies, strongest first, and whether they are valid with nothing else held fixed.
+
+        A treatment proxy is null, and so is all that it is linked to, the target aside. An outcome proxy is
+        linked neither to the target nor to a treatment proxy.
+        """
+        links, factors = self.fit.links, self.fit.factors
+        others = [j for j in np.argsort(-self.fit.relevance).tolist() if j != target and self.fit.loaded[j]]
+        acting = ~self.null & (np.arange(len(links)) != target)
+        clean = ~acting & ~links[:, acting].any(axis=1)
+        unlinked = [j for j in others if not links[target, j]]
+        first = sorted(unlinked, key=lambda j: bool(clean[j]))[:factors]
+        chosen = [j for j in others if clean[j] and j not in first and not links[j, first].any()]
+        if len(chosen) < factors:
+            return [j for j in others if self.null[j]], [j for j in unlinked if not self.null[j]], False
+        return chosen, [j for j in unlinked if j not in chosen and not links[j, chosen].any()], True
+
+
+@dataclass(frozen=True)
+class StructureSearch(Search):
+    """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all."""
+
+    models: FactorModels
+    structure: Structure
+    withheld: str | None = None
+
+    @classmethod
+    def of(cls, moments: Moments, query: Query, models: FactorModels, shapes: bool) -> "StructureSearch":
+        return cls(moments, query, models, Structure(moments, min(models.fits, key=lambda fit: fit.bic), shapes))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no effect is given, if that is so."""
+        structure = self.structure
+        if self.withheld or not structure.fit.proper:
+            return self.withheld or "No valid proxy: the best model leaves some treatment no noise of its own."
+        return TOO_FEW_NULLS if structure.nulls.null.sum() < structure.fit.factors else None
+
+    @cached_property
+    def readings(self) -> dict[int, Readings]:
+        return self.structure.readings(self.query.targets, self.query.effect)
+
+    @cached_property
+    def effects(self) -> Mapping[int, TargetEffect]:
+        return {k: TargetEffect(reason=self.obstacle) if self.obstacle else self._effect(k) for k in self.query.targets}
+
+    def _effect(self, target: int) -> TargetEffect:
+        structure, found = self.structure, self.readings.get(target)
+        # The direction of a link is beside the point if it moves the effect by less than a standard error.
+        if found is None or np.ptp(found.estimates) > math.sqrt(found.variances.min()):
+            return TargetEffect(
+                reason=f"No valid proxy for the total effect: the link to "
+                f"{in_words(self._named(structure.acting_links(target)))} may be a path to the outcome or a back "
+                'door, and these data cannot tell which. effect="direct" does not depend on that.'
+            )
+        numbers = mixture(found.estimates, found.variances, np.ones(len(found.estimates)))
+        before, after, alone = structure.proxies(target)
+        rule = "structure" + (" + shape" if structure.shaped else "") + ("" if alone else " (adjusted)")
+        nulls = structure.nulls
+        named = ProxySet(rule, tuple(before), tuple(after), (), nulls.p_value, nulls.strength, *numbers)
+        return TargetEffect(*numbers, (named,), accepted=1)
+
+    def _named(self, marked: Array) -> list[str]:
+        return sorted(self.moments.names[j] for j in np.flatnonzero(marked))
+
+    @property
+    def n_confounders(self) -> int:
+        return self.structure.fit.factors
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        counted = verdict(self.structure.fit, self.query.n_confounders is not None)
+        if self.obstacle:
+            return [counted, *self.notes]
+        nulls, names = self.structure.nulls, self._named(self.structure.null)
+        witness = ", as does the non-Gaussian shape of the noise" if self.structure.shaped else ""
+        text = (
+            f"The best fit gives {plural(len(names), 'treatment')} no direct effect ({in_words(names)}). They point "
+            f"to the same confounding{witness} ({p_equals(nulls.p_value)}). Each one's own row does not assume this."
+        )
+        return [counted, Diagnostic("null_treatments", nulls.misfit, nulls.p_value, text), *self.notes]
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        names, pairs = self.moments.names, np.argwhere(np.triu(self.structure.fit.links))
+        links = {"links": sorted(sorted([names[i], names[j]]) for i, j in pairs)}
+        return links if self.obstacle else links | {"null_treatments": self._named(self.structure.null)}
