@@ -6,6 +6,7 @@ from typing import Unpack
 from ...data import Columns, Data, Role, TableKeywords, as_names, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_treatment
+from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
 from .outcomes import OutcomeNames
@@ -28,6 +29,7 @@ def parallel_outcomes(
     categorical: Columns | None = None,
     n_confounders: int | None = None,
     hidden_levels: int | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -54,6 +56,7 @@ def parallel_outcomes(
         categorical: Numeric columns to read as categories.
         n_confounders: For "factor", the number of hidden factors; estimated if not given.
         hidden_levels: For "discrete", the confounder's number of levels; estimated if not given.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -64,6 +67,7 @@ def parallel_outcomes(
             others have NaN and a `reason`.
     """
     chosen: ParallelMethod = METHODS.choose(method)
+    chosen.guards(safeguards)  # a wrong name is refused before the table is read
     chosen.refuse_others(
         null_outcomes=as_names(null_outcomes, "null_outcomes") or None,
         dependent_pairs=dependent_pairs or None,
@@ -81,5 +85,7 @@ def parallel_outcomes(
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     pairs = names.pairs(dependent_pairs or ())
-    question = Question(names, pairs, contrast, scale or "difference", n_confounders, hidden_levels, alpha, seed)
+    question = Question(
+        names, pairs, contrast, scale or "difference", n_confounders, hidden_levels, alpha, seed, safeguards
+    )
     return chosen.fit(rows, question)

@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...data import Layout, Rows, Variable, level_text
 from ...errors import DataError
-from ...results import Result
+from ...results import Diagnostic, Result
 from ...results.estimand import Contrast, dose_pair
 from ...results.wording import in_words, plural
+from ...safeguards import Answer, Finding, SafeguardNames, Unbounded
 from ..calls import Method
 from .outcomes import OutcomeNames
 
 CRUDE_LABEL = "Crude"
 # A number with no more values than this is a set of codes: no linear model with additive errors makes one.
 MOST_CODES = 3
+# Where an estimate would be noise without some signal, that signal must be shown at this level.
+EVIDENCE_LEVEL = 0.001
+# Some faults bias an estimate before they are plain. Allowing for them costs little, so it starts at this level.
+SUSPICION_LEVEL = 0.1
+NO_BOUNDS = "So no effect can be bounded."
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Question:
     hidden_levels: int | None
     alpha: float
     seed: int
+    safeguards: SafeguardNames
 
     def dose_step(self) -> tuple[float, str]:
         """The change in a continuous treatment that the effects are for, and its name."""
@@ -61,9 +68,13 @@ def outcome_variables(layout: Layout) -> list[Variable]:
     return [layout.variables[name] for name in layout.names("outcomes")]
 
 
-def variance_df(rows: Rows) -> float:
-    """The degrees of freedom of a sandwich variance, which an arm in few clusters limits."""
-    return max(min(rows.units, rows.arm_clusters) - 1, 1)
+def unbounded(diagnostic: Diagnostic, trigger: str) -> Finding:
+    return Finding(diagnostic, Unbounded(), trigger, NO_BOUNDS)
+
+
+def why_unbounded(answer: Answer[Any]) -> str | None:
+    """The verdict that took the bounds away, as each effect's `reason`."""
+    return next((f"Not identified. {each.verdict}" for each in answer.diagnostics if NO_BOUNDS in each.verdict), None)
 
 
 def is_categorical(variable: Variable) -> bool:

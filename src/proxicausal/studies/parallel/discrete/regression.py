@@ -12,7 +12,6 @@ from ....errors import DataError, NotIdentifiedError
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....numerics.tables import reciprocal
-from ..question import variance_df
 from .classes import Classes, Misfit
 from .latent_classes import Levels
 from .logits import ClassRegression
@@ -91,7 +90,7 @@ class _Fit:
         gradients = self.reduce(model.prediction_gradients).reshape(*model.coefficients.shape, -1)
         maps = np.linalg.solve(self.ridged(model.curvature), gradients)
         covariance = self.rows.score_covariance(partial(_influence, model, maps, values), maps.shape[1])
-        return Estimates(values, widening * covariance, variance_df(self.rows))
+        return Estimates(values, widening * covariance, self.rows.sampling.df)
 
     def profiles(self, covariance: Array) -> tuple[Array, Array]:
         """The chances at the covariates' means, and their covariance from that of the coefficients."""

@@ -4,20 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from ....data import Level, level_text
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
-from ....results import Result, wording
+from ....results import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DISTRIBUTIONS = "Potential-outcome distributions"
-# More levels than this make a plot too tall to read.
-MOST_DRAWN = 24
 
 
 def distribution_table(
@@ -43,26 +40,9 @@ class DiscreteResult(Result):
 
     def plot_distributions(self, ax: "Axes | None" = None) -> "Axes":
         """The chance of each outcome level had everyone received each treatment."""
-        from ....presentation import plots
+        from ....presentation import parallel_plots
 
-        arms = list(self.tables[DISTRIBUTIONS].groupby("treatment", sort=False))
-        levels = arms[0][1].head(MOST_DRAWN)
-        ax = plots.axes(ax, height=1.7 + 0.16 * len(levels) * len(arms))
-        thickness, treatment = 0.8 / len(arms), self.effects[0].treatment
-        for i, (arm, table) in enumerate(arms):
-            table = table.head(MOST_DRAWN)
-            heights, colour = np.arange(len(table)) - 0.4 + (i + 0.5) * thickness, plots.PALETTE[i % len(plots.PALETTE)]
-            name = plots.plain(f"If {treatment}={arm}", plots.LABEL_CHARACTERS)
-            ax.barh(heights, table["estimate"], thickness, color=colour, alpha=0.45, label=name)
-            ax.hlines(heights, table["conf_low"], table["conf_high"], color=colour)
-            crude = self.crude_label if i == len(arms) - 1 else None
-            ax.plot(table["crude_estimate"], heights, "x", color="black", markersize=5, label=crude)
-        labels = [plots.plain(name, plots.LABEL_CHARACTERS) for name in levels["outcome"] + "=" + levels["level"]]
-        ax.set_yticks(range(len(labels)), labels)
-        ax.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5))
-        ax.set_xlabel(f"Probability, with {wording.level(self.alpha)} interval")
-        plots.legend_above(ax, columns=4)
-        return ax
+        return parallel_plots.distributions(self, ax)
 
     def figures(self) -> dict[str, Callable[["Axes"], object]]:
         return super().figures() | {DISTRIBUTIONS: self.plot_distributions}

@@ -16,7 +16,6 @@ from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array, residual_forms
 from ....numerics.tables import reciprocal
 from ....results.wording import in_words, number, p_equals, plural
-from ..question import variance_df
 from . import latent_classes as latent
 from . import latent_trait
 from .classes import FIT_LEVEL, Classes, Misfit
@@ -263,7 +262,7 @@ class OutcomeTable:
         every_cell = np.zeros((self.table.cells.size // (arms * cells), *total.shape[1:]))
         every_cell[self.used] = total
         covariance = self.table.covariance(every_cell.reshape(self.table.cells.size, -1))
-        return Estimates(values.ravel(), covariance, variance_df(self.table.rows))
+        return Estimates(values.ravel(), covariance, self.table.rows.sampling.df)
 
 
 def _cluster_effect(table: CountTable, shares: Array, variances: Array) -> float:

@@ -6,6 +6,7 @@ The root may be wider than long, and S is never formed: each step works in a thi
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from ....inference.rank import spare_moments
 from ....numerics.arrays import Array
@@ -21,14 +22,26 @@ SETTLED, SETTLED_WIDE = 1e-9, 1e-4
 # A spare factor leaves a ridge in the likelihood, along which steps creep for ever. Any point on it
 # will do, so a step this small passes once the iterations are spent.
 ON_A_RIDGE = 0.01
-# The 95% point of the Tracy–Widom law, which the largest eigenvalue of pure noise follows.
-TRACY_WIDOM_95 = 0.98
+# The largest eigenvalue of pure noise follows the Tracy–Widom law, which is close to a shifted gamma
+# with this shape, scale and shift (Chiani 2014). The last is its 95% point.
+TRACY_WIDOM, TRACY_WIDOM_95 = (46.446, 0.186054, 9.84801), 0.98
 
 
-def noise_edge(variables: int, df: float, quantile: float = TRACY_WIDOM_95) -> float:
-    """The eigenvalue that a correlation matrix of independent variables seldom exceeds (Johnstone 2001)."""
+def noise_edge(variables: int, df: float) -> float:
+    """The eigenvalue that a correlation matrix of independent variables seldom exceeds."""
+    centre, spread = _largest_eigenvalue(variables, df)
+    return centre + TRACY_WIDOM_95 * spread
+
+
+def largest_eigenvalue_tail(eigenvalue: float, variables: int, df: float) -> float:
+    (centre, spread), (shape, scale, shift) = _largest_eigenvalue(variables, df), TRACY_WIDOM
+    return float(special.gammaincc(shape, max((eigenvalue - centre) / spread + shift, 0) / scale))
+
+
+def _largest_eigenvalue(variables: int, df: float) -> tuple[float, float]:
+    """Its centre and scale (Johnstone 2001)."""
     rows, columns = np.sqrt(df), np.sqrt(variables)
-    return float(((rows + columns) ** 2 + quantile * (rows + columns) * np.cbrt(1 / rows + 1 / columns)) / df)
+    return float((rows + columns) ** 2 / df), float((rows + columns) * np.cbrt(1 / rows + 1 / columns) / df)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ....numerics.arrays import Array
 from ....results import Diagnostics
 from ....results.estimand import arm_pairs
 from ....results.wording import in_words
+from ....safeguards import Answer
+from ....safeguards.small_samples import SmallSample
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
@@ -21,12 +23,11 @@ from ..question import (
     outcome_variables,
     shared_assumptions,
 )
-from . import gates
-from .analysis import Analysis
-from .factor_analysis import Spectrum, noise_edge
-from .gates import MANY_OUTCOMES
+from .count import MANY_OUTCOMES, SPARE_DF, FactorModels
+from .fit import FactorFit
 from .residuals import DESIGN, Residuals
 from .result import EIGENVALUES_KEPT, FactorResult
+from .safeguards import Calibration, EnoughNulls, FalseNulls, FurtherFactors, PooledVariances
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Factor(ParallelMethod):
     name = "factor"
     honours = ("null_outcomes", "n_confounders")
     pairwise_checks = False
+    safeguards = (FurtherFactors(), PooledVariances(), EnoughNulls(), FalseNulls(), Calibration(), SmallSample())
 
     def __post_init__(self) -> None:
         if not isinstance(self.fdr, numbers.Real) or not 0 < self.fdr < 1:
@@ -64,22 +66,24 @@ class Factor(ParallelMethod):
             )
 
     def fit(self, rows: Rows, question: Question) -> FactorResult:
-        layout = rows.layout
-        residuals = _checked_residuals(rows)
-        spectrum = Spectrum.of(residuals.root)
-        factors = gates.Factors.of(residuals, spectrum, question.n_confounders)
-        calibrated = len(residuals.used) >= MANY_OUTCOMES if self.calibrate is None else self.calibrate
-        analyses = [
-            Analysis.of(residuals, factors, contrast, label, question, calibrated)
+        layout, guards = rows.layout, self.guards(question.safeguards)
+        models = FactorModels.of(_checked_residuals(rows))
+        stated = models.counts(question.n_confounders)[0]
+        settings = (
+            PooledVariances.name in guards,
+            models.outcomes >= MANY_OUTCOMES if self.calibrate is None else self.calibrate,
+        )
+        answers = {
+            label: guards.apply(FactorFit(models, question, contrast, stated, *settings))
             for label, contrast in _contrasts(layout, question)
-        ]
-        checks = [check for each in analyses for check in each.named_checks(several=len(analyses) > 1)]
+        }
+        first = next(iter(answers.values()))
         nulls = in_words([question.outcomes.columns[j] for j in question.outcomes.nulls], most=4)
         return FactorResult(
             title="Parallel outcomes, factor",
             method=self.name,
-            effects=tuple(effect for each in analyses for effect in each.effects(self.fdr)),
-            diagnostics=Diagnostics([factors.check, *checks]),
+            effects=tuple(row for label, each in answers.items() for row in each.fit.effects(each, label, self.fdr)),
+            diagnostics=_diagnostics(answers),
             assumptions=(
                 *shared_assumptions(layout),
                 "The outcomes are linear in the treatment, the covariates and the hidden factors.",
@@ -92,11 +96,22 @@ class Factor(ParallelMethod):
             alpha=question.alpha,
             seed=question.seed,
             crude_label=CRUDE_LABEL,
-            tables=analyses[0].across_factors(self.fdr),
-            details={"n_confounders": factors.model.factors, "fdr": self.fdr, "calibration": analyses[0].widening},
-            eigenvalues=spectrum.values[: factors.model.factors + EIGENVALUES_KEPT],
-            noise_edge=noise_edge(len(residuals.used), residuals.effective_df),
+            record=replace(first.record, adjustments=sum((each.record.adjustments for each in answers.values()), ())),
+            tables=first.fit.across_factors(self.fdr),
+            details={"n_confounders": first.fit.factors, "fdr": self.fdr, "calibration": first.fit.shift.calibration},
+            eigenvalues=models.spectrum.values[: first.fit.factors + EIGENVALUES_KEPT],
+            noise_edge=models.noise_edge,
         )
+
+
+def _diagnostics(answers: dict[str, Answer[FactorFit]]) -> Diagnostics:
+    """The check of the factors, which all contrasts share, and then each contrast's own."""
+    own = (
+        replace(each, verdict=f"For {label}: " * (len(answers) > 1) + each.verdict)
+        for label, answer in answers.items()
+        for each in answer.diagnostics[1:]
+    )
+    return Diagnostics([next(iter(answers.values())).diagnostics[0], *own])
 
 
 def _checked_residuals(rows: Rows) -> Residuals:
@@ -107,7 +122,7 @@ def _checked_residuals(rows: Rows) -> Residuals:
     for outcome in categorical:
         if outcome.levels or len(categorical) > tolerated:
             raise needs_continuous(outcome, Factor.name)
-    rows.require(1 + rows.layout.width(*DESIGN), spare=gates.SPARE_DF + 1)
+    rows.require(1 + rows.layout.width(*DESIGN), spare=SPARE_DF + 1)
     residuals = Residuals.of(rows)
     for position, problem in residuals.unusable.items():
         if len(outcomes) < MANY_OUTCOMES or len(residuals.used) < 3:

@@ -18,9 +18,6 @@ SCORED_POINTS, REFINED = 1000, 5
 ABSOLUTE_STEPS = 10
 # The set of nulls settles in a few steps, or else cycles among nearly equal ones.
 MOST_STEPS = 50
-# Shifts of a few standard errors hide within the cutoff and pull δ. They mostly lie beyond this one, which
-# still keeps 93% of the unshifted points.
-CORE_CUTOFF = 1.8
 # A residual below this many standard errors is rounding error.
 EXACT = 1e-5
 
@@ -75,20 +72,16 @@ class NullSearch:
         if exact.max() >= (len(scored) + factors) / 2:  # a population, where even the smallest shift is no noise
             return np.asarray(np.abs(self.standardised(starts[exact.argmax()])) < EXACT)
         best = np.argsort(np.minimum(squares, self.cutoff**2).sum(axis=1))[:REFINED]
-        return min(map(self.refine, [self._least_absolute(), *starts[best]]), key=self._loss)
+        return min(map(self.refine, [self.least_absolute(), *starts[best]]), key=self._loss)
 
     def among(self, points: Array) -> "NullSearch":
         return NullSearch(self.slopes[points], self.loadings[points], self.loading_noise)
 
-    def core(self, nulls: Array) -> Array:
-        """The densest part of these nulls."""
-        return self.refine(self.solve(nulls), CORE_CUTOFF)
-
-    def refine(self, shift: Array, cutoff: float | None = None) -> Array:
+    def refine(self, shift: Array) -> Array:
         """Alternate between the points within the cutoff and least squares on them."""
         nulls = np.zeros(len(self.slopes), dtype=bool)
         for _ in range(MOST_STEPS):
-            previous, nulls = nulls, np.abs(self.standardised(shift)) < (cutoff or self.cutoff)
+            previous, nulls = nulls, np.abs(self.standardised(shift)) < self.cutoff
             if np.array_equal(nulls, previous):
                 break
             shift = self.solve(nulls)
@@ -105,7 +98,7 @@ class NullSearch:
             scale = median / float(special.stdtrit(df, 0.25 + special.stdtr(df, self.cutoff / scale) / 2))
         return scale
 
-    def _least_absolute(self) -> Array:
+    def least_absolute(self) -> Array:
         shift = self.solve(np.ones(len(self.slopes)))
         for _ in range(ABSOLUTE_STEPS):
             shift = self.solve(1 / np.maximum(np.abs(self.slopes - self.loadings @ shift), 1))
@@ -121,11 +114,3 @@ def gram_inverse(gram: Array) -> Array:
         return np.linalg.inv(gram)
     except np.linalg.LinAlgError:
         return np.linalg.pinv(gram, hermitian=True)
-
-
-def q_values(p_values: Array) -> Array:
-    """Benjamini and Hochberg's adjusted p-values: the least false discovery rate at which each is a discovery."""
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    found = np.full(len(p_values), np.nan)
-    found[order] = np.minimum.accumulate((p_values[order] * len(order) / np.arange(1, len(order) + 1))[::-1])[::-1]
-    return found

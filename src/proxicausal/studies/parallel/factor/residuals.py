@@ -9,6 +9,7 @@ import numpy as np
 
 from ....data import Block, Rows
 from ....errors import DataError
+from ....inference.table_rank import DESIGN_PROBES
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.merging import KeyedSums
 
@@ -99,12 +100,25 @@ class Residuals:
         expected = np.maximum(levers * errors / rows.n, np.finfo(float).eps ** 2) * (1 - 1 / rows.units)
         return squares / expected, np.maximum(fourths - squares**2 / rows.units, 0) / expected**2
 
+    def correlation_design_effect(self, directions: Array) -> float:
+        """What clusters multiply a correlation's variance by, from products of uncorrelated combinations (rows)."""
+        probes = directions[:: max(len(directions) // DESIGN_PROBES, 1)]
+        forms = np.zeros((len(self.inverse) + self.rows.layout.width("outcomes"), len(probes)))
+        forms[: len(self.inverse)] = -self.coefficients @ probes.T
+        forms[len(self.inverse) + self.used] = (probes / self.spread).T
+        return self.rows.sampling.design_effect(self.rows, partial(_neighbours_products, forms))
+
     def _reduce(self, summarise: Callable[[Block], Any]) -> Any:
         return self.rows.reduce(summarise) if self.held is None else summarise(self.held)
 
 
 def _all_columns(block: Block) -> Array:
     return np.hstack([block.matrix(*DESIGN), block["outcomes"]])
+
+
+def _neighbours_products(forms: Array, block: Block) -> Array:
+    values = _all_columns(block) @ forms
+    return np.asarray(values[:, 1:] * values[:, :-1])
 
 
 def _check_size(rows: int, outcomes: int) -> None:

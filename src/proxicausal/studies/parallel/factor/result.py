@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....presentation.outline import ROWS_SHOWN
 from ....results import Effect, Result, wording
@@ -56,50 +55,21 @@ class FactorResult(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each adjusted estimate against its crude one, with the discoveries marked."""
-        from ....presentation import plots
+        from ....presentation import parallel_plots
 
-        ax, table = plots.axes(ax), self.tidy()
-        many = len(table) > ROWS_SHOWN
-        names = "Other outcomes", f"Discoveries at {100 * self.details['fdr']:g}% FDR"
-        for found, name, colour in zip((False, True), names, (plots.GUIDE, plots.ADJUSTED), strict=True):
-            rows = table[table["discovery"] == found]
-            size = 10 if many else 22
-            ax.scatter(rows["crude_estimate"], rows["estimate"], size, colour, label=name, lw=0, rasterized=many)
-            if not many:
-                ax.vlines(rows["crude_estimate"], rows["conf_low"], rows["conf_high"], color=colour, linewidth=1)
-        ax.axline((0, 0), slope=1, color=plots.CRUDE, linewidth=0.8, label="No confounding")
-        ax.axhline(0, color=plots.GUIDE, linewidth=0.8, linestyle="--")
-        ax.set(xlabel=plots.plain(f"Crude effect of {self.effects[0].treatment}"), ylabel="Adjusted effect")
-        plots.legend_above(ax, columns=3)
-        return ax
+        return parallel_plots.against_crude(self, ax)
 
     def plot_p_values(self, ax: "Axes | None" = None) -> "Axes":
         """Histograms of the p-values. Those of unaffected outcomes should be flat."""
-        from ....presentation import plots
+        from ....presentation import parallel_plots
 
-        ax, edges = plots.axes(ax), np.linspace(0, 1, 21)
-        answered = [each for each in self.effects if each.reason is None]
-        own, crude = np.array([(each.inference.p_value, (each.crude or Inference()).p_value) for each in answered]).T
-        ax.stairs(np.histogram(own, edges)[0], edges, fill=True, color=plots.ADJUSTED, alpha=0.45, label="Adjusted")
-        ax.stairs(np.histogram(crude, edges)[0], edges, color=plots.CRUDE, label=self.crude_label)
-        ax.axhline(len(own) / (len(edges) - 1), color=plots.GUIDE, linestyle="--", label="If none were affected")
-        ax.set(xlabel="p-value", ylabel="Outcomes")
-        plots.legend_above(ax, columns=3)
-        return ax
+        return parallel_plots.p_values(self, ax)
 
     def plot_factors(self, ax: "Axes | None" = None) -> "Axes":
         """The residuals' largest eigenvalues, beside what noise alone would reach."""
-        from ....presentation import plots
+        from ....presentation import parallel_plots
 
-        ax, used = plots.axes(ax), self.details["n_confounders"]
-        ranks = np.arange(1, len(self.eigenvalues) + 1)
-        ax.plot(ranks[:used], self.eigenvalues[:used], "o", color=plots.ADJUSTED, label="Adjusted for")
-        ax.plot(ranks[used:], self.eigenvalues[used:], "o", color=plots.GUIDE, label="Taken as noise")
-        ax.axhline(self.noise_edge, color=plots.CRUDE, linestyle="--", label="Reach of pure noise")
-        ax.set(xlabel="Factor", ylabel="Eigenvalue of the residual correlations", ylim=(0, None))
-        ax.locator_params(axis="x", integer=True)
-        plots.legend_above(ax, columns=3)
-        return ax
+        return parallel_plots.factors(self, ax)
 
     def figures(self) -> dict[str, Callable[["Axes"], object]]:
         return {

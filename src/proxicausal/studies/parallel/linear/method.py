@@ -9,7 +9,10 @@ from ....data import Layout, Rows
 from ....errors import DataError, NotIdentifiedError
 from ....inference.intervals import Inference
 from ....results import Diagnostics, Effect
-from ....results.wording import in_words, reasons
+from ....results.wording import in_words, reasons, with_interval
+from ....safeguards import Answer
+from ....safeguards.small_samples import SmallSample
+from ....safeguards.weak_proxies import WeakInstruments
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
@@ -18,12 +21,15 @@ from ..question import (
     needs_continuous,
     outcome_variables,
     shared_assumptions,
+    why_unbounded,
 )
-from . import gates
+from .fit import SkewnessFit
 from .moments import ROLES, Moments
 from .result import LinearResult
-from .slopes import Slope
+from .safeguards import CurvedConfounder, DependentErrors, OneSkewedSource, SkewedConfounder, asymmetry
 
+# The factor method is no cure by itself, so whatever points to it says this.
+FACTOR_NEEDS = "if most of them are untouched by the treatment, or some are known to be (null_outcomes)"
 # The covariance of the second moments grows with the fourth power of the number of outcomes.
 MAX_OUTCOMES = 30
 
@@ -34,11 +40,15 @@ class Linear(ParallelMethod):
 
     With X = α₀ U + γ₀'V + ε₀ and Yⱼ = αⱼ U + βⱼ X + γⱼ'V + εⱼ, only U has a third moment, so the
     third moments of (X, Y) give its loadings λ up to scale. Then λ₀ Yₖ − λₖ X holds no U, and is
-    an instrument for the effect on every other outcome. Intervals are Fieller's sets.
+    an instrument for the effect on every other outcome.
     """
 
     name = "linear"
     honours = ("dependent_pairs", "n_confounders")
+    safeguards = (
+        *(CurvedConfounder(), SkewedConfounder(), OneSkewedSource(), DependentErrors()),
+        *(SmallSample(), WeakInstruments()),
+    )
 
     def check_count(self, outcomes: int) -> None:
         if outcomes < 2:
@@ -46,7 +56,7 @@ class Linear(ParallelMethod):
         if outcomes > MAX_OUTCOMES:
             raise DataError(
                 f"method='linear' takes up to {MAX_OUTCOMES} outcomes, but got {outcomes:,}. Use method='factor' "
-                "for many outcomes."
+                f"for many outcomes, {FACTOR_NEEDS}."
             )
 
     def fit(self, rows: Rows, question: Question) -> LinearResult:
@@ -55,40 +65,40 @@ class Linear(ParallelMethod):
         rows.require(layout.width(*ROLES), spare=2)
         names, treatment = layout.names("outcomes"), layout.variable("treatment").name
         step, contrast = question.dose_step()
-        instruments = _instruments(question, names)
-        moments = Moments.of(rows)
-        checks = gates.check_skewness(moments, rows.summary.n_clusters)
-
-        slopes = {name: Slope.of(moments, j, instruments[j], step) for j, name in enumerate(names)}
-        rivals = {name: slope.rival().infer(alpha)[0] for name, slope in slopes.items()}
-        blank = Effect("", Inference(), treatment=treatment, contrast=contrast)
+        instruments, moments = _instruments(question, names), Moments.of(rows)
+        answer = self.guards(question.safeguards).apply(
+            SkewnessFit(rows, moments, moments.cubic, instruments, step, alpha)
+        )
+        fit = answer.fit
+        rivals = {name: answer.corrected(fit.slope(name).rival()).infer(alpha)[0] for name in names}
         effects = [
-            _effect(replace(blank, term=name, outcome=name, label=name), moments, slope, rivals[name], names, alpha)
-            for name, slope in slopes.items()
+            replace(_effect(answer, name, rivals[name]), treatment=treatment, contrast=contrast) for name in names
         ]
-        if all(np.isnan(effect.inference.estimate) for effect in effects):
+        if len(fit.withheld) == len(names):
             raise NotIdentifiedError("The effects are not identified. " + " ".join(reasons(effects)))
 
         columns, skewness = [treatment, *names], moments.skewness.infer(alpha)
-        checks += [gates.strength(slopes), gates.agreement(slopes, alpha), gates.asymmetry(columns, skewness, alpha)]
         dependent = in_words([f"{names[j]} with {names[k]}" for j, k in question.dependent_pairs])
         return LinearResult(
             title="Parallel outcomes, linear",
             method=self.name,
             effects=tuple(effects),
-            diagnostics=Diagnostics(checks),
+            diagnostics=Diagnostics([*answer.diagnostics, asymmetry(columns, skewness, alpha)]),
             assumptions=(
                 *shared_assumptions(layout, f", but for {dependent}" if dependent else ""),
                 "There is one confounder, and every relation is linear.",
-                gates.which_is_skewed(treatment, names[0], rivals[names[0]]),
+                f"The skewed part is the confounder, and the errors of {treatment} and of the outcomes are symmetric. "
+                f"Were it {treatment}'s own error instead, the effect on {names[0]} would be "
+                f"{with_interval(rivals[names[0]])}.",
             ),
             sample=rows.summary,
             alpha=alpha,
             seed=question.seed,
             crude_label=CRUDE_LABEL,
+            record=answer.record,
             tables={"Residual asymmetry": _asymmetry_table(columns, skewness)},
-            details={"instruments": {name: [names[k] for k in slope.instruments] for name, slope in slopes.items()}},
-            slopes={each.term: slopes[each.term] for each in effects if each.reason is None},
+            details={"instruments": {name: [names[k] for k in others] for name, others in instruments.items()}},
+            slopes=answer.keeping(lambda fit: {name: fit.slope(name) for name in names if name not in fit.withheld}),
             histograms=dict(zip(columns, moments.histograms, strict=True)),
         )
 
@@ -100,15 +110,17 @@ def _check_input(layout: Layout, question: Question) -> None:
     if treatment.levels or treatment.two_valued:
         raise DataError(
             f"Treatment {treatment.name!r} is categorical, and method='linear' needs a dose, with a symmetric error "
-            "of its own. Use method='factor' for continuous outcomes, or method='discrete' for categorical ones."
+            f"of its own. Use method='factor' for three or more continuous outcomes, {FACTOR_NEEDS}. For categorical "
+            "outcomes, use method='discrete'."
         )
     if question.n_confounders not in (None, 1):
         raise DataError(
-            f"n_confounders is {question.n_confounders}, but method='linear' allows only one. Use method='factor'."
+            f"n_confounders is {question.n_confounders}, but method='linear' allows only one. Use method='factor' "
+            f"for three or more outcomes, {FACTOR_NEEDS}."
         )
 
 
-def _instruments(question: Question, names: list[str]) -> list[list[int]]:
+def _instruments(question: Question, names: list[str]) -> dict[str, list[int]]:
     """For each outcome, those whose errors are independent of its own."""
     allowed = ~np.eye(len(names), dtype=bool)
     for j, k in question.dependent_pairs:
@@ -119,17 +131,14 @@ def _instruments(question: Question, names: list[str]) -> list[list[int]]:
                 f"dependent_pairs ties {name!r} to every other outcome, which leaves it no instrument. Add an "
                 "outcome whose error is independent of it, or leave it out."
             )
-    return [np.flatnonzero(others).tolist() for others in allowed]
+    return {name: np.flatnonzero(others).tolist() for name, others in zip(names, allowed, strict=True)}
 
 
-def _effect(blank: Effect, moments: Moments, slope: Slope, rival: Inference, names: list[str], alpha: float) -> Effect:
-    effect = replace(blank, crude=slope.crude().infer(alpha)[0], extra={"rival_estimate": rival.estimate})
-    reason = gates.refusal(moments, slope, names)
-    if reason is not None:
-        return replace(effect, reason=reason)
-    reason = gates.why_unbounded(moments, slope)
-    found = replace(slope.effects(np.zeros(1)), informative=reason is None).infer(alpha)[0]
-    return replace(effect, inference=found, reason=reason)
+def _effect(answer: Answer[SkewnessFit], name: str, rival: Inference) -> Effect:
+    fit = answer.fit
+    crude = answer.corrected(fit.slope(name).crude()).infer(fit.alpha)[0]
+    reason, extra = fit.withheld.get(name) or why_unbounded(answer), {"rival_estimate": rival.estimate}
+    return Effect(name, fit.effect(answer, name), crude, name, reason=reason, extra=extra, label=name)
 
 
 def _asymmetry_table(columns: list[str], skewness: list[Inference]) -> pd.DataFrame:

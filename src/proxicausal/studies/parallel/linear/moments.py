@@ -16,7 +16,8 @@ from ....inference.estimates import Estimates
 from ....inference.intervals import wald_test
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, residual_forms
-from .skewness import damped_cube_slopes, damped_cubes, most_skewed_direction
+from .characteristic import TiltedMeans, waves
+from .skewness import DAMPING, damped_cube_slopes, damped_cubes, most_skewed_direction
 
 ROLES = ("covariates", "treatment", "outcomes")
 # The residuals are tallied in bins of a quarter of a standard deviation, out to five.
@@ -26,35 +27,47 @@ EXACT_SHARE = 1e-7
 
 
 @dataclass(frozen=True)
+class Loadings:
+    """ℓ; and `sampling`, the estimates of Σ's upper triangle and then of ℓ, with their covariance."""
+
+    values: Array
+    sampling: Estimates
+
+
+@dataclass(frozen=True)
 class Moments:
     """What the estimates and the checks need of the rows.
 
     Attributes:
-        covariance, loadings: Σ = E[W W'] and ℓ.
+        covariance: Σ = E[W W'].
+        cubic, characteristic: ℓ from third moments, and from the characteristic function.
+        extrapolated: The latter, moved on by as much again as it moves from half the frequency.
         slopes: The regression coefficient of each outcome on x, in the units of W.
         units: What turns such a coefficient into the user's units.
-        sampling: The estimates of Σ's upper triangle and then of ℓ, with their covariance.
         any_skewness: The test that W is symmetric.
         one_source: The test that nothing uncorrelated with q has a third moment.
+        linearity: The test that ℓ is the same at half the frequency.
         skewness: That of the treatment and of each outcome, net of the covariates alone.
         histograms: The share of those same residuals in each bin of `BIN_EDGES`.
         exact: The model holds to rounding error.
     """
 
     covariance: Array
-    loadings: Array
     slopes: Array
     units: Array
-    sampling: Estimates
+    cubic: Loadings
+    characteristic: Loadings
+    extrapolated: Loadings
     any_skewness: ChiSquare
     one_source: ChiSquare
+    linearity: ChiSquare
     skewness: Estimates
     histograms: Array
     exact: bool
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
-        """Two passes after the Gram matrix: third moments, and then every influence value."""
+        """Three passes after the Gram matrix: third moments, tilted means, and then every influence value."""
         forms, covariance, slopes, units = _residuals(rows)
         d, root = len(covariance), np.linalg.cholesky(covariance)
         whiten = np.linalg.inv(root)
@@ -66,31 +79,50 @@ class Moments:
         misfit = np.linalg.norm(tensor - kappa * np.einsum("a,b,c", direction, direction, direction))
         loadings, skewed = root @ direction, direction @ whiten
         free = _free_of_confounder(covariance, loadings, skewed)
-        scores = _Scores(forms, covariance, loadings, skewed, max(kappa, EXACT_SHARE), probes, cube_slopes, free, plain)
+        sums = rows.reduce(partial(_bounded_moments, forms, skewed, free))
+        wave_means, wave_totals, free_slopes = (total / rows.n for total in sums)
+        tilted = TiltedMeans.of(skewed, wave_means, wave_totals)
+        scores = _Scores(
+            forms, covariance, loadings, max(kappa, EXACT_SHARE), tilted, probes, cube_slopes, free, free_slopes, plain
+        )
 
-        sizes = np.cumsum([0, d * (d + 3) // 2, len(cube_slopes), 2 * d, d])
-        own, symmetry, source, residual = map(slice, sizes[:-1], sizes[1:])
-        sandwich = rows.sandwich(scores, width=int(sizes[-1]))
-        mean, spread, df = sandwich.mean, sandwich.covariance, rows.units - 1
-        values = np.concatenate([covariance[np.triu_indices(d)], loadings])
-        # A few far rows make the loadings' variance, which is therefore itself uncertain. An effect's variance
-        # depends on it only in part: twice its degrees of freedom gave the nominal coverage in simulations.
-        loading_df = min(2 * float(np.median(sandwich.df[own][-d:])), df)
-        inflation = rows.sampling.small_sample_factor(forms.shape[1] - d + 2)
+        sizes = np.cumsum([d * (d + 1) // 2, d, d, d, len(cube_slopes), 2 * d, d])
+        second, cubic, characteristic, change, symmetry, source, residual = np.split(np.arange(sizes[-1]), sizes[:-1])
+        sandwich, sampling = rows.sandwich(scores, width=int(sizes[-1])), rows.sampling
+        inflation = sampling.small_sample_factor(forms.shape[1] - d + 2)
+
+        def spread(places: Array) -> Array:
+            return np.asarray(sandwich.covariance[places][:, places])
+
+        def estimated(found: Array, places: Array, added: Array | None = None) -> Loadings:
+            forms = np.eye(sizes[-1])[np.concatenate([second, places])]
+            if added is not None:
+                forms[-d:, added] = np.eye(d)
+            values = np.concatenate([covariance[np.triu_indices(d)], found])
+            # A few far rows can make the loadings' variance, which is then itself uncertain.
+            df = float(np.median(sandwich.df[places]))
+            return Loadings(found, Estimates(values, forms @ sandwich.covariance @ forms.T, df, inflation=inflation))
+
+        whole, half = tilted.loadings
+        # Both sets of loadings give q a loading of 1, so one of their differences is redundant.
+        kept = np.arange(d) != np.abs(skewed).argmax()
         return cls(
-            *(covariance, loadings, slopes, units),
-            sampling=Estimates(values, spread[own, own], loading_df, inflation=inflation),
-            any_skewness=_hotelling(mean[symmetry], spread[symmetry, symmetry], rows),
-            one_source=_hotelling(mean[source], spread[source, source], rows),
-            skewness=Estimates(mean[residual], spread[residual, residual], df),
+            *(covariance, slopes, units),
+            cubic=estimated(loadings, cubic),
+            characteristic=estimated(whole, characteristic),
+            extrapolated=estimated(2 * whole - half, characteristic, change),
+            any_skewness=_hotelling(sandwich.mean[symmetry], spread(symmetry), rows),
+            one_source=_hotelling(sandwich.mean[source], spread(source), rows),
+            linearity=_hotelling((whole - half)[kept], spread(change[kept]), rows),
+            skewness=Estimates(sandwich.mean[residual], spread(residual), sampling.df),
             histograms=histograms,
             exact=bool(kappa > EXACT_SHARE and misfit < EXACT_SHARE * kappa),
         )
 
     def gradients(self) -> tuple[Array, Array]:
-        """The gradient, in `sampling`, of each entry of Σ and of ℓ."""
-        d = len(self.loadings)
-        unit, place = np.eye(len(self.sampling.values)), np.zeros((d, d), dtype=int)
+        """The gradient, in `Loadings.sampling`, of each entry of Σ and of ℓ."""
+        d = len(self.covariance)
+        unit, place = np.eye(d * (d + 3) // 2), np.zeros((d, d), dtype=int)
         left, right = np.triu_indices(d)
         place[left, right] = place[right, left] = np.arange(len(left))
         return unit[place], unit[-d:]
@@ -137,8 +169,12 @@ def _free_of_confounder(covariance: Array, loadings: Array, skewed: Array) -> Ar
     return best / spread[:, None]
 
 
+def _values(forms: Array, block: Block) -> Array:
+    return np.asarray(forms @ block.matrix(*ROLES).T)
+
+
 def _third_moments(forms: Array, whiten: Array, probes: Array, plain: Array, block: Block) -> tuple[Array, ...]:
-    values = forms @ block.matrix(*ROLES).T
+    values = _values(forms, block)
     white, bins = whiten @ values, len(BIN_EDGES) - 1
     tensor = block.cross((white[:, None] * white).reshape(-1, len(block)).T, white.T)
     # The first and last places collect what lies beyond the edges.
@@ -147,30 +183,49 @@ def _third_moments(forms: Array, whiten: Array, probes: Array, plain: Array, blo
     return tensor, damped_cube_slopes(probes @ values, block.weight), histograms
 
 
+def _bounded_moments(forms: Array, skewed: Array, free: Array, block: Block) -> tuple[Array, ...]:
+    """The sums behind the tilted means; and those of g, (F g)′ and q g′, which centre the test of one source."""
+    values = _values(forms, block)
+    q, errors = skewed @ values, free @ values
+    turns, bell = waves(q).T, _bell(errors)
+    squares = bell * bell
+    height, slope = block.sum(bell.T), -2 / DAMPING * (errors * squares) @ (q * block.weight)
+    return block.cross(turns, values.T), block.sum(turns), np.array([height, 2 * block.sum(squares.T) - height, slope])
+
+
+def _bell(errors: Array) -> Array:
+    """An even g. For errors F that are symmetric and free of the confounder, F g(F) and q g(F) have mean zero."""
+    return np.asarray(DAMPING / (DAMPING + errors * errors))
+
+
 @dataclass(frozen=True)
 class _Scores:
-    """Influence values of Σ and ℓ, and then the moments of the three tests, each allowing for the centring."""
+    """Influence values of Σ, of each ℓ and of its change; then three tests' moments. All allow for the centring."""
 
     forms: Array
     covariance: Array
     loadings: Array
-    skewed: Array
     kappa: float
+    tilted: TiltedMeans
     probes: Array
     cube_slopes: Array
     free: Array
+    free_slopes: Array
     plain: Array
 
     def __call__(self, block: Block) -> Array:
-        values = self.forms @ block.matrix(*ROLES).T
-        q, probes, free, plain = (each @ values for each in (self.skewed, self.probes, self.free, self.plain))
-        squares = free * free
+        values = _values(self.forms, block)
+        q, probes, free, plain = (each @ values for each in (self.tilted.skewed, self.probes, self.free, self.plain))
+        bell, (whole, half) = _bell(free), self.tilted.influence(values, q)
+        height, odd_slope, even_slope = self.free_slopes[..., None]
         parts = [
             *(values[i] * values[i:] - self.covariance[i, i:, None] for i in range(len(values))),
             (values - self.loadings[:, None] * q) * ((q * q - 1) / self.kappa),
+            whole,
+            whole - half,
             damped_cubes(probes) - self.cube_slopes @ probes,
-            free * (squares - 3),
-            q * (squares - 1),
+            free * (bell - odd_slope),
+            q * (bell - height) - even_slope * free,
             plain * (plain * plain - 3),
         ]
         return np.concatenate(parts).T
@@ -180,7 +235,7 @@ def _hotelling(means: Array, covariance: Array, rows: Rows) -> ChiSquare:
     """The test of zero means, referred to F: with few clusters the χ² would be out of reach."""
     units, df = rows.units, len(means)
     statistic, _ = wald_test(means, covariance)
-    ceiling = units if rows.summary.n_clusters is None else units - 1
+    ceiling = units / rows.sampling.correction
     if units <= df:
         return ChiSquare(statistic, df, 1.0)
     return ChiSquare(statistic, df, float(special.betaincc(df / 2, (units - df) / 2, min(statistic / ceiling, 1))))

@@ -10,6 +10,7 @@ which is two-stage least squares with every combination of x and those outcomes 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import chi2_tail, wald_test
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
-from .moments import Moments
+from .moments import Loadings, Moments
 
 # The places of the moments in `Slope.parts`.
 CRUDE, TREATMENT_LOADING, OWN_LOADING, OTHERS_LOADING, SHARED, OWN_VARIANCE, OTHERS_VARIANCE = range(7)
@@ -46,8 +47,8 @@ class Slope:
     outlier: int
 
     @classmethod
-    def of(cls, moments: Moments, outcome: int, instruments: Sequence[int], step: float) -> "Slope":
-        covariance, loadings = moments.covariance, moments.loadings
+    def of(cls, moments: Moments, found: Loadings, outcome: int, instruments: Sequence[int], step: float) -> "Slope":
+        covariance, loadings = moments.covariance, found.values
         d_covariance, d_loadings = moments.gradients()
         # R is itself estimated: an error in its slope on x moves its loading.
         d_loadings = np.vstack([d_loadings[0] - loadings[0] * d_covariance[0, 0], d_loadings[1:]])
@@ -66,23 +67,27 @@ class Slope:
             (mix @ covariance[among] @ mix, mix @ (mix @ d_covariance[among])),
             strict=True,
         )
-        parts = moments.sampling.mapped(np.array(values), np.array(gradients))
-        strength = _test(moments.sampling, loadings[others], d_loadings[others], len(others))
+        parts = found.sampling.mapped(np.array(values), np.array(gradients))
+        strength = _test(found.sampling, loadings[others], d_loadings[others], len(others))
         agreement, outlier = None, instruments[0]
         if len(others) > 1 and values[OTHERS_LOADING] != 0:
             ratio = values[SHARED] / values[OTHERS_LOADING]
             gaps = covariance[j, others] - ratio * loadings[others]
             d_gaps = d_covariance[j, others] - ratio * d_loadings[others]
             d_gaps -= np.outer(loadings[others], mix @ d_gaps / values[OTHERS_LOADING])
-            sizes = np.abs(gaps) / np.maximum(moments.sampling.mapped(gaps, d_gaps).std_errors, np.finfo(float).eps)
+            sizes = np.abs(gaps) / np.maximum(found.sampling.mapped(gaps, d_gaps).std_errors, np.finfo(float).eps)
             # The gaps sum to zero with weights `mix`, so the one with the largest weight is redundant.
             free = np.arange(len(others)) != np.abs(mix).argmax()
-            agreement = _test(moments.sampling, gaps[free], d_gaps[free], len(others) - 1)
+            agreement = _test(found.sampling, gaps[free], d_gaps[free], len(others) - 1)
             outlier = instruments[int(sizes.argmax())]
         return cls(parts, float(moments.units[outcome] * step), instruments, strength, agreement, outlier)
 
     def crude(self) -> Estimates:
         return self.parts.linear(np.eye(7)[[CRUDE]] * self.unit)
+
+    @cached_property
+    def effect(self) -> Estimates:
+        return self.effects(np.zeros(1))
 
     def effects(self, correlations: Array) -> Estimates:
         """The effect if the outcome's error has each of these correlations with that of r."""

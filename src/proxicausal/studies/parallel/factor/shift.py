@@ -12,19 +12,16 @@ from scipy import special
 
 from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
-from ..question import variance_df
 from .factor_analysis import FactorModel
 from .null_search import NullSearch, gram_inverse
 from .residuals import Residuals
 
 # A null outcome with more leverage than this is needed to find δ, so its own effect cannot be checked.
 FULL_LEVERAGE = 1 - 1e-8
-# No outcome's variance is put below this share of the model's: a smaller sandwich is likelier noise.
-LEAST_DESIGN_EFFECT = 0.5
 
 
 @dataclass(frozen=True)
-class Slopes:
+class CrudeSlopes:
     """One contrast's least-squares slopes, with a factor model of their residuals.
 
     Attributes:
@@ -67,31 +64,38 @@ class Slopes:
         loading_noise = (np.eye(self.model.factors) + self.score_noise) / (self.residual_df * self.crude_variance)
         return NullSearch(self.crude / self.unit, self.model.loadings / self.unit[:, None], loading_noise)
 
-    def robust(self, residuals: Residuals, contrast: Array, nulls: Array) -> "Slopes":
-        """With sandwich variances, each shrunk towards their mean as far as their scatter could be chance."""
+    def robust(self, residuals: Residuals, contrast: Array, shift: Array, pooled: bool) -> "CrudeSlopes":
+        """With sandwich variances; if `pooled`, each is shrunk towards their mean as far as their scatter could be chance."""
         loadings = self.model.loadings
         scoring = loadings / self.noise[:, None] @ self.score_noise
-        ratios, chance = residuals.design_effects(contrast, scoring, loadings, self.problem.solve(nulls))
-        kept = max(1 - chance.mean() / max(ratios.var(), np.finfo(float).tiny), 0)
-        # Fitted factors shrink the residuals most where the lever is longest, so a mean below 1 is not believed.
-        inflation = np.maximum(max(ratios.mean(), 1) + kept * (ratios - ratios.mean()), LEAST_DESIGN_EFFECT)
-        return replace(self, inflation=inflation, most_df=variance_df(residuals.rows))
+        ratios, chance = residuals.design_effects(contrast, scoring, loadings, shift)
+        if pooled:
+            kept = max(1 - chance.mean() / max(ratios.var(), np.finfo(float).tiny), 0)
+            # Fitted factors shrink the residuals most where the lever is longest, so a mean below 1 is not believed.
+            ratios = max(ratios.mean(), 1) + kept * (ratios - ratios.mean())
+        return replace(self, inflation=ratios, most_df=residuals.rows.sampling.df)
 
 
 @dataclass(frozen=True)
-class Adjustment:
-    """The effects when δ is fitted to `nulls`. A null's own effect comes from the other nulls."""
+class Shift:
+    """The effects when δ is fitted to `nulls`. A null's own effect comes from the other nulls.
 
-    slopes: Slopes
+    Attributes:
+        widening, calibration: Factors on the variance of δ, and on every standard error.
+    """
+
+    slopes: CrudeSlopes
     nulls: Array
+    widening: float = 1.0
+    calibration: float = 1.0
 
     @cached_property
-    def shift(self) -> Array:
+    def delta(self) -> Array:
         return self.slopes.problem.solve(self.nulls)
 
     @cached_property
     def standardised(self) -> Array:
-        return self.slopes.problem.standardised(self.shift)
+        return self.slopes.problem.standardised(self.delta)
 
     @cached_property
     def leverage(self) -> Array:
@@ -102,7 +106,7 @@ class Adjustment:
     @property
     def spare(self) -> int:
         """How many more nulls there are than δ needs."""
-        return int(self.nulls.sum()) - len(self.shift)
+        return int(self.nulls.sum()) - len(self.delta)
 
     @cached_property
     def disagreement(self) -> tuple[float, float]:
@@ -117,22 +121,31 @@ class Adjustment:
         """How many times wider than theory says the bulk of the statistics is."""
         return self.slopes.problem.spread(self.standardised, self.slopes.df)
 
-    def estimates(self, widening: float = 1.0, shift_widening: float = 1.0) -> tuple[Array, Array]:
-        """β and its standard errors. `widening` multiplies those, and `shift_widening` the variance of δ."""
-        unit = self.slopes.unit * np.sqrt(self.slopes.problem.variance(self.shift))
+    @property
+    def majority_shortfall(self) -> float:
+        """How many nulls a majority lacks, if as many effects hide within the cutoff as lie within twice it."""
+        problem, sizes = self.slopes.problem, np.abs(self.standardised)
+        hidden = np.sum(~self.nulls & (sizes < 2 * problem.cutoff))
+        return max(problem.majority - float(self.nulls.sum() - hidden), 0)
+
+    @cached_property
+    def estimates(self) -> tuple[Array, Array]:
+        """β and its standard errors."""
+        unit = self.slopes.unit * np.sqrt(self.slopes.problem.variance(self.delta))
         left_out = np.where(self.nulls, 1 - self.leverage, 1.0)
         left_out[left_out < 1 - FULL_LEVERAGE] = np.nan
-        variances = 1 + shift_widening * self.leverage / left_out
-        return unit * self.standardised / left_out, unit * widening * np.sqrt(variances)
+        variances = 1 + self.widening * self.leverage / left_out
+        return unit * self.standardised / left_out, unit * self.calibration * np.sqrt(variances)
 
-    def p_values(self, widening: float = 1.0) -> Array:
-        estimates, std_errors = self.estimates(widening)
+    def p_values(self) -> Array:
+        estimates, std_errors = self.estimates
         return np.asarray(2 * special.stdtr(self.slopes.df, -np.abs(estimates / std_errors)))
 
-    def with_factors(self, factors: int, keep_nulls: bool) -> "Adjustment":
+    def with_factors(self, factors: int, keep_nulls: bool) -> "Shift":
         """The answer after one step of factor analysis towards another number of factors."""
         slopes = replace(self.slopes, model=self.slopes.model.resized(factors))
-        return Adjustment(slopes, self.nulls if keep_nulls else slopes.problem.refine(slopes.problem.solve(self.nulls)))
+        nulls = self.nulls if keep_nulls else slopes.problem.refine(slopes.problem.solve(self.nulls))
+        return replace(self, slopes=slopes, nulls=nulls)
 
     def loading_evidence(self) -> float:
         """The p-value of the hypothesis that some combination of the factors touches none of the nulls."""

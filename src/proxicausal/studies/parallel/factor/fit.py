@@ -1,0 +1,164 @@
+"""One contrast's effects on every outcome, in the user's units."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ....errors import NotIdentifiedError
+from ....inference.estimates import Estimates
+from ....inference.intervals import UNINFORMATIVE, Inference, wald
+from ....numerics.arrays import Array
+from ....results import Effect
+from ....results.wording import plural
+from ....safeguards import Answer
+from ..question import Question, outcome_variables, why_unbounded
+from ..tables import LazyTable
+from .count import FactorModels
+from .shift import CrudeSlopes, Shift
+
+Value = TypeVar("Value")
+
+NEEDED_NULL = "It is needed as a null outcome to find the confounding, so its own effect cannot be checked."
+
+
+@dataclass(frozen=True)
+class FactorFit:
+    """The estimator with some number of factors.
+
+    Attributes:
+        contrast: Its combination of the coefficients of (1, covariates, treatment).
+        pooled: Whether the outcomes' sandwich variances are shrunk towards each other.
+        calibrate: Whether the settings ask for calibration.
+        chosen: What a safeguard has put in place of the shift as stated.
+    """
+
+    models: FactorModels
+    question: Question
+    contrast: Array
+    factors: int
+    pooled: bool
+    calibrate: bool
+    chosen: Shift | None = None
+
+    @property
+    def alpha(self) -> float:
+        return self.question.alpha
+
+    @property
+    def named(self) -> bool:
+        """Whether the user named the nulls."""
+        return bool(self.question.outcomes.nulls)
+
+    @cached_property
+    def shift(self) -> Shift:
+        if self.chosen is not None:
+            return self.chosen
+        residuals, contrast = self.models.residuals, self.contrast
+        if not self.models[self.factors].settled:
+            raise NotIdentifiedError(
+                f"The effects are not identified: the fit of {plural(self.factors, 'factor')} did not converge, as "
+                "some are too weak to be found. Set a smaller n_confounders."
+            )
+        variance = float(contrast @ residuals.inverse @ contrast)
+        slopes = CrudeSlopes(contrast @ residuals.coefficients, variance, self.models[self.factors], residuals.df)
+        if self.named:
+            nulls = np.isin(residuals.used, self.question.outcomes.nulls)
+            if nulls.sum() < self.factors:
+                raise NotIdentifiedError(
+                    f"The effects are not identified: {plural(self.factors, 'hidden factor')} need as many null "
+                    f"outcomes, and null_outcomes names too few ({nulls.sum()}). Name more, or none to let the method "
+                    "find them."
+                )
+            return Shift(slopes.robust(residuals, contrast, slopes.problem.solve(nulls), self.pooled), nulls)
+        # The sandwich needs a first answer, and the search needs the sandwich.
+        slopes = slopes.robust(residuals, contrast, slopes.problem.least_absolute(), self.pooled)
+        return Shift(slopes, slopes.problem.search(self.question.seed))
+
+    def main(self, answer: Answer["FactorFit"]) -> Inference:
+        return self._own(answer, slice(1))[0]
+
+    def effects(self, answer: Answer["FactorFit"], label: str, fdr: float) -> list[Effect]:
+        residuals, slopes = self.models.residuals, self.shift.slopes
+        names, treatment = residuals.rows.layout.names("outcomes"), residuals.rows.layout.variable("treatment").name
+        plain = slopes.crude, np.sqrt(slopes.crude_variance * slopes.inflation)
+        own = self._by_outcome(self._own(answer, slice(None)), Inference())
+        crude = self._by_outcome(
+            self._sets(answer, *plain, min(residuals.df, slopes.most_df), slice(None)), Inference()
+        )
+        nulls, unbounded = self._by_outcome(self.shift.nulls.tolist(), False), why_unbounded(answer)
+        own_q, crude_q = (_q_values(np.array([each.p_value for each in found])).tolist() for found in (own, crude))
+        effects = []
+        for j, inference in enumerate(own):
+            reason, q = unbounded, own_q[j]
+            if math.isnan(inference.estimate):
+                inference, reason = Inference(), NEEDED_NULL if nulls[j] else f"It {residuals.unusable[j]}."
+            extra = {"q_value": q, "discovery": q <= fdr, "used_as_null": nulls[j], "crude_q_value": crude_q[j]}
+            effects.append(
+                Effect(names[j], inference, crude[j], names[j], treatment, label, reason=reason, extra=extra)
+            )
+        return effects
+
+    def across_factors(self, fdr: float) -> LazyTable:
+        reported = self.models.residuals.used < self.question.outcomes.reported
+        return LazyTable(
+            "With other numbers of factors", partial(_across_factors, self.shift, reported, self.named, fdr)
+        )
+
+    def _own(self, answer: Answer["FactorFit"], which: slice) -> list[Inference]:
+        own, *rivals = (
+            self._sets(answer, *fit.shift.estimates, fit.shift.slopes.df, which) for fit in (self, *answer.rivals)
+        )
+        for rival in rivals if answer.bounded else [[UNINFORMATIVE] * len(own)]:
+            pairs = zip(own, rival, strict=True)
+            own = [mine.widened(UNINFORMATIVE if math.isnan(other.estimate) else other) for mine, other in pairs]
+        return own
+
+    def _sets(
+        self, answer: Answer["FactorFit"], values: Array, errors: Array, df: float, which: slice
+    ) -> list[Inference]:
+        """The outcomes are too many for a joint covariance, so the corrections are read off one unit estimate."""
+        unit = answer.corrected(Estimates(np.zeros(1), np.eye(1), df))
+        widest = (
+            max((unit, *unit.rivals), key=lambda each: each.infer(self.alpha)[0].confidence_set.high)
+            if unit.rivals
+            else unit
+        )
+        values, errors = (each[which] * self._units[which] for each in (values, errors))
+        return wald(values, errors * widest.std_errors, self.alpha, widest.df)
+
+    @cached_property
+    def _units(self) -> Array:
+        residuals = self.models.residuals
+        scales = np.array([outcome.scale for outcome in outcome_variables(residuals.rows.layout)])
+        return np.asarray(scales[residuals.used] * residuals.spread)
+
+    def _by_outcome(self, values: list[Value], missing: Value) -> list[Value]:
+        """From one value for each outcome that was used, one for each that was asked for."""
+        found = dict(zip(self.models.residuals.used.tolist(), values, strict=True))
+        return [found.get(j, missing) for j in range(self.question.outcomes.reported)]
+
+
+def _q_values(p_values: Array) -> Array:
+    """Benjamini and Hochberg's adjusted p-values, among the outcomes that have a test."""
+    from scipy.stats import false_discovery_control
+
+    found, tested = np.full(len(p_values), np.nan), ~np.isnan(p_values)
+    found[tested] = false_discovery_control(p_values[tested])
+    return found
+
+
+def _across_factors(own: Shift, reported: Array, named: bool, fdr: float) -> pd.DataFrame:
+    """The answer with one factor fewer and up to two more, each one step of factor analysis from the fit."""
+    model, (estimates, std_errors) = own.slopes.model, own.estimates
+    most = min(model.directions.shape[1], (len(estimates) - 1) // 2, model.factors + own.spare)
+    records = []
+    for factors in range(max(model.factors - 1, 1), min(model.factors + 2, most) + 1):
+        found = own if factors == model.factors else own.with_factors(factors, named)
+        discoveries = np.sum(_q_values(found.p_values()[reported]) <= fdr)
+        move = np.median(np.nan_to_num(np.abs(found.estimates[0] - estimates) / std_errors))
+        records.append((factors, int(found.nulls.sum()), int(discoveries), move))
+    return pd.DataFrame(records, columns=["factors", "nulls", "discoveries", "median_move_in_std_errors"])
