@@ -83,7 +83,7 @@ def plain_estimate(data):
 def test_estimate_and_error_match_a_plain_implementation_and_its_jackknife():
     simulation = skewed_outcomes(4000, seed=3)
     data = simulation.data
-    found = pc.parallel_outcomes(data, **simulation.roles).effects[0].inference
+    found = pc.parallel_outcomes(data, **simulation.roles, safeguards="none").effects[0].inference
     assert found.estimate == pytest.approx(plain_estimate(data), abs=1e-8)
     left_out = [plain_estimate(data[data.index % 200 != group]) for group in range(200)]
     assert found.std_error == pytest.approx(np.sqrt(199 * np.var(left_out)), rel=0.12)

@@ -144,7 +144,7 @@ class Rows:
 
     def unweighted(self) -> "Rows":
         """The same rows without their sampling weights."""
-        if self.layout.sampling.weights is None:
+        if self.layout.sampling.weights is None or self.layout.ignores_weights:
             return self
         return replace(self, layout=replace(self.layout, ignores_weights=True), effective_n=self.n)
 

@@ -124,6 +124,8 @@ class Overlap(Safeguard[HasOverlap]):
     name = "overlap"
     source = "Crump, Hotz, Imbens and Mitnik (2009); King and Zeng (2006)"
 
+    offers_att: bool = True
+
     def check(self, answer: Answer[HasOverlap]) -> Finding | None:
         found = answer.fit.extrapolation
         if found.share <= MOST_EXTRAPOLATED:
@@ -134,6 +136,10 @@ class Overlap(Safeguard[HasOverlap]):
         if treated is not None and treated.confidence_set.bounded:
             verdict += f" The effect on the treated (estimand='att') is {with_interval(treated)}."
         else:
-            verdict += " Keep the rows, or compare the doses, that are alike; or try estimand='att'."
+            verdict += (
+                " Keep the rows, or compare the doses, that are alike"
+                + "; or try estimand='att'" * self.offers_att
+                + "."
+            )
         diagnostic = Diagnostic("overlap", found.share, math.nan, verdict, concern=True)
         return Finding(diagnostic, Unbounded(), trigger, "The effect that was asked for cannot be bounded.")

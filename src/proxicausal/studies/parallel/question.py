@@ -2,25 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ...data import Layout, Rows, Variable, level_text
 from ...errors import DataError
-from ...results import Diagnostic, Result
+from ...results import Result
 from ...results.estimand import Contrast, dose_pair
 from ...results.wording import in_words, plural
-from ...safeguards import Answer, Finding, SafeguardNames, Unbounded
+from ...safeguards import SafeguardNames
 from ..calls import Method
 from .outcomes import OutcomeNames
 
 CRUDE_LABEL = "Crude"
 # A number with no more values than this is a set of codes: no linear model with additive errors makes one.
 MOST_CODES = 3
-# Where an estimate would be noise without some signal, that signal must be shown at this level.
-EVIDENCE_LEVEL = 0.001
-# Some faults bias an estimate before they are plain. Allowing for them costs little, so it starts at this level.
-SUSPICION_LEVEL = 0.1
-NO_BOUNDS = "So no effect can be bounded."
 
 
 @dataclass(frozen=True)
@@ -66,15 +61,6 @@ class ParallelMethod(Method):
 
 def outcome_variables(layout: Layout) -> list[Variable]:
     return [layout.variables[name] for name in layout.names("outcomes")]
-
-
-def unbounded(diagnostic: Diagnostic, trigger: str) -> Finding:
-    return Finding(diagnostic, Unbounded(), trigger, NO_BOUNDS)
-
-
-def why_unbounded(answer: Answer[Any]) -> str | None:
-    """The verdict that took the bounds away, as each effect's `reason`."""
-    return next((f"Not identified. {each.verdict}" for each in answer.diagnostics if NO_BOUNDS in each.verdict), None)
 
 
 def is_categorical(variable: Variable) -> bool:

@@ -6,12 +6,14 @@ An order is an array (strata, arms, classes) that lists each arm's classes so th
 from itertools import permutations
 
 import numpy as np
+from scipy import special
 
+from ....inference.rank import RankPolicy
 from ....numerics.arrays import Array
 from .classes import Classes
 
-# An outcome tells two classes apart when some chance differs by this many standard errors (p < 0.01).
-SEPARATION_Z = 2.58
+# An outcome tells two classes apart when some chance differs by this many standard errors.
+SEPARATION_Z = special.ndtri(1 - RankPolicy.possible / 2)
 # An order, or a reversal of it, counts as seen at this many standard errors.
 ORDER_Z = 2.0
 

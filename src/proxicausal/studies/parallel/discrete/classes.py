@@ -7,11 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ....inference.estimates import Estimates
+from ....inference.rank import RankPolicy
 from ....numerics.arrays import Array
 from .latent_classes import Levels
-
-# Too few hidden levels leave much of the bias before the misfit is plain, so this level is not strict.
-FIT_LEVEL = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,8 @@ class Classes:
         crude: The same with nothing done about the confounder.
         misfit: `None` where the model has as many parameters as the table has cells.
         continuous: One normal confounder explains the outcomes clearly better than these levels do.
-        population: The rows were a table of probabilities, which has no sample size.
         adjustment: How the covariates enter, in a sentence; empty if there are none.
+        slopes: How many columns of covariates have slopes.
     """
 
     outcomes: Sequence[str]
@@ -48,9 +46,9 @@ class Classes:
     crude: Estimates
     misfit: Misfit | None
     continuous: bool
-    population: bool
     log_likelihood: float
     adjustment: str = ""
+    slopes: int = 0
 
     @property
     def count(self) -> int:
@@ -58,7 +56,7 @@ class Classes:
 
     @property
     def contradicted(self) -> bool:
-        return self.continuous or (self.misfit is not None and self.misfit.p_value < FIT_LEVEL)
+        return self.continuous or (self.misfit is not None and self.misfit.p_value < RankPolicy.possible)
 
     @cached_property
     def pairs(self) -> tuple[Array, Array]:

@@ -1,21 +1,17 @@
 """From the potential-outcome distributions to the rows of the result."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 
 import numpy as np
 
 from ....data import Layout, Variable, level_text
 from ....inference.estimates import Estimates
-from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....results import Effect
-from ....results.estimand import Estimand, arm_pairs, check_scale, compare_means
+from ....results.estimand import Estimand, check_scale
 from ....results.wording import number
-from ..question import Question
 from ..tables import LazyTable
 from .classes import Classes
 from .result import DISTRIBUTIONS, distribution_table
@@ -45,7 +41,7 @@ class Report:
 
     layout: Layout
     classes: Classes
-    question: Question
+    estimand: Estimand
 
     @property
     def treatment(self) -> Variable:
@@ -59,31 +55,22 @@ class Report:
             outcome = self.layout.variables[name]
             yield outcome, places[:, starts[name] : starts[name] + len(outcome.levels)]
 
-    def effects(self, distributions: Estimates) -> list[Effect]:
-        question, treatment, unit = self.question, self.treatment, np.eye(len(distributions.values))
-        forms = {
+    @cached_property
+    def means(self) -> dict[str, Array]:
+        """For each row's term, what turns the estimates into its mean under each arm."""
+        unit = np.eye(len(self.classes.crude.values))
+        return {
             term: scores @ unit[places]
             for outcome, places in self._outcomes()
             for term, scores in summaries(outcome).items()
         }
-        pairs = arm_pairs(treatment, question.contrast)
-        own, crude = (
-            self._compared(each, np.array(list(forms.values())), pairs) for each in (distributions, self.classes.crude)
-        )
-        comparison = Estimand("", treatment.name, treatment.levels, question.alpha, question.scale)
-        blanks = product(forms, [comparison.unanswered(pair, None) for pair in pairs])
-        return [
-            replace(blank, term=term, outcome=term, inference=found, crude=plain, reason=_reason(found, question.scale))
-            for (term, blank), found, plain in zip(blanks, own, crude, strict=True)
-        ]
 
-    def _compared(self, distributions: Estimates, forms: Array, pairs: list[tuple[int, int]]) -> list[Inference]:
-        """Each pair of arms, for each mean in turn. `forms` has shape (means, arms, estimates)."""
-        scale, alpha = self.question.scale, self.question.alpha
-        if scale != "difference":
-            return [compare_means(distributions.linear(form), *pair, scale, alpha) for form in forms for pair in pairs]
-        references, compared = np.transpose(pairs)
-        return distributions.linear(np.concatenate(forms[:, compared] - forms[:, references])).infer(alpha)
+    def effects(self, own: Estimates, crude: Estimates | None = None) -> list[Effect]:
+        return [
+            replace(self.estimand.effect(own.linear(form), crude and crude.linear(form), pair), term=term, outcome=term)
+            for term, form in self.means.items()
+            for pair in self.estimand.pairs
+        ]
 
     def in_brief(self, distributions: Estimates, most: int = 4) -> str:
         effects = self.effects(distributions)
@@ -97,10 +84,5 @@ class Report:
             for arm, row in zip(self.treatment.levels, places.tolist(), strict=True)
             for level, place in zip(outcome.levels, row, strict=True)
         }
-        build = partial(distribution_table, cells, estimates, self.classes.crude.values, self.question.alpha)
+        build = partial(distribution_table, cells, estimates, self.classes.crude.values, self.estimand.alpha)
         return LazyTable(DISTRIBUTIONS, build)
-
-
-def _reason(found: Inference, scale: str) -> str | None:
-    problem = f"A mean lies outside the range in which the {scale} exists; use the difference."
-    return problem if math.isnan(found.estimate) else None

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import special
 
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
@@ -77,15 +76,6 @@ def _free_directions(shape: tuple[int, ...], classes: int) -> Array:
     first[:, 0] = 0
     unit = np.eye(place.size)
     return np.asarray((unit - unit[:, first.ravel()])[:, (place != first).ravel()])
-
-
-def rank_p_values(tables: Array, sizes: Array) -> Array:
-    """For two-way tables of `sizes` rows, the p-value of the hypothesis "rank at most r", for r = 1, 2, …."""
-    squares = Correspondence.of(tables).correlations[:, 1:] ** 2
-    statistics = sizes[:, None] * np.cumsum(squares[:, ::-1], axis=1)[:, ::-1]
-    ranks = np.arange(1, squares.shape[1] + 1)
-    rows, columns = (np.maximum(tables.any(axis=axis).sum(axis=1)[:, None] - ranks, 1) for axis in (2, 1))
-    return np.asarray(special.chdtrc(rows * columns, statistics))
 
 
 @lru_cache(maxsize=16)

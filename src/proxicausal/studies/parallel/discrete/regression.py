@@ -1,13 +1,14 @@
 """Hidden levels by logistic regressions, for covariates that cannot be strata and tables too large to fill."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
+from ....data.sampling import POPULATION_ROWS
 from ....errors import DataError, NotIdentifiedError
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
@@ -15,7 +16,7 @@ from ....numerics.tables import reciprocal
 from .classes import Classes, Misfit
 from .latent_classes import Levels
 from .logits import ClassRegression
-from .table import POPULATION_ROWS, OutcomeTable
+from .table import OutcomeTable
 
 # The ridge of a normal prior with standard deviation 4. It picks one of the equivalent sets of
 # coefficients and keeps a separated category finite, and moves nothing else noticeably.
@@ -28,14 +29,10 @@ SETTLED, UNSETTLED = 1e-6, 1e-2
 MAX_COEFFICIENTS = 1500
 # A pair of outcomes is not tested if the model fits all but this share of its score by construction.
 LEAST_FREE_SHARE = 0.05
-# Noise in the slopes on q covariates passes for information about the classes, as with many weak
-# instruments, so variances are multiplied by 1 + c q / F, for F the weakest rank test's strength. Without
-# it simulated coverage fell to 80%; any c from 4 to 8 gave 92% or more, with 1 to 20 covariates.
-MANY_SLOPES_FACTOR = 6.0
 
 
 @dataclass(frozen=True)
-class _Fit:
+class FittedRegression:
     """A model with the passes that it needs. `boost` is how many rows each unit of weight stands for."""
 
     rows: Rows
@@ -50,7 +47,7 @@ class _Fit:
         """One pass: each arm's information matrix, with the ridge."""
         return self.reduce(information) + np.eye(self.model.coefficients.shape[1]) * RIDGE / self.boost
 
-    def maximised(self) -> "_Fit":
+    def maximised(self) -> "FittedRegression":
         """Quasi-Newton steps, in coordinates in which the information at the start is the identity."""
         from scipy.optimize import minimize
 
@@ -84,13 +81,13 @@ class _Fit:
         penalty = len(model.coefficients) * model.classes * each * np.log(size)
         return float(penalty - 2 * self.log_likelihood * size / self.rows.n)
 
-    def distributions(self, orders: Array, widening: float = 1.0) -> Estimates:
+    def distributions(self, orders: Array) -> Estimates:
         model = self.model.reordered(orders[0])
         values = self.rows.mean(model.predictions, model.coefficients.shape[1])
         gradients = self.reduce(model.prediction_gradients).reshape(*model.coefficients.shape, -1)
         maps = np.linalg.solve(self.ridged(model.curvature), gradients)
         covariance = self.rows.score_covariance(partial(_influence, model, maps, values), maps.shape[1])
-        return Estimates(values, widening * covariance, self.rows.sampling.df)
+        return Estimates(values, covariance, self.rows.sampling.df)
 
     def profiles(self, covariance: Array) -> tuple[Array, Array]:
         """The chances at the covariates' means, and their covariance from that of the coefficients."""
@@ -139,7 +136,7 @@ def _influence(model: ClassRegression, maps: Array, values: Array, block: Block)
     return np.asarray(model.predictions(block) - values + model.mapped_scores(maps, block))
 
 
-def _start(rows: Rows, table: OutcomeTable, parameters: Array) -> _Fit:
+def _start(rows: Rows, table: OutcomeTable, parameters: Array) -> FittedRegression:
     """Slopes of zero, and the table's classes. One step of EM gives their chances of the other outcomes."""
     layout = rows.layout
     others = [layout.variables[name] for name in layout.names("outcomes") if name not in table.outcomes]
@@ -156,7 +153,7 @@ def _start(rows: Rows, table: OutcomeTable, parameters: Array) -> _Fit:
         sums = rows.reduce(start.level_sums, start.classes * sum(levels.shape))
         parameters[..., 1:] = sums * reciprocal(sums @ levels.siblings)
         start = model(parameters)
-    return _Fit(rows, start, POPULATION_ROWS / rows.n if table.population else 1.0)
+    return FittedRegression(rows, start, POPULATION_ROWS / rows.n if table.population else 1.0)
 
 
 def _model_of(outcomes: Sequence[str], levels: Levels, covariates: int, parameters: Array) -> ClassRegression:
@@ -176,8 +173,9 @@ class Regressions:
     rank tests use that table.
     """
 
-    crude: _Fit
+    crude: FittedRegression
     table: OutcomeTable
+    _maxima: dict[int, tuple[FittedRegression, bool]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows, table: OutcomeTable) -> "Regressions":
@@ -189,35 +187,40 @@ class Regressions:
         net = np.maximum(table.shares[0] - explained + independent, 0)
         return cls(crude, replace(table, shares=(net * totals / net.sum(axis=1, keepdims=True))[None]))
 
-    def fit(self, candidates: Sequence[int], starts: int, seed: int) -> Classes:
-        """Fit each number of classes in turn, while Schwarz's criterion improves."""
-        fit, continuous = self.crude, False
-        for classes in candidates:
+    def maximum(self, classes: int, starts: int, seed: int) -> tuple[FittedRegression, bool]:
+        """The fit, and whether its levels seem to cut up a continuum."""
+        if classes not in self._maxima:
             found = self.table.maximise(classes, starts, seed)
-            larger = _start(fit.rows, self.table, found.parameters).maximised()
-            if fit is not self.crude and larger.schwarz() >= fit.schwarz():
-                break
-            fit, continuous = larger, self.table.looks_continuous(found)
-        return self._described(fit, continuous)
+            fit = _start(self.crude.rows, self.table, found.parameters).maximised()
+            self._maxima[classes] = fit, self.table.looks_continuous(found)
+        return self._maxima[classes]
 
-    def _described(self, fit: _Fit, continuous: bool) -> Classes:
+    def best_count(self, most: int, starts: int, seed: int) -> int:
+        """Add classes while Schwarz's criterion improves."""
+        for classes in range(2, most):
+            smaller, larger = (self.maximum(each, starts, seed)[0].schwarz() for each in (classes, classes + 1))
+            if larger >= smaller:
+                return classes
+        return most
+
+    def fit(self, classes: int, starts: int, seed: int) -> Classes:
+        fit, continuous = self.maximum(classes, starts, seed)
         model, information = fit.model, fit.ridged(fit.model.information)
         inverse, inflation = np.linalg.inv(information), fit.design_effect(information)
         profiles, covariance = fit.profiles(inverse * inflation / fit.boost)
-        strength = special.chdtri(1, self.table.rank_evidence(model.classes)[0])
         sentence = "In each arm the covariates act additively on the log odds of the hidden levels and of the outcomes."
         return Classes(
             outcomes=model.outcomes,
             levels=model.levels,
             profiles=profiles[None],
             covariance=covariance[None],
-            distributions=partial(fit.distributions, widening=1 + MANY_SLOPES_FACTOR * model.covariates / strength),
+            distributions=fit.distributions,
             crude=self.crude.distributions(np.zeros((1, len(profiles), 1), dtype=int)),
             misfit=fit.misfit(inverse, inflation),
             continuous=continuous,
-            population=self.table.population,
             log_likelihood=fit.log_likelihood,
             adjustment=sentence if model.covariates else "",
+            slopes=model.covariates,
         )
 
 

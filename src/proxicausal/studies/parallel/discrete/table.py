@@ -9,31 +9,28 @@ import numpy as np
 from scipy import special
 
 from ....data import Rows, level_text
+from ....data.sampling import POPULATION_ROWS
 from ....equations.tables import MAX_CELLS, CountTable
 from ....errors import NotIdentifiedError
 from ....inference.estimates import Estimates
 from ....inference.intervals import chi2_tail
+from ....inference.rank import RankPolicy
+from ....inference.table_rank import table_rank_test
 from ....numerics.arrays import Array, residual_forms
 from ....numerics.tables import reciprocal
 from ....results.wording import in_words, number, p_equals, plural
 from . import latent_classes as latent
 from . import latent_trait
-from .classes import FIT_LEVEL, Classes, Misfit
+from .classes import Classes, Misfit
 
 # Outcomes join the table while it has no more cells than this; tests on a sparser one lose their level.
 MOST_CELLS = 256
-# Each block must show each further rank at this level.
-RANK_LEVEL = 0.01
-# Random starts are tried unless every block shows its rank at this level and the model fits. With
-# such strong outcomes the likelihood seldom has a second peak.
-CLEAR_LEVEL = 1e-6
+# Every order of the hidden levels is tried: 5,040 for seven.
+MAX_HIDDEN_LEVELS = 7
 # A mean log-likelihood this near to the table's own cannot be bettered by another start.
 PERFECT_FIT = 1e-12
 # A continuous confounder is preferred to the levels if Akaike's criterion favours it by twenty to one.
 CLEAR_ODDS = 20
-# A table of probabilities is judged as if it held this many rows: rounding to six digits then passes
-# for noise, and any real association is plain.
-POPULATION_ROWS = 1e9
 
 
 def outcome_blocks(rows: Rows) -> list[list[str]]:
@@ -126,49 +123,51 @@ class OutcomeTable:
         return self.within.reshape(-1, *(math.prod(sizes[name] for name in block) for block in self.blocks))
 
     @cached_property
-    def rank_p_values(self) -> list[Array]:
-        """For each block against the other two: the p-values of rank at most 1, 2, …, one row a group."""
-        groups, *cells = self.three_way.shape
-        crossed = [self.three_way.swapaxes(1, 1 + i).reshape(groups, size, -1) for i, size in enumerate(cells)]
-        return [latent.rank_p_values(tables, self.sizes) for tables in crossed]
+    def _tests(self) -> dict[int, Array]:
+        return {}
+
+    def rank_p_values(self, rank: int) -> Array:
+        """For each block and group, the clearer test that its table with another block has at most this rank.
+
+        Its table against both together would be too sparse.
+        """
+        if rank not in self._tests:
+            without = np.ones((3, len(self.sizes)))
+            for left_out, tables in enumerate(self.three_way.sum(axis=axis) for axis in (1, 2, 3)):
+                if test := table_rank_test(tables, tables / self.sizes[:, None, None], rank):
+                    without[left_out] = np.where(test.dfs > 0, special.chdtrc(test.dfs, test.parts), 1)
+            self._tests[rank] = np.minimum(without[[1, 2, 0]], without[[2, 0, 1]])
+        return self._tests[rank]
 
     @cached_property
-    def _worst_p_values(self) -> list[list[float]]:
-        """The largest over the groups, and then a 1 for the rank that the block's size rules out."""
-        return [[*p_values.max(axis=0).tolist(), 1.0] for p_values in self.rank_p_values]
-
-    def ranks(self, level: float = RANK_LEVEL) -> list[int]:
-        """The rank that each block shows in every group."""
-        return [next(rank for rank, p in enumerate(worst, 1) if p >= level) for worst in self._worst_p_values]
-
-    def visible_classes(self, level: float = RANK_LEVEL) -> int:
-        """The most classes that the table identifies: two blocks need that rank, and the third a rank of two."""
-        least, middle, _ = sorted(self.ranks(level))
-        return middle if least > 1 else 1
+    def visible_classes(self) -> int:
+        """The most classes that the table shows in every group."""
+        unseen = (count for count in range(2, MAX_HIDDEN_LEVELS + 1) if self._weakest(count)[0] > RankPolicy.possible)
+        return next(unseen, MAX_HIDDEN_LEVELS + 1) - 1
 
     def has_room_for(self, classes: int) -> bool:
         """Whether two blocks have enough cells for that rank, and the table some to spare for a test."""
         cells = sorted(self.three_way.shape[1:])
         return cells[1] >= classes and math.prod(cells) - 1 > self.levels.free_parameters(classes)
 
+    def _weakest(self, classes: int) -> tuple[float, int, int]:
+        """Two blocks need that rank, and the third a rank of two. The largest p-value, with its block and group."""
+        needs = zip((1, classes - 1, classes - 1), self._weakest_first(classes), strict=True)
+        tests = [(self.rank_p_values(rank)[block], block) for rank, block in needs]
+        return max((float(p_values.max()), block, int(p_values.argmax())) for p_values, block in tests)
+
     def rank_evidence(self, classes: int) -> tuple[float, str]:
         """The largest p-value among the rank tests that `classes` need, and where it is."""
-        found = []
-        for needed, block in zip((2, classes, classes), self._weakest_first(), strict=True):
-            p_values = self.rank_p_values[block]
-            column = p_values[:, needed - 2] if needed - 2 < p_values.shape[1] else np.ones(len(p_values))
-            found.append((float(column.max()), block, int(column.argmax())))
-        p_value, block, group = max(found)
+        p_value, block, group = self._weakest(classes)
         return p_value, f"{in_words(self.blocks[block])} where {self.group_name(group)}"
 
-    def require(self, classes: int) -> None:
-        if self.visible_classes() < classes:
-            p_value, place = self.rank_evidence(classes)
-            raise NotIdentifiedError(
-                f"The effects are not identified: the outcomes are too weakly related to tell {classes} hidden levels "
-                f"apart (the rank test of {place} gives {p_equals(p_value)}, and p<{RANK_LEVEL} is needed). The "
-                "confounder must touch at least three outcomes, in every arm. Add outcomes or rows."
-            )
+    def too_weak(self, classes: int) -> NotIdentifiedError:
+        p_value, place = self.rank_evidence(classes)
+        return NotIdentifiedError(
+            f"The effects are not identified: the outcomes are too weakly related to tell {classes} hidden levels "
+            f"apart (the rank test of {place} gives {p_equals(p_value)}, and p<{RankPolicy.possible} is needed). The "
+            "confounder must touch at least three outcomes, in every arm. Add outcomes or rows."
+        )
 
     def group_name(self, group: int) -> str:
         stratum, arm = divmod(group, self.shares.shape[1])
@@ -177,20 +176,21 @@ class OutcomeTable:
         named = zip(cells.names, places, strict=False)
         return ", ".join(f"{name}={level_text(variables[name].levels[place])}" for name, place in named)
 
-    def _weakest_first(self) -> list[int]:
-        ranks = self.ranks()
-        return sorted(range(3), key=lambda block: (ranks[block], -self._worst_p_values[block][0]))
+    def _weakest_first(self, classes: int) -> list[int]:
+        return list(np.argsort(-self.rank_p_values(classes - 1).max(axis=1), kind="stable"))
 
     def maximise(self, classes: int, starts: int, seed: int) -> Maximum:
-        """Start from the matrix adjustment and, in doubt, at random too."""
-        order = self._weakest_first()[::-1]
+        """Start from the matrix adjustment and, in doubt, at random too. With strong outcomes one peak is the rule."""
+        if sorted(self.three_way.shape[1:])[1] < classes:
+            raise self.too_weak(classes)
+        order = self._weakest_first(classes)[::-1]
         joint = latent.matrix_adjustment(self.three_way.transpose(0, *np.add(order, 1)), classes)
         joint = joint.transpose(0, 1, *np.argsort(order) + 2).reshape(len(joint), classes, -1)
         start = latent.parameters_of(self.levels, joint)
         parameters, likelihoods, settled = latent.maximise_likelihood(self.levels, self.within, start)
         perfect = (special.xlogy(self.within, self.within).sum(axis=1) - likelihoods < PERFECT_FIT).all()
         misfit = self._misfit(parameters)
-        doubtful = self.visible_classes(CLEAR_LEVEL) < classes or (misfit and misfit.p_value < FIT_LEVEL)
+        doubtful = self._weakest(classes)[0] > RankPolicy.certain or (misfit and misfit.p_value < RankPolicy.possible)
         if starts and not perfect and (doubtful or not settled.all()):
             groups = len(parameters)
             others = latent.random_parameters(self.levels, starts * groups, classes, np.random.default_rng(seed))
@@ -240,7 +240,6 @@ class OutcomeTable:
             crude=self._standardised(margins, self.levels.cells[:, None] - margins[:, :, None]),
             misfit=found.misfit,
             continuous=self.looks_continuous(found),
-            population=self.population,
             log_likelihood=float(rows.n * totals.ravel() @ found.likelihoods),
             adjustment=f"The model is fitted in each of {plural(strata, 'combination')} of the covariates."
             * bool(self.strata),
@@ -274,11 +273,9 @@ def _cluster_effect(table: CountTable, shares: Array, variances: Array) -> float
 
 
 def is_population(rows: Rows) -> bool:
-    """Whether the rows are a table's cells, weighted by their probabilities: one a cell, and most cells filled."""
-    sampling, variables = rows.layout.sampling, rows.layout.variables
-    if sampling.weights is None or sampling.counts or sampling.cluster:
-        return False
+    """Whether the rows are a table's cells, weighted by their probabilities."""
+    variables = rows.layout.variables
     cells = math.prod(len(variable.levels) for variable in variables.values())
-    if not cells / 2 < rows.stored_rows <= cells <= MAX_CELLS:
+    if rows.layout.sampling.weights is None or not 0 < cells <= MAX_CELLS:
         return False
-    return bool(CountTable.of(rows, list(variables)).counts.max() == 1)
+    return rows.sampling.is_population(CountTable.of(rows, list(variables)).counts)

@@ -1,6 +1,6 @@
 """The factor models of some residuals, and the evidence for one factor more."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -39,10 +39,8 @@ class FactorModels:
 
     @classmethod
     def of(cls, residuals: Residuals) -> "FactorModels":
-        rows, unweighted = residuals.rows, None
-        if rows.layout.sampling.weights is not None:
-            layout = replace(rows.layout, sampling=replace(rows.layout.sampling, weights=None))
-            unweighted = cls.of(Residuals.of(replace(rows, layout=layout, effective_n=rows.n)))
+        plain = residuals.rows.unweighted()
+        unweighted = None if plain is residuals.rows else cls.of(Residuals.of(plain))
         return cls(residuals, Spectrum.of(residuals.root), unweighted)
 
     def __getitem__(self, factors: int) -> FactorModel:

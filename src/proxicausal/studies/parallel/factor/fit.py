@@ -1,7 +1,7 @@
 """One contrast's effects on every outcome, in the user's units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -15,7 +15,9 @@ from ....numerics.arrays import Array
 from ....results import Effect
 from ....results.wording import plural
 from ....safeguards import Answer
-from ..question import Question, outcome_variables, why_unbounded
+from ....safeguards.small_samples import FEW_UNITS
+from ..fit import ParallelFit, why_unbounded
+from ..question import outcome_variables
 from ..tables import LazyTable
 from .count import FactorModels
 from .shift import CrudeSlopes, Shift
@@ -26,7 +28,7 @@ NEEDED_NULL = "It is needed as a null outcome to find the confounding, so its ow
 
 
 @dataclass(frozen=True)
-class FactorFit:
+class FactorFit(ParallelFit):
     """The estimator with some number of factors.
 
     Attributes:
@@ -37,16 +39,13 @@ class FactorFit:
     """
 
     models: FactorModels
-    question: Question
     contrast: Array
     factors: int
     pooled: bool
     calibrate: bool
     chosen: Shift | None = None
 
-    @property
-    def alpha(self) -> float:
-        return self.question.alpha
+    plenty = FEW_UNITS  # a small arm's noise is seen in every outcome
 
     @property
     def named(self) -> bool:
@@ -122,13 +121,14 @@ class FactorFit:
     ) -> list[Inference]:
         """The outcomes are too many for a joint covariance, so the corrections are read off one unit estimate."""
         unit = answer.corrected(Estimates(np.zeros(1), np.eye(1), df))
-        widest = (
-            max((unit, *unit.rivals), key=lambda each: each.infer(self.alpha)[0].confidence_set.high)
-            if unit.rivals
-            else unit
-        )
+        widest = (unit, *unit.rivals)[-1]  # a correction that adds a rival only ever widens
         values, errors = (each[which] * self._units[which] for each in (values, errors))
-        return wald(values, errors * widest.std_errors, self.alpha, widest.df)
+        found = wald(values, errors * widest.std_errors, self.alpha, widest.df)
+        return (
+            found
+            if widest is unit
+            else [replace(each, std_error=se) for each, se in zip(found, errors.tolist(), strict=True)]
+        )
 
     @cached_property
     def _units(self) -> Array:

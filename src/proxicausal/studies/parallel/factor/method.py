@@ -13,7 +13,7 @@ from ....results import Diagnostics
 from ....results.estimand import arm_pairs
 from ....results.wording import in_words
 from ....safeguards import Answer
-from ....safeguards.small_samples import SmallSample
+from ..fit import SHARED_SAFEGUARDS
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
@@ -50,7 +50,7 @@ class Factor(ParallelMethod):
     name = "factor"
     honours = ("null_outcomes", "n_confounders")
     pairwise_checks = False
-    safeguards = (FurtherFactors(), PooledVariances(), EnoughNulls(), FalseNulls(), Calibration(), SmallSample())
+    safeguards = (FurtherFactors(), PooledVariances(), EnoughNulls(), FalseNulls(), Calibration(), *SHARED_SAFEGUARDS)
 
     def __post_init__(self) -> None:
         if not isinstance(self.fdr, numbers.Real) or not 0 < self.fdr < 1:
@@ -74,7 +74,7 @@ class Factor(ParallelMethod):
             models.outcomes >= MANY_OUTCOMES if self.calibrate is None else self.calibrate,
         )
         answers = {
-            label: guards.apply(FactorFit(models, question, contrast, stated, *settings))
+            label: guards.apply(FactorFit(rows, question, models, contrast, stated, *settings))
             for label, contrast in _contrasts(layout, question)
         }
         first = next(iter(answers.values()))

@@ -77,11 +77,11 @@ class NullSearch:
     def among(self, points: Array) -> "NullSearch":
         return NullSearch(self.slopes[points], self.loadings[points], self.loading_noise)
 
-    def refine(self, shift: Array) -> Array:
+    def refine(self, shift: Array, cutoff: float | None = None) -> Array:
         """Alternate between the points within the cutoff and least squares on them."""
         nulls = np.zeros(len(self.slopes), dtype=bool)
         for _ in range(MOST_STEPS):
-            previous, nulls = nulls, np.abs(self.standardised(shift)) < self.cutoff
+            previous, nulls = nulls, np.abs(self.standardised(shift)) < (cutoff or self.cutoff)
             if np.array_equal(nulls, previous):
                 break
             shift = self.solve(nulls)

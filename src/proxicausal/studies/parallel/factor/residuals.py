@@ -106,7 +106,8 @@ class Residuals:
         forms = np.zeros((len(self.inverse) + self.rows.layout.width("outcomes"), len(probes)))
         forms[: len(self.inverse)] = -self.coefficients @ probes.T
         forms[len(self.inverse) + self.used] = (probes / self.spread).T
-        return self.rows.sampling.design_effect(self.rows, partial(_neighbours_products, forms))
+        products = partial(_neighbours_products, forms)
+        return float(np.mean(self.rows.sampling.clear_design_effects(self.rows, products, len(probes) - 1)))
 
     def _reduce(self, summarise: Callable[[Block], Any]) -> Any:
         return self.rows.reduce(summarise) if self.held is None else summarise(self.held)

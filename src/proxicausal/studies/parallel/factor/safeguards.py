@@ -8,7 +8,7 @@ from ....results import Diagnostic
 from ....results.wording import number, p_equals, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
 from ....safeguards.overidentification import MISFIT_LEVEL
-from ..question import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
+from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
 from .count import MANY_OUTCOMES
 from .fit import FactorFit
 from .shift import Shift
@@ -17,6 +17,8 @@ from .shift import Shift
 MOST_SPREAD = 1.5
 # Other outcomes count as a second possible set of nulls only with this many to spare; fewer fit by chance too often.
 RIVAL_SPARE = 5
+# Effects of a few standard errors mostly lie beyond this cutoff, which still keeps 93% of the true nulls.
+CORE_CUTOFF = 1.8
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class EnoughNulls(Safeguard[FactorFit]):
     def check(self, answer: Answer[FactorFit]) -> Finding:
         shift, named = answer.fit.shift, answer.fit.named
         count, needed = int(shift.nulls.sum()), math.ceil(shift.slopes.problem.majority)
-        square, p_value = shift.disagreement
+        square, p_value = shift.broad.disagreement
         diagnostic, problem = Diagnostic("null_outcomes", square if named else count, p_value, ""), None
         if named:
             figures = f"mean square {number(round(square, 2))}, {p_equals(p_value)}" if shift.spare else ""
@@ -116,7 +118,8 @@ class FalseNulls(Safeguard[FactorFit]):
 
     They pull δ by no more than the misfit that they leave. If they may be so many that the true nulls
     are no majority, they leave little misfit, and each that the majority lacks counts as well. Where the
-    other outcomes would serve as nulls too, the sets hold that answer. With many outcomes, calibration does this job.
+    other outcomes would serve as nulls too, the sets hold that answer. With many outcomes,
+    δ comes from the densest part of the nulls instead, and calibration allows for the rest.
     """
 
     name = "false-nulls"
@@ -124,9 +127,17 @@ class FalseNulls(Safeguard[FactorFit]):
 
     def choose(self, fit: FactorFit) -> Refit[FactorFit] | None:
         shift = fit.shift
-        if not fit.named and len(shift.nulls) >= MANY_OUTCOMES:
-            return None
         square, p_value = shift.disagreement
+        if not fit.named and len(shift.nulls) >= MANY_OUTCOMES:
+            problem = shift.slopes.problem
+            if (
+                not p_value < SUSPICION_LEVEL
+                or (core := problem.refine(shift.delta, CORE_CUTOFF)).sum() < problem.majority
+            ):
+                return None
+            return Refit(
+                replace(fit, chosen=replace(shift, nulls=core, found=shift)), f"the nulls disagree, {p_equals(p_value)}"
+            )
         misfit = max(square - 1, 0) * shift.spare if p_value < SUSPICION_LEVEL else 0
         lacking = 0 if fit.named else shift.majority_shortfall
         if not misfit + lacking:
@@ -137,7 +148,7 @@ class FalseNulls(Safeguard[FactorFit]):
 
     def check(self, answer: Answer[FactorFit]) -> Finding | None:
         fit = answer.fit
-        rival = None if fit.named else _second_answer(fit.shift, fit.question.seed)
+        rival = None if fit.named else _second_answer(fit.shift.broad, fit.question.seed)
         if rival is None:
             return None
         trigger = f"the effects on {int(rival.nulls.sum()):,} outcomes follow their loadings"
@@ -184,5 +195,5 @@ class Calibration(Safeguard[FactorFit]):
         if not answer.fit.calibrate and len(shift.nulls) < MANY_OUTCOMES:
             return None
         done = "widened to match" if shift.calibration > 1 else "left as they are"
-        verdict = f"The bulk of the statistics is {shift.spread:.2f} times as wide as theory says. Standard errors are {done}."
-        return Finding(Diagnostic("calibration", shift.spread, math.nan, verdict))
+        verdict = f"The bulk of the statistics is {shift.spread:.2f} times as wide as theory says."
+        return Finding(Diagnostic("calibration", shift.spread, math.nan, f"{verdict} Standard errors are {done}."))

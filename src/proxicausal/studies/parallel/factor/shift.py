@@ -65,7 +65,7 @@ class CrudeSlopes:
         return NullSearch(self.crude / self.unit, self.model.loadings / self.unit[:, None], loading_noise)
 
     def robust(self, residuals: Residuals, contrast: Array, shift: Array, pooled: bool) -> "CrudeSlopes":
-        """With sandwich variances; if `pooled`, each is shrunk towards their mean as far as their scatter could be chance."""
+        """With sandwich variances; `pooled` shrinks them to their mean, as far as their scatter could be chance."""
         loadings = self.model.loadings
         scoring = loadings / self.noise[:, None] @ self.score_noise
         ratios, chance = residuals.design_effects(contrast, scoring, loadings, shift)
@@ -82,12 +82,18 @@ class Shift:
 
     Attributes:
         widening, calibration: Factors on the variance of δ, and on every standard error.
+        found: The shift as the search found it, if these nulls are only the densest of its own.
     """
 
     slopes: CrudeSlopes
     nulls: Array
     widening: float = 1.0
     calibration: float = 1.0
+    found: "Shift | None" = None
+
+    @property
+    def broad(self) -> "Shift":
+        return self.found or self
 
     @cached_property
     def delta(self) -> Array:

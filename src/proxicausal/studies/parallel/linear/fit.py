@@ -5,30 +5,29 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ....data import Rows
+from ....features.curves import Curvature
 from ....inference.intervals import Inference
 from ....results.wording import in_words
 from ....safeguards import Answer, Refit
 from ....safeguards.weak_proxies import Strength
-from .moments import Loadings, Moments
+from ..fit import ParallelFit
+from .moments import Moments, covariate_curvature
 from .slopes import Slope
 
 
 @dataclass(frozen=True)
-class SkewnessFit:
+class SkewnessFit(ParallelFit):
     """Each outcome's effect, from some loadings.
 
     Attributes:
+        source: Which of the moments' loadings are used.
         instruments: For each outcome, the positions of those whose errors are independent of its own.
-        step: The change in the dose that the effects are for.
         withheld: Why an outcome has no estimate, by its name.
     """
 
-    rows: Rows
     moments: Moments
-    loadings: Loadings
     instruments: Mapping[str, Sequence[int]]
-    step: float
-    alpha: float
+    source: str = "cubic"
     withheld: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -41,8 +40,8 @@ class SkewnessFit:
 
     def slope(self, name: str) -> Slope:
         if name not in self._slopes:
-            position = self.names.index(name)
-            self._slopes[name] = Slope.of(self.moments, self.loadings, position, self.instruments[name], self.step)
+            loadings, step = self.moments.loadings[self.source], self.question.dose_step()[0]
+            self._slopes[name] = Slope.of(self.moments, loadings, self.names.index(name), self.instruments[name], step)
         return self._slopes[name]
 
     def effect(self, answer: Answer["SkewnessFit"], name: str) -> Inference:
@@ -59,6 +58,13 @@ class SkewnessFit:
         name = min(self.names, key=lambda name: self.slope(name).effect.strength)
         found = Strength.of(self.slope(name).effect, self.alpha, self.slope(name).strength)
         return replace(found, advice=f"They are weakest for {name}.")
+
+    @cached_property
+    def curvature(self) -> Curvature | None:
+        return covariate_curvature(self.rows.as_stated())
+
+    def on(self, rows: Rows) -> "SkewnessFit":
+        return replace(self, rows=rows, moments=Moments.of(rows))
 
     def withholding(self, reason: Callable[[Slope], str | None]) -> Refit["SkewnessFit"] | None:
         found = {name: why for name in self.names if name not in self.withheld and (why := reason(self.slope(name)))}

@@ -11,8 +11,9 @@ from ....inference.intervals import Inference
 from ....results import Diagnostics, Effect
 from ....results.wording import in_words, reasons, with_interval
 from ....safeguards import Answer
-from ....safeguards.small_samples import SmallSample
+from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.weak_proxies import WeakInstruments
+from ..fit import SHARED_SAFEGUARDS, why_unbounded
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
@@ -21,7 +22,6 @@ from ..question import (
     needs_continuous,
     outcome_variables,
     shared_assumptions,
-    why_unbounded,
 )
 from .fit import SkewnessFit
 from .moments import ROLES, Moments
@@ -46,8 +46,8 @@ class Linear(ParallelMethod):
     name = "linear"
     honours = ("dependent_pairs", "n_confounders")
     safeguards = (
-        *(CurvedConfounder(), SkewedConfounder(), OneSkewedSource(), DependentErrors()),
-        *(SmallSample(), WeakInstruments()),
+        *(CurvedCovariates(), CurvedConfounder(), SkewedConfounder(), OneSkewedSource(), DependentErrors()),
+        *(WeakInstruments(), *SHARED_SAFEGUARDS),
     )
 
     def check_count(self, outcomes: int) -> None:
@@ -64,12 +64,9 @@ class Linear(ParallelMethod):
         _check_input(layout, question)
         rows.require(layout.width(*ROLES), spare=2)
         names, treatment = layout.names("outcomes"), layout.variable("treatment").name
-        step, contrast = question.dose_step()
-        instruments, moments = _instruments(question, names), Moments.of(rows)
-        answer = self.guards(question.safeguards).apply(
-            SkewnessFit(rows, moments, moments.cubic, instruments, step, alpha)
-        )
-        fit = answer.fit
+        instruments, (_, contrast) = _instruments(question, names), question.dose_step()
+        answer = self.guards(question.safeguards).apply(SkewnessFit(rows, question, Moments.of(rows), instruments))
+        fit, moments = answer.fit, answer.fit.moments
         rivals = {name: answer.corrected(fit.slope(name).rival()).infer(alpha)[0] for name in names}
         effects = [
             replace(_effect(answer, name, rivals[name]), treatment=treatment, contrast=contrast) for name in names

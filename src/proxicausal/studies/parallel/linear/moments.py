@@ -5,6 +5,7 @@ net of both, all with unit variance. If only the confounder is skewed, E[W ⊗ W
 where ℓ is the covariance of W with q, the most skewed combination of W with unit variance.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
+from ....features.curves import Curvature, numeric_covariates
 from ....inference.estimates import Estimates
 from ....inference.intervals import wald_test
 from ....inference.rank import ChiSquare
@@ -40,8 +42,8 @@ class Moments:
 
     Attributes:
         covariance: Σ = E[W W'].
-        cubic, characteristic: ℓ from third moments, and from the characteristic function.
-        extrapolated: The latter, moved on by as much again as it moves from half the frequency.
+        loadings: ℓ from third moments ("cubic"); from the "characteristic" function; and the latter
+            "extrapolated", by as much again as it moves from half the frequency.
         slopes: The regression coefficient of each outcome on x, in the units of W.
         units: What turns such a coefficient into the user's units.
         any_skewness: The test that W is symmetric.
@@ -55,9 +57,7 @@ class Moments:
     covariance: Array
     slopes: Array
     units: Array
-    cubic: Loadings
-    characteristic: Loadings
-    extrapolated: Loadings
+    loadings: Mapping[str, Loadings]
     any_skewness: ChiSquare
     one_source: ChiSquare
     linearity: ChiSquare
@@ -108,9 +108,11 @@ class Moments:
         kept = np.arange(d) != np.abs(skewed).argmax()
         return cls(
             *(covariance, slopes, units),
-            cubic=estimated(loadings, cubic),
-            characteristic=estimated(whole, characteristic),
-            extrapolated=estimated(2 * whole - half, characteristic, change),
+            loadings={
+                "cubic": estimated(loadings, cubic),
+                "characteristic": estimated(whole, characteristic),
+                "extrapolated": estimated(2 * whole - half, characteristic, change),
+            },
             any_skewness=_hotelling(sandwich.mean[symmetry], spread(symmetry), rows),
             one_source=_hotelling(sandwich.mean[source], spread(source), rows),
             linearity=_hotelling((whole - half)[kept], spread(change[kept]), rows),
@@ -126,6 +128,12 @@ class Moments:
         left, right = np.triu_indices(d)
         place[left, right] = place[right, left] = np.arange(len(left))
         return unit[place], unit[-d:]
+
+
+def covariate_curvature(rows: Rows) -> Curvature | None:
+    forms, numeric = _residuals(rows)[0].T, numeric_covariates(rows.layout)
+    # A curve in the dose's own equation is a second source of skewness too, so it counts as an outcome's.
+    return Curvature.of(rows, lambda block: block.matrix(*ROLES), numeric, forms)
 
 
 def _residuals(rows: Rows) -> tuple[Array, Array, Array, Array]:

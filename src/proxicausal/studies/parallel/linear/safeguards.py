@@ -10,14 +10,11 @@ from ....inference.rank import RankPolicy
 from ....results import Diagnostic
 from ....results.wording import in_words, number, p_equals
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
-from ....safeguards.overidentification import MISFIT_LEVEL
-from ..question import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
+from ....safeguards.overidentification import DOUBT_LEVEL, MISFIT_LEVEL
+from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
 from .fit import SkewnessFit
 from .moments import EXACT_SHARE
 from .slopes import OTHERS_LOADING, Slope
-
-# A second source moves the estimate by two standard errors while its test has only even odds at this level.
-SECOND_SOURCE_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,17 +29,17 @@ class CurvedConfounder(Safeguard[SkewnessFit]):
     source = "Feuerverger and Mureika (1977); the frequency is derived for a gamma confounder"
 
     def choose(self, fit: SkewnessFit) -> Refit[SkewnessFit]:
-        return Refit(replace(fit, loadings=fit.moments.characteristic), "a slight curve cannot be ruled out")
+        return Refit(replace(fit, source="characteristic"), "a slight curve cannot be ruled out")
 
     def check(self, answer: Answer[SkewnessFit]) -> Finding:
         fit, test = answer.fit, answer.fit.moments.linearity
         curved, trigger = test.p_value < RankPolicy.possible, p_equals(test.p_value)
         suspect = test.p_value < SUSPICION_LEVEL
         verdict = f"The confounder {'acts' if curved else 'may act' if suspect else 'is not seen to act'} on a curve"
-        diagnostic = Diagnostic("linearity", test.statistic, test.p_value, f"{verdict} ({trigger}).", curved)
+        diagnostic = Diagnostic("confounder_linearity", test.statistic, test.p_value, f"{verdict} ({trigger}).", curved)
         if curved:
             return unbounded(diagnostic, trigger)
-        union = Union(lambda: [replace(fit, loadings=fit.moments.extrapolated)])
+        union = Union(lambda: [replace(fit, source="extrapolated")])
         return Finding(diagnostic, union if suspect else None, trigger, "The intervals allow for that.")
 
 
@@ -94,7 +91,7 @@ class OneSkewedSource(Safeguard[SkewnessFit]):
 
     def check(self, answer: Answer[SkewnessFit]) -> Finding:
         test = answer.fit.moments.one_source
-        doubt, trigger = test.p_value < SECOND_SOURCE_LEVEL, p_equals(test.p_value)
+        doubt, trigger = test.p_value < DOUBT_LEVEL, p_equals(test.p_value)
         verdict = f"{'Something else seems' if doubt else 'Nothing else is seen'} to be skewed ({trigger})."
         diagnostic = Diagnostic("one_skewed_source", test.statistic, test.p_value, verdict, doubt)
         if test.p_value < RankPolicy.certain:
