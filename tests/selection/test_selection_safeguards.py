@@ -50,7 +50,7 @@ def test_without_safeguards_intervals_are_walds_and_nothing_is_recorded(method):
 
 
 def test_modest_effects_are_not_taken_for_none():
-    simulations = [modest(seed=seed, size=0.07, treatments=10) for seed in range(40)]
+    simulations = [modest(seed=seed, size=0.06) for seed in range(40)]
     answered, wrong = answered_and_wrong(simulations)
     assert answered > 0.5
     assert wrong < 0.08

@@ -75,12 +75,12 @@ def from_loadings(rng, n, loadings, effects, noise=GAUSSIAN):
     return Simulation(data, {"outcome": "y", "treatments": names}, effects[0], {"total": truth, "direct": truth})
 
 
-def modest(n=2000, *, seed=0, size, treatments=12, confounders=1, noise=GAUSSIAN):
-    """Five in twelve treatments have effects of about one `size` and of one sign, as a further confounding would."""
-    rng = np.random.default_rng(seed)
+def modest(n=2000, *, seed=0, size, confounders=1, noise=GAUSSIAN):
+    """Six of twelve treatments have effects of about one `size` and of one sign, as a further confounding would."""
+    rng, treatments = np.random.default_rng(seed), 12
     loadings = rng.uniform(0.4, 1, (treatments, confounders))
     loadings[:, 1:] *= rng.choice([-1, 1], (treatments, confounders - 1))
-    effects = size * rng.uniform(0.8, 1.2, treatments) * (np.arange(treatments) < 5 * treatments // 12)
+    effects = size * rng.uniform(0.8, 1.2, treatments) * (np.arange(treatments) < treatments // 2)
     return from_loadings(rng, n, loadings, effects, noise)
 
 
@@ -128,11 +128,11 @@ DESIGNS = [
     *(
         each
         for size in (0.02, 0.1, 0.5)
-        for each in design("auto", f"five effects of {size}", partial(modest, size=size)).at_sizes(AT_TWO_SIZES)
+        for each in design("auto", f"six effects of {size}", partial(modest, size=size)).at_sizes(AT_TWO_SIZES)
     ),
-    design("auto", "five effects of -0.06", partial(modest, size=-0.06)),
-    design("auto", "five effects of 0.08, two confounders", partial(modest, size=0.08, confounders=2), runs=100),
-    design("auto", "five effects of 0.08, skewed", partial(modest, size=0.08, noise=SKEWED), runs=100),
+    design("auto", "six effects of -0.06", partial(modest, size=-0.06)),
+    design("auto", "six effects of 0.08, two confounders", partial(modest, size=0.08, confounders=2), runs=100),
+    design("auto", "six effects of 0.08, skewed", partial(modest, size=0.08, noise=SKEWED), runs=100),
     design("rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
     design("gin", "six treatments, skewed", six(noise=SKEWED), targets=list(PAIR)),
     design("rank", "17 treatments, skewed", many(17), runs=10),
@@ -269,7 +269,7 @@ ABLATIONS = [
         effect="direct",
     ),
     ablation("enough-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
-    ablation("modest-effects", "auto", "four effects of 0.07 in ten", partial(modest, size=0.07, treatments=10)),
+    ablation("modest-effects", "auto", "six effects of 0.07 in twelve", partial(modest, size=0.07)),
     ablation("rival-models", "auto", "five of nine treatments rounded", rounded),
     ablation("pooled-sets", "rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
     ablation("powerful-sets", "auto", "four treatments, a back door", graph(4, [(2, 1)], [1, 2], 1000), targets="x1"),

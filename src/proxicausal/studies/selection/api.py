@@ -7,9 +7,9 @@ from ...errors import DataError
 from ...safeguards import SafeguardNames
 from ..calls import Methods, study
 from .methods import SelectionMethod
-from .moments import Moments
+from .moments import SecondMoments
 from .result import Selection
-from .search import Query
+from .search import SelectionQuery
 
 METHODS = Methods(
     __package__,
@@ -85,7 +85,7 @@ def select_proxies(
         "covariates": Role.covariates(covariates),
     }
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
-    moments = Moments.of(rows)
-    query = Query([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, alpha)
+    moments = SecondMoments.of(rows)
+    query = SelectionQuery([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, alpha)
     answer = chosen.answer(moments, query, guards)
     return Selection.of(chosen.name, answer, chosen.assumptions(answer.fit), seed)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...numerics.arrays import Array
-from .moments import Moments
+from .moments import SecondMoments
 from .structure.effects import Structure
 
 # A shortlist has this many more columns of each kind than there are confounders.
@@ -73,7 +73,7 @@ def count_sets(treatments: int, shapes: Sequence[Shape]) -> int:
     return treatments * sum(shape.count(treatments - 1) for shape in shapes)
 
 
-def whole_pool(moments: Moments, target: int) -> Pool:
+def whole_pool(moments: SecondMoments, target: int) -> Pool:
     """Every other treatment, in the order in which they were listed."""
     listed = np.array([moments.names.index(name) for name in moments.rows.layout.names("treatments")])
     return Pool(listed[listed != target])

@@ -18,7 +18,7 @@ from ...results import Diagnostic, Diagnostics, Effect, TestResult
 from ...results.wording import in_words, number, p_equals
 from ..calls import require_whole, study
 from .independence import Probe, covariance_of, non_gaussianity, paired_features, residual_dependence
-from .moments import Variables, effective_rows
+from .moments import Standardiser, effective_rows
 
 CORRELATIONS = "Canonical correlations"
 NO_ESTIMATE = "This is a test, and it gives no estimate."
@@ -63,7 +63,7 @@ def rank_test(
     require_whole("rank", rank, 0, full - 1)
     rows = prepare(data, sides.roles(covariates), categorical=categorical, **table)
     rows.require(rows.layout.width("covariates", "left or right"))
-    variables, correlation, _ = Variables.of(rows, "left or right")
+    variables, correlation, _ = Standardiser.of(rows, "left or right")
     first, second, correlations = canonical_forms(correlation, *sides.forms(len(correlation)))
     test = _beyond(rows, partial(_centred, variables, np.zeros(len(correlation))), first, second, rank)
     condition = f"the covariances of ({', '.join(sides.left)}) with ({', '.join(sides.right)}) have rank at most {rank}"
@@ -101,7 +101,7 @@ def gin_test(
     """
     sides = _Sides.named(data, left, right, covariates, MAX_GIN_COLUMNS, table)
     rows = prepare(data, sides.roles(covariates), categorical=categorical, **table)
-    variables, correlation, _ = Variables.of(rows, "left or right")
+    variables, correlation, _ = Standardiser.of(rows, "left or right")
     size, count, rank = len(correlation), len(sides.left), len(sides.right) - 1
     read = partial(paired_features, variables, *np.triu_indices(count, 1))
     means, covariance = covariance_of(rows, read, 3 * size + count**2)

@@ -9,7 +9,7 @@ from scipy import special
 from ...numerics.arrays import Array
 from ...progress import track
 from .candidates import Candidates
-from .moments import Moments
+from .moments import SecondMoments
 from .pooling import Accepted, ProxyFits, pool
 from .search import TargetEffect
 from .stacked_blocks import blocks
@@ -17,7 +17,7 @@ from .stacked_blocks import blocks
 ORDERED_PAIRS = list(permutations(range(3), 2))
 
 
-def search_triples(moments: Moments, targets: Sequence[int], level: float) -> dict[int, TargetEffect]:
+def search_triples(moments: SecondMoments, targets: Sequence[int], level: float) -> dict[int, TargetEffect]:
     """A triple is accepted if its three tetrads vanish both with the target and with the outcome."""
     triples = np.array(list(combinations(range(moments.size), 3)))
     with_outcome = _smallest_p_values(moments, triples, moments.size)
@@ -36,7 +36,7 @@ def search_triples(moments: Moments, targets: Sequence[int], level: float) -> di
     return findings
 
 
-def _smallest_p_values(moments: Moments, triples: Array, fourth: int) -> Array:
+def _smallest_p_values(moments: SecondMoments, triples: Array, fourth: int) -> Array:
     """Wishart's test that det Σ[a, b; c, v] is zero, for the worst of the three rotations of (a, b, c)."""
     n, quartets = moments.n, np.column_stack([triples, np.full(len(triples), fourth)])
     matrices = blocks(moments.correlation, quartets, quartets)

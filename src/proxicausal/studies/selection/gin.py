@@ -18,7 +18,7 @@ from ...progress import track
 from ...safeguards.weak_proxies import STRONG_F
 from .candidates import Candidates, Pool, Shape
 from .independence import Probe, covariance_of, paired_features, residual_dependence
-from .moments import Moments
+from .moments import SecondMoments
 from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
 from .search import TargetEffect
 from .stacked_blocks import partial_covariance, rank_statistics, right_variates, whiteners
@@ -29,7 +29,7 @@ SURVIVORS = 16
 
 
 @dataclass(frozen=True)
-class Features:
+class BentFeatures:
     """Each variable x, then each t(x), each t(x)², and t(xᵢ) t(xⱼ) for the pairs that a search needs.
 
     Attributes:
@@ -42,7 +42,7 @@ class Features:
     products: Array
 
     @classmethod
-    def of(cls, moments: Moments, pools: Mapping[int, Pool]) -> "Features":
+    def of(cls, moments: SecondMoments, pools: Mapping[int, Pool]) -> "BentFeatures":
         size = moments.size + 1
         needed = np.zeros((size, size), dtype=bool)
         for target, columns in pools.items():
@@ -72,9 +72,11 @@ class _Survivors:
     conditions: list[tuple[Probe, Array]]
 
 
-def search_gin(moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+def search_gin(
+    moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
+) -> dict[int, TargetEffect]:
     """If `how.powerful`, a set counts only where the tests have power: see `_back_door_possible` and `_guarded`."""
-    features, shape = Features.of(moments, pools), Shape(count, count)
+    features, shape = BentFeatures.of(moments, pools), Shape(count, count)
     survivors = {
         target: _screen(moments, features, target, columns.candidates(shape), how)
         for target, columns in track(pools.items(), "Testing sets of proxies", len(pools))
@@ -101,7 +103,9 @@ def search_gin(moments: Moments, pools: Mapping[int, Pool], count: int, how: Acc
     return effects
 
 
-def _screen(moments: Moments, features: Features, target: int, sets: Candidates, how: Acceptance) -> _Survivors:
+def _screen(
+    moments: SecondMoments, features: BentFeatures, target: int, sets: Candidates, how: Acceptance
+) -> _Survivors:
     """Test GIN(B, (k, A)) and GIN((k, A), (k, Y, B)) as ranks, and keep the best of the relevant sets."""
     covariance, outcome, n, confounders = features.covariance, moments.size, moments.n, sets.outcome_proxies.shape[1]
     if how.pooled:
@@ -129,7 +133,7 @@ def _screen(moments: Moments, features: Features, target: int, sets: Candidates,
     return _Survivors(found[best], statistics[best], df, conditions)
 
 
-def _conditions(features: Features, target: int, found: Accepted, bridges: Array) -> list[tuple[Probe, Array]]:
+def _conditions(features: BentFeatures, target: int, found: Accepted, bridges: Array) -> list[tuple[Probe, Array]]:
     sets, outcome = found.sets, len(features.products) - 1
     before, after = beside(target, sets.treatment_proxies), features.own(sets.outcome_proxies)
     _, variates = right_variates(features.covariance, after, before)
@@ -141,7 +145,7 @@ def _conditions(features: Features, target: int, found: Accepted, bridges: Array
     ]
 
 
-def _probe(features: Features, variables: Array, coefficients: Array, partners: Array) -> tuple[Probe, Array]:
+def _probe(features: BentFeatures, variables: Array, coefficients: Array, partners: Array) -> tuple[Probe, Array]:
     inputs = np.unique(variables)
     forms = np.zeros((len(variables), len(inputs)))
     np.put_along_axis(forms, np.searchsorted(inputs, variables), coefficients, axis=1)
@@ -149,7 +153,7 @@ def _probe(features: Features, variables: Array, coefficients: Array, partners: 
     return Probe(inputs, forms, np.unique(partners)), partners
 
 
-def _back_door_possible(moments: Moments, probes: Sequence[Probe]) -> Array:
+def _back_door_possible(moments: SecondMoments, probes: Sequence[Probe]) -> Array:
     """Whether some treatment is correlated with both of a set's residuals, the outcome's and the target's.
 
     It is then a back door or a mediator. Rule 3 tells which only in the limit, and often misses a back door.
@@ -158,7 +162,7 @@ def _back_door_possible(moments: Moments, probes: Sequence[Probe]) -> Array:
     return np.any(np.minimum(first, second) * math.sqrt(moments.n) > CLEAR_ERRORS, axis=1)
 
 
-def _guarded(moments: Moments, features: Features, target: int, found: Accepted, tried: int) -> Accepted:
+def _guarded(moments: SecondMoments, features: BentFeatures, target: int, found: Accepted, tried: int) -> Accepted:
     """Fit each set again with its treatment proxies free to act on the outcome, and report that fit.
 
     The bent features alone then identify the effect. Where they are too weak for that, they are too weak

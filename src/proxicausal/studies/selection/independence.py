@@ -16,7 +16,7 @@ from ...data import Block, Rows
 from ...numerics.arrays import Array
 from ...results import Diagnostic
 from ...results.wording import p_equals
-from .moments import Moments, Variables
+from .moments import SecondMoments, Standardiser
 from .stacked_blocks import JITTER, blocks
 from .structure.linked_factors import LinkedFactors
 
@@ -37,7 +37,7 @@ def bent_features(values: Array) -> Array:
     return np.vstack([values, bent, bent**2])
 
 
-def paired_features(variables: Variables, first: Array, second: Array, block: Block) -> Array:
+def paired_features(variables: Standardiser, first: Array, second: Array, block: Block) -> Array:
     """`bent_features` of the variables, then t(xᵢ) t(xⱼ) for the pairs in `first` and `second`."""
     own = bent_features(variables(block))
     bent = own[len(own) // 3 :]
@@ -90,7 +90,7 @@ class Shapes:
     covariance: Array | None
 
     @classmethod
-    def of(cls, moments: Moments) -> "Shapes":
+    def of(cls, moments: SecondMoments) -> "Shapes":
         means, covariance = covariance_of(moments.rows, partial(_bent_treatments, moments.variables), 3 * moments.size)
         normality = non_gaussianity(means[moments.size :], moments.n)
         # A two-valued treatment is not Gaussian, but nor is its noise independent of its causes.
@@ -98,7 +98,7 @@ class Shapes:
         return cls(normality, None if normality.concern or two_valued else covariance)
 
 
-def _bent_treatments(variables: Variables, block: Block) -> Array:
+def _bent_treatments(variables: Standardiser, block: Block) -> Array:
     return bent_features(variables(block)[:-1])
 
 

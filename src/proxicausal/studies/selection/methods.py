@@ -17,10 +17,10 @@ from . import candidates, gin, rank
 from .candidates import Pool, Shape
 from .findnc import search_triples
 from .independence import Shapes
-from .moments import Moments
+from .moments import SecondMoments
 from .pooling import Acceptance
 from .rules import CrossCheck, PooledSets, PowerfulSets, RuleSearch, acceptance
-from .search import Query, Search, TargetEffect
+from .search import ProxySearch, SelectionQuery, TargetEffect
 from .structure.effects import Structure, StructureSearch
 from .structure.factors import FactorModels, count_for_rules, require_treatments, treatments_needed
 from .structure.modest_effects import ModestEffects
@@ -41,13 +41,13 @@ MAX_FINDNC_TREATMENTS = 60
 
 
 @dataclass(frozen=True)
-class UnweightedCount(Safeguard[Search]):
+class UnweightedCount(Safeguard[ProxySearch]):
     """Allow for as many confounders as the rows show without weights and clusters, which cost the count its power."""
 
     name = "unweighted-count"
     source = "simulations of a faint confounder under uneven weights"
 
-    def choose(self, fit: Search) -> Refit[Search] | None:
+    def choose(self, fit: ProxySearch) -> Refit[ProxySearch] | None:
         count = fit.query.fewest_confounders
         return Refit(fit, f"{plural(count, 'hidden confounder')} without weights or clusters") if count > 1 else None
 
@@ -64,22 +64,22 @@ class SelectionMethod(Method):
     namespace = "pc.selection"
     safeguards: ClassVar[Sequence[Safeguard]] = FOR_FEW_UNITS  # type: ignore[type-arg]
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         raise NotImplementedError
 
-    def assumptions(self, fit: Search) -> tuple[str, ...]:
+    def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return (LINEAR, WIDESPREAD, NULLS) if isinstance(fit, StructureSearch) else (LINEAR, PASSED)
 
-    def answer(self, moments: Moments, query: Query, guards: Safeguards) -> Answer[Search]:
+    def answer(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> Answer[ProxySearch]:
         fit = self.search(moments, query, guards)
         if UnweightedCount.name in guards and moments.surveyed and query.n_confounders is None:
-            plain = Moments.of(moments.rows.unweighted().unclustered())
+            plain = SecondMoments.of(moments.rows.unweighted().unclustered())
             models = FactorModels.of(plain, query, Shapes.of(plain).covariance)
             if models.fits and models.best.factors > (fit.n_confounders or 1):
                 fit = self.search(moments, replace(query, fewest_confounders=models.best.factors), guards)
         return self.applicable(fit, guards).apply(fit)
 
-    def applicable(self, fit: Search, guards: Safeguards) -> Safeguards:
+    def applicable(self, fit: ProxySearch, guards: Safeguards) -> Safeguards:
         return guards
 
 
@@ -95,7 +95,7 @@ class StructureFirst(SelectionMethod):
     honours = ("effect", "n_confounders")
     safeguards = FOR_STRUCTURE
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         count = query.n_confounders or 1
         require_treatments(moments, treatments_needed(count), count, "the factor model")
         return StructureSearch.of(moments, query, FactorModels.of(moments, query), shapes=False)
@@ -113,7 +113,7 @@ class Auto(SelectionMethod):
     honours = ("effect", "n_confounders")
     safeguards = (*FOR_STRUCTURE, PooledSets(), PowerfulSets())
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         count, shape, rule = query.n_confounders or query.fewest_confounders, Shapes.of(moments), GIN()
         by_rule = shape.covariance is not None and query.effect == "total"
         if by_rule:
@@ -126,7 +126,7 @@ class Auto(SelectionMethod):
         require_treatments(moments, treatments_needed(count), count, "the factor model")
         return replace(StructureSearch.of(moments, query, models, shape.covariance is not None), notes=(normality,))
 
-    def applicable(self, fit: Search, guards: Safeguards) -> Safeguards:
+    def applicable(self, fit: ProxySearch, guards: Safeguards) -> Safeguards:
         by_structure = isinstance(fit, StructureSearch)
         return replace(guards, offered=FOR_STRUCTURE if by_structure else (*FOR_RULES, PowerfulSets()))
 
@@ -154,10 +154,14 @@ class Rule(SelectionMethod):
     def shapes(self, count: int) -> Sequence[Shape]:
         raise NotImplementedError
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+    def test(
+        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
+    ) -> dict[int, TargetEffect]:
         raise NotImplementedError
 
-    def run(self, moments: Moments, query: Query, guards: Safeguards, features: Array | None = None) -> RuleSearch:
+    def run(
+        self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards, features: Array | None = None
+    ) -> RuleSearch:
         """Count the confounders, and test the sets."""
         size, count = moments.size, query.n_confounders or 1
         require_treatments(moments, 1 + self.shapes(count)[0].size, count, f"the method {self.name!r}")
@@ -186,13 +190,15 @@ class Rank(Rule):
     def shapes(self, count: int) -> Sequence[Shape]:
         return list(rank.rule_shapes(count).values())
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+    def test(
+        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
+    ) -> dict[int, TargetEffect]:
         return rank.search_rank(moments, pools, count, how)
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         return self.run(moments, query, guards)
 
-    def assumptions(self, fit: Search) -> tuple[str, ...]:
+    def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return LINEAR, PASSED, NO_BACK_DOOR
 
 
@@ -207,10 +213,12 @@ class GIN(Rule):
     def shapes(self, count: int) -> Sequence[Shape]:
         return [Shape(count, count)]
 
-    def test(self, moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+    def test(
+        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
+    ) -> dict[int, TargetEffect]:
         return gin.search_gin(moments, pools, count, how)
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         shape = Shapes.of(moments)
         if shape.normality.concern:
             raise NotIdentifiedError(
@@ -237,7 +245,7 @@ class FindNC(SelectionMethod):
         if self.level is not None:
             _require_level(self.level)
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         if query.n_confounders not in (None, 1):
             raise DataError(f"n_confounders is {query.n_confounders}, but 'findnc' allows for only one.")
         if moments.size > MAX_FINDNC_TREATMENTS:
@@ -248,7 +256,7 @@ class FindNC(SelectionMethod):
         require_treatments(moments, 4, 1, "a target with a triple of controls")
         return RuleSearch(moments, query, search_triples(moments, query.targets, self.level or 1 / moments.n), 1)
 
-    def assumptions(self, fit: Search) -> tuple[str, ...]:
+    def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return LINEAR, "There is one hidden confounder.", PASSED, NO_BACK_DOOR
 
 
@@ -259,10 +267,10 @@ class Naive(SelectionMethod):
     name = "naive"
     honours = ("effect",)
 
-    def search(self, moments: Moments, query: Query, guards: Safeguards) -> Search:
-        return Search(moments, query)
+    def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
+        return ProxySearch(moments, query)
 
-    def assumptions(self, fit: Search) -> tuple[str, ...]:
+    def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return ("Nothing but the covariates confounds a treatment and the outcome.",)
 
 

@@ -17,14 +17,14 @@ SPARE_ROWS = 6
 
 
 @dataclass(frozen=True)
-class Variables:
+class Standardiser:
     """Reads the columns of a block as they are analysed: free of the covariates, with mean 0 and variance 1."""
 
     roles: tuple[str, ...]
     forms: Array
 
     @classmethod
-    def of(cls, rows: Rows, *roles: str) -> tuple["Variables", Array, Array]:
+    def of(cls, rows: Rows, *roles: str) -> tuple["Standardiser", Array, Array]:
         """The variables of `roles`, their correlations, and the spread that the covariates leave to each."""
         gram = rows.role_gram("covariates", *roles)
         given, own = np.split(np.eye(len(gram)), [1 + rows.layout.width("covariates")], axis=1)
@@ -39,7 +39,7 @@ class Variables:
 
 
 @dataclass(frozen=True)
-class Regression:
+class LeastSquares:
     """Least squares of the last variable on all the others."""
 
     coefficients: Array
@@ -47,7 +47,7 @@ class Regression:
     residual_variance: float
 
     @classmethod
-    def of(cls, covariance: Array) -> "Regression":
+    def of(cls, covariance: Array) -> "LeastSquares":
         precision = np.linalg.inv(covariance[:-1, :-1])
         coefficients = precision @ covariance[:-1, -1]
         return cls(coefficients, precision, float(covariance[-1, -1] - coefficients @ covariance[:-1, -1]))
@@ -57,7 +57,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class Moments:
+class SecondMoments:
     """The treatments and then the outcome, as `variables` reads them.
 
     The treatments stand in the order of their correlation with the outcome, so that no search
@@ -72,7 +72,7 @@ class Moments:
     """
 
     rows: Rows
-    variables: Variables
+    variables: Standardiser
     correlation: Array
     names: list[str]
     units: Array
@@ -82,10 +82,10 @@ class Moments:
     df: Array
 
     @classmethod
-    def of(cls, rows: Rows) -> "Moments":
+    def of(cls, rows: Rows) -> "SecondMoments":
         layout = rows.layout
         rows.require(1 + layout.width("covariates", "treatments"))
-        variables, correlation, spread = Variables.of(rows, "treatments", "outcome")
+        variables, correlation, spread = Standardiser.of(rows, "treatments", "outcome")
         listed, size = layout.names("treatments", "outcome"), len(correlation) - 1
         order = [*sorted(range(size), key=lambda j: (-round(abs(correlation[j, -1]), 10), listed[j])), size]
         variables, correlation = replace(variables, forms=variables.forms[:, order]), correlation[np.ix_(order, order)]
@@ -97,7 +97,7 @@ class Moments:
                 f"These rows carry as much information as {max(n, 0):.0f} independent ones, too few for {size} "
                 "treatments. Use fewer treatments or covariates, or less uneven weights."
             )
-        scores = partial(_slope_scores, variables, correlation[-1, :-1], Regression.of(correlation))
+        scores = partial(_slope_scores, variables, correlation[-1, :-1], LeastSquares.of(correlation))
         variances, df = robust_variances(rows, scores, 2 * size)
         (simple, multiple), df = np.split(variances, 2), np.minimum(*np.split(df, 2))
         names = [listed[j] for j in order[:-1]]
@@ -115,8 +115,8 @@ class Moments:
         return self.rows.sampling.clustered or self.rows.layout.sampling.weights is not None
 
     @cached_property
-    def regression(self) -> Regression:
-        return Regression.of(self.correlation)
+    def regression(self) -> LeastSquares:
+        return LeastSquares.of(self.correlation)
 
     def plain_slopes(self, effect: str) -> tuple[Array, Array]:
         """The regression slopes that would be the effects without confounding, and their variances."""
@@ -129,7 +129,7 @@ class Moments:
         return max(1 / self.n, float(self.simple_variances[target] / (1 - self.correlation[target, -1] ** 2)))
 
 
-def effective_rows(rows: Rows, variables: Variables, correlation: Array) -> float:
+def effective_rows(rows: Rows, variables: Standardiser, correlation: Array) -> float:
     """The number of independent, equally weighted rows that would give covariances this precise.
 
     The product of two whitened variables has variance 1/n, unless weights, clusters or a shared scale raise it.
@@ -152,11 +152,11 @@ def leverage_factor(rows: Rows, coefficients: int) -> float:
     return rows.n / (rows.n - coefficients)
 
 
-def _slope_scores(variables: Variables, slopes: Array, regression: Regression, block: Block) -> Array:
+def _slope_scores(variables: Standardiser, slopes: Array, regression: LeastSquares, block: Block) -> Array:
     values = variables(block)
     return np.vstack([values[:-1] * (values[-1] - slopes[:, None] * values[:-1]), regression.influence(values)]).T
 
 
-def _products(variables: Variables, first: Array, second: Array, block: Block) -> Array:
+def _products(variables: Standardiser, first: Array, second: Array, block: Block) -> Array:
     values = variables(block)
     return (values[first] * values[second]).T

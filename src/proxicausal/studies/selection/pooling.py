@@ -8,7 +8,7 @@ import numpy as np
 from ...numerics.arrays import Array
 from ...safeguards.weak_proxies import STRONG_F
 from .candidates import Candidates
-from .moments import Moments
+from .moments import SecondMoments
 from .search import ProxySet, TargetEffect, mixture
 from .stacked_blocks import JITTER, blocks, partial_covariance, right_variates, whiteners
 
@@ -105,7 +105,9 @@ def pool(groups: Sequence[Accepted], reason: str, equally: bool = False) -> Targ
     return TargetEffect(estimate, variance, sets, len(merits))
 
 
-def first_set(moments: Moments, target: int, groups: Sequence[Accepted], confounders: int, reason: str) -> TargetEffect:
+def first_set(
+    moments: SecondMoments, target: int, groups: Sequence[Accepted], confounders: int, reason: str
+) -> TargetEffect:
     """The published estimate: the ratio of determinants on q proxies of each kind, from the first accepted set."""
     first = next((group for group in groups if len(group.sets)), groups[0])
     first = first[np.arange(len(first.sets)) == 0]
@@ -115,7 +117,7 @@ def first_set(moments: Moments, target: int, groups: Sequence[Accepted], confoun
     return pool([replace(first, estimates=fits.estimates, variances=variances)], reason, equally=True)
 
 
-def all_relevant(moments: Moments, left: Array, right: Array) -> Array:
+def all_relevant(moments: SecondMoments, left: Array, right: Array) -> Array:
     """Whether every column of each side is correlated with the other side. A column of noise passes any other test."""
     relevant = np.ones(len(left), dtype=bool)
     for members, others in ((left, right), (right, left)):

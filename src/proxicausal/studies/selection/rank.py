@@ -8,7 +8,7 @@ from scipy import special
 from ...progress import track
 from ...safeguards.weak_proxies import STRONG_F
 from .candidates import Candidates, Pool, Shape
-from .moments import Moments
+from .moments import SecondMoments
 from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
 from .search import TargetEffect
 from .stacked_blocks import partial_covariance, rank_statistics
@@ -18,7 +18,9 @@ def rule_shapes(confounders: int) -> dict[str, Shape]:
     return {"rule 1": Shape(confounders, confounders, 1), "rule 2": Shape(confounders + 1, confounders + 1)}
 
 
-def search_rank(moments: Moments, pools: Mapping[int, Pool], count: int, how: Acceptance) -> dict[int, TargetEffect]:
+def search_rank(
+    moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
+) -> dict[int, TargetEffect]:
     effects, reason = {}, "No valid proxy: no set of other treatments is relevant and passes Rule 1 or Rule 2."
     for target, columns in track(pools.items(), "Testing sets of proxies", len(pools)):
         shapes = rule_shapes(count).items()
@@ -27,7 +29,9 @@ def search_rank(moments: Moments, pools: Mapping[int, Pool], count: int, how: Ac
     return effects
 
 
-def accept(moments: Moments, target: int, rule: str, sets: Candidates, confounders: int, how: Acceptance) -> Accepted:
+def accept(
+    moments: SecondMoments, target: int, rule: str, sets: Candidates, confounders: int, how: Acceptance
+) -> Accepted:
     """The sets for which rank Σ[k, A; Q, B] ≤ q and rank Σ[k, Q, A; k, Y, B] ≤ q + 1. Rule 2 has no Q.
 
     The second is tested as rank Σ[Q, A; Y, B | k] ≤ q, which is the same condition.

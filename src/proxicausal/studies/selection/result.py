@@ -11,8 +11,8 @@ import pandas as pd
 from ...inference.intervals import Inference, wald
 from ...results import Diagnostics, Effect, Result, wording
 from ...safeguards import Answer
-from .moments import Moments
-from .search import ProxySet, Search, TargetEffect
+from .moments import SecondMoments
+from .search import ProxySearch, ProxySet, TargetEffect
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +39,7 @@ class Selection(Result):
     sets: tuple[tuple[Any, ...], ...]
 
     @classmethod
-    def of(cls, method: str, answer: Answer[Search], assumptions: tuple[str, ...], seed: int) -> "Selection":
+    def of(cls, method: str, answer: Answer[ProxySearch], assumptions: tuple[str, ...], seed: int) -> "Selection":
         search, moments, query = answer.fit, answer.fit.moments, answer.fit.query
         targets, layout, units = list(query.targets), moments.rows.layout, moments.units[list(query.targets)]
         findings, own = [search.effects[target] for target in targets], search.inferences(answer)
@@ -136,7 +136,7 @@ class Selection(Result):
         return {**super().to_dict(), "accepted_sets": self.accepted_sets()}
 
 
-def _set_row(moments: Moments, target: int, found: ProxySet) -> tuple[Any, ...]:
+def _set_row(moments: SecondMoments, target: int, found: ProxySet) -> tuple[Any, ...]:
     def named(positions: Iterable[int]) -> tuple[str, ...]:
         return tuple(moments.names[j] for j in positions)
 

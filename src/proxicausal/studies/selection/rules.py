@@ -9,7 +9,7 @@ from ...results import Diagnostic
 from ...results.wording import in_words
 from ...safeguards import Answer, Correct, Finding, Refit, Safeguard, Safeguards
 from .pooling import Acceptance
-from .search import Search, TargetEffect
+from .search import ProxySearch, TargetEffect
 from .structure.ancestry import extreme_orderings
 from .structure.effects import Structure
 from .structure.modest_effects import plausible_shifts, squared_bias
@@ -22,7 +22,7 @@ UNCHECKED = (
 
 
 @dataclass(frozen=True)
-class RuleSearch(Search):
+class RuleSearch(ProxySearch):
     """The effects that a rule `found` for `count` confounders.
 
     Attributes:

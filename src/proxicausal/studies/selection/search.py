@@ -15,11 +15,11 @@ from ...numerics.arrays import Array
 from ...results import Diagnostic
 from ...safeguards import Answer, Correct
 from ...safeguards.small_samples import PLENTY, LeverageCorrection
-from .moments import Moments
+from .moments import SecondMoments
 
 
 @dataclass(frozen=True)
-class Query:
+class SelectionQuery:
     """The keywords of `select_proxies`. A count of the confounders starts from `fewest_confounders`."""
 
     targets: Sequence[int]
@@ -63,11 +63,11 @@ class TargetEffect:
 
 
 @dataclass(frozen=True)
-class Search:
+class ProxySearch:
     """The fit on which safeguards act. As it stands, it is plain regression. The first target is its main effect."""
 
-    moments: Moments
-    query: Query
+    moments: SecondMoments
+    query: SelectionQuery
     notes: Sequence[Diagnostic] = field(default=(), kw_only=True)
 
     @cached_property

@@ -15,7 +15,7 @@ from scipy import special
 
 from ....numerics.arrays import Array, residual_forms
 from ..independence import FEATURES, Probe, residual_dependence
-from ..moments import Moments
+from ..moments import SecondMoments
 from .linked_factors import CLEAR_ERRORS, RIDGE, LinkedFactors, link_penalty
 
 # A target with more links of unknown direction than this has too many orderings to try.
@@ -91,7 +91,7 @@ def _ordering(noise: Array, members: Array, caused: list[int]) -> Ordering:
 
 
 def independent_orderings(
-    moments: Moments, fit: LinkedFactors, orderings: Mapping[int, Sequence[Ordering]]
+    moments: SecondMoments, fit: LinkedFactors, orderings: Mapping[int, Sequence[Ordering]]
 ) -> dict[int, list[Ordering]]:
     """Keep the orderings under which the target's own noise is independent of the other forms.
 
@@ -110,7 +110,7 @@ def independent_orderings(
     return kept
 
 
-def _probe(moments: Moments, fit: LinkedFactors, orderings: Sequence[Ordering]) -> Probe | None:
+def _probe(moments: SecondMoments, fit: LinkedFactors, orderings: Sequence[Ordering]) -> Probe | None:
     members = orderings[0].members
     outside = np.flatnonzero(~fit.links[members].any(axis=0))
     if len(outside) < fit.factors:
@@ -123,7 +123,7 @@ def _probe(moments: Moments, fit: LinkedFactors, orderings: Sequence[Ordering]) 
     return Probe(inputs, forms / np.sqrt(variances)[:, None], members)
 
 
-def _dependence(moments: Moments, ordering: Ordering, cross: Array) -> float:
+def _dependence(moments: SecondMoments, ordering: Ordering, cross: Array) -> float:
     """The squared correlations of the bent own noise with the other forms, and of those, bent, with it."""
     cross = cross @ ordering.forms
     observed = ordering.forms.T @ moments.correlation[np.ix_(ordering.members, ordering.members)] @ ordering.forms

@@ -11,8 +11,8 @@ import numpy as np
 from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import in_words, p_equals, plural
-from ..moments import Moments
-from ..search import ProxySet, Query, Search, TargetEffect, mixture
+from ..moments import SecondMoments
+from ..search import ProxySearch, ProxySet, SelectionQuery, TargetEffect, mixture
 from .ancestry import Ordering, independent_orderings, possible_orderings
 from .evidence import Evidence
 from .factors import FactorModels, verdict
@@ -23,7 +23,7 @@ TOO_FEW_NULLS = "No valid proxy: too few treatments can be shown to have no dire
 
 
 @dataclass(frozen=True)
-class Readings:
+class PathEffects:
     """One target's effect under each ordering of its links that remains. `paths` has a row for each."""
 
     estimates: Array
@@ -40,7 +40,7 @@ class Structure:
         instruments: Whether it may also give equations for δ.
     """
 
-    moments: Moments
+    moments: SecondMoments
     fit: LinkedFactors
     shapes: bool
     instruments: bool = True
@@ -60,13 +60,13 @@ class Structure:
         """Whether non-Gaussian noise gave equations of its own."""
         return self.nulls.evidence.instruments > 0
 
-    def read(self, target: int, orderings: Sequence[Ordering]) -> Readings:
+    def read(self, target: int, orderings: Sequence[Ordering]) -> PathEffects:
         paths = np.array([ordering.paths for ordering in orderings])
         estimates, variances = self.nulls.combine(target, paths)
         variances += [each.path_variance(self.fit, self.nulls.effects[: self.moments.size]) for each in orderings]
-        return Readings(estimates, variances, paths)
+        return PathEffects(estimates, variances, paths)
 
-    def readings(self, targets: Sequence[int], effect: str) -> dict[int, Readings]:
+    def readings(self, targets: Sequence[int], effect: str) -> dict[int, PathEffects]:
         """A target is left out if no ordering of its links remains, or if there are too many to try."""
         fit, identity = self.fit, np.eye(self.moments.size)
         # Links matter only for total effects, and only those that lead to a treatment with an effect.
@@ -98,7 +98,7 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class StructureSearch(Search):
+class StructureSearch(ProxySearch):
     """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all."""
 
     models: FactorModels
@@ -106,7 +106,7 @@ class StructureSearch(Search):
     withheld: str | None = None
 
     @classmethod
-    def of(cls, moments: Moments, query: Query, models: FactorModels, shapes: bool) -> "StructureSearch":
+    def of(cls, moments: SecondMoments, query: SelectionQuery, models: FactorModels, shapes: bool) -> "StructureSearch":
         return cls(moments, query, models, Structure(moments, min(models.fits, key=lambda fit: fit.bic), shapes))
 
     @property
@@ -118,7 +118,7 @@ class StructureSearch(Search):
         return TOO_FEW_NULLS if structure.nulls.null.sum() < structure.fit.factors else None
 
     @cached_property
-    def readings(self) -> dict[int, Readings]:
+    def readings(self) -> dict[int, PathEffects]:
         return self.structure.readings(self.query.targets, self.query.effect)
 
     @cached_property

@@ -15,7 +15,7 @@ from ....data import Block
 from ....numerics.arrays import Array, canonical_forms
 from ....safeguards.weak_proxies import STRONG_F
 from ..independence import FEATURES, bent_features, covariance_of, mean_slopes
-from ..moments import Moments, Regression, Variables, leverage_factor, robust_variances
+from ..moments import LeastSquares, SecondMoments, Standardiser, leverage_factor, robust_variances
 from .linked_factors import RIDGE, LinkedFactors, score_weight_covariance
 
 # With more treatments, each one's noise is too small a part of the factor scores to be seen in them.
@@ -50,11 +50,11 @@ class Evidence:
     reach: Array
 
     @classmethod
-    def from_covariances(cls, moments: Moments, fit: LinkedFactors) -> "Evidence":
+    def from_covariances(cls, moments: SecondMoments, fit: LinkedFactors) -> "Evidence":
         return cls._of(moments, moments.regression, moments.multiple_variances, fit.loadings, fit.links)
 
     @classmethod
-    def from_shapes(cls, moments: Moments, fit: LinkedFactors) -> "Evidence | None":
+    def from_shapes(cls, moments: SecondMoments, fit: LinkedFactors) -> "Evidence | None":
         """Add one instrument a confounder, or give `None` if the instruments are weak or cannot be valid.
 
         A combination V of the treatments that is free of U is independent of U and of the outcome's
@@ -79,7 +79,7 @@ class Evidence:
         if len(correlations) < factors or moments.n * correlations[-1] ** 2 < STRONG_F + 2 * count:
             return None
         forms = np.hstack([own[:, :-1], instruments[:, :factors], own[:, -1:]])
-        regression = Regression.of(forms.T @ covariance @ forms)
+        regression = LeastSquares.of(forms.T @ covariance @ forms)
         influence = partial(_influence, features, means, forms, regression)
         variances = robust_variances(moments.rows, influence, len(means))[0] * leverage_factor(moments.rows, size)
         # Fitting `count` features to the scores leaves a known trace of U in the instruments (Nagar 1959).
@@ -92,7 +92,7 @@ class Evidence:
 
     @classmethod
     def _of(
-        cls, moments: Moments, regression: Regression, variances: Array, loadings: Array, links: Array
+        cls, moments: SecondMoments, regression: LeastSquares, variances: Array, loadings: Array, links: Array
     ) -> "Evidence":
         precision = regression.precision
         weights = precision @ loadings
@@ -138,14 +138,14 @@ class Evidence:
         return (self.slopes - confounding @ self.weights.T) ** 2 / (np.diag(self.slope_covariance) + products @ own)
 
 
-def _shape_features(variables: Variables, free: Array, block: Block) -> Array:
+def _shape_features(variables: Standardiser, free: Array, block: Block) -> Array:
     values = variables(block)
     return np.vstack([values, bent_features(free @ values[:-1])])
 
 
-def _shape_slopes(variables: Variables, free: Array, block: Block) -> Array:
+def _shape_slopes(variables: Standardiser, free: Array, block: Block) -> Array:
     return mean_slopes(free @ variables(block)[:-1]).T
 
 
-def _influence(features: partial[Array], means: Array, forms: Array, regression: Regression, block: Block) -> Array:
+def _influence(features: partial[Array], means: Array, forms: Array, regression: LeastSquares, block: Block) -> Array:
     return regression.influence(forms.T @ features(block) - (means @ forms)[:, None]).T

@@ -11,8 +11,8 @@ from ....progress import track
 from ....results import Diagnostic
 from ....results.wording import p_equals, plural
 from ..independence import unlinked_dependence
-from ..moments import Moments
-from ..search import Query
+from ..moments import SecondMoments
+from ..search import SelectionQuery
 from .linked_factors import POLICY, LinkedFactors, LinkSearch
 
 # The search for the number of confounders ends here; a larger number can still be given.
@@ -30,7 +30,7 @@ def treatments_needed(confounders: int) -> int:
     return next(size for size in range(confounders, 4 * confounders + 1) if spare_moments(size, confounders) > 0)
 
 
-def require_treatments(moments: Moments, needed: int, confounders: int, what: str) -> None:
+def require_treatments(moments: SecondMoments, needed: int, confounders: int, what: str) -> None:
     if moments.size < needed:
         raise NotIdentifiedError(
             f"There are too few treatments: with {plural(confounders, 'hidden confounder')}, {what} needs at least "
@@ -54,7 +54,7 @@ class FactorModels:
     fits: Sequence[LinkedFactors]
 
     @classmethod
-    def of(cls, moments: Moments, query: Query, features: Array | None = None) -> "FactorModels":
+    def of(cls, moments: SecondMoments, query: SelectionQuery, features: Array | None = None) -> "FactorModels":
         """With `features`, the covariance of `Shapes`, each fit is also held to the shape of the noise."""
         given = query.n_confounders
         counts = [given] if given else range(query.fewest_confounders, MOST_CONFOUNDERS + 1)
@@ -88,7 +88,7 @@ def _vetted(fit: LinkedFactors, features: Array | None) -> LinkedFactors:
     return replace(fit, refuted=True) if refuted else fit
 
 
-def _climb(moments: Moments, searches: Sequence[LinkSearch], features: Array | None) -> list[LinkedFactors]:
+def _climb(moments: SecondMoments, searches: Sequence[LinkSearch], features: Array | None) -> list[LinkedFactors]:
     """Add a factor at a time until BIC rises."""
     steps: list[list[LinkedFactors]] = []
     few = moments.size <= FEW_TREATMENTS
@@ -115,7 +115,7 @@ def _best(fits: Sequence[LinkedFactors]) -> LinkedFactors:
     return min(fits, key=_badness)
 
 
-def count_for_rules(query: Query, models: FactorModels) -> tuple[int, Diagnostic]:
+def count_for_rules(query: SelectionQuery, models: FactorModels) -> tuple[int, Diagnostic]:
     """The number of confounders to give a rule, erring low: too small a number accepts nothing, too large anything."""
     given = query.n_confounders
     if models.fitting:

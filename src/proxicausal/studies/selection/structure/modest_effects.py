@@ -17,7 +17,7 @@ import numpy as np
 from ....numerics.arrays import Array
 from ....results.wording import plural
 from ....safeguards import Answer, Finding, Safeguard
-from .effects import Readings, Structure, StructureSearch
+from .effects import PathEffects, Structure, StructureSearch
 from .nulls import NullSet
 
 # The least that covered in simulations where half of the treatments have effects of 1 to 8 standard errors.
@@ -57,7 +57,7 @@ def plausible_shifts(nulls: NullSet) -> Array:
     return (tried - nulls.confounding)[spare > 0] * np.sqrt(spare[spare > 0, None])
 
 
-def squared_bias(structure: Structure, shifts: Array, target: int, readings: Readings) -> float:
+def squared_bias(structure: Structure, shifts: Array, target: int, readings: PathEffects) -> float:
     """What an error in δ may add, and what the effects of the null treatments linked to the target may."""
     nulls, size = structure.nulls, structure.moments.size
     exposure = readings.paths.mean(axis=0) @ nulls.evidence.weights[:size]
