@@ -76,12 +76,19 @@ class Sieve:
     rows: Rows
     directions: Array
     products: int
+    bends_a_rung: int
 
     @classmethod
-    def of(cls, factors: Factors, rank: int) -> "Sieve | None":
-        """One pass, for the knots; `None` where there are no further terms."""
-        rows, count = factors.rows, min(rank, CURVED_FACTORS)
-        scores = {role: _Scores.of(factors, role, forms) for role, forms in _score_forms(factors, count).items()}
+    def of(cls, factors: Factors, rank: int, along_line: bool = False) -> "Sieve | None":
+        """One pass, for the knots; `None` where there are no further terms.
+
+        `along_line` also bends the line's own value, covariates and all, as the bridge of 1{Y ≤ t} does.
+        """
+        rows, forms = factors.rows, _score_forms(factors, min(rank, CURVED_FACTORS))
+        if along_line := along_line and forms["covariates"].size > 0:
+            lines = zip(SIDES, _line(factors, rank), strict=True)
+            forms |= {role: np.hstack([forms[role], line]) for role, line in lines}
+        scores = {role: _Scores.of(factors, role, own, along_line) for role, own in forms.items()}
         splines = fit_splines(rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS)
         ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
         parts = {}
@@ -94,7 +101,9 @@ class Sieve:
                 )
         if not parts.keys() >= set(SIDES):
             return None
-        return cls(rows.adding(**parts), factors.directions[:, :rank], scores["covariates"].forms.shape[1])
+        return cls(
+            rows.adding(**parts), factors.directions[:, :rank], scores["covariates"].forms.shape[1], 1 + along_line
+        )
 
     def rungs(self, gram: Array | None = None) -> list[Rung]:
         """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already."""
@@ -116,7 +125,7 @@ class Sieve:
             return Rung(form, self.rows, terms, theirs[:, new[len(new) - theirs.shape[1] :]], repeated)
 
         rungs = [rung("products of the proxies with the covariates", 0)] if self.products else []
-        for j in range(min(len(correlations), MOST_BENDS)):
+        for j in range(len(correlations))[self.bends_a_rung - 1 :: self.bends_a_rung][:MOST_BENDS]:
             df = (left.shape[1] - j) * (right.shape[1] - j)
             if chi2_tail(self.rows.effective_n * float(correlations[j:] @ correlations[j:]), df) > SEEN_LEVEL:
                 break
@@ -157,25 +166,37 @@ def _score_forms(factors: Factors, count: int) -> dict[str, Array]:
     return {"covariates": kept, "outcome_proxies": scores, "treatment_proxies": predictions}
 
 
+def _line(factors: Factors, rank: int) -> tuple[Array, Array]:
+    """The linear bridge less its treatment effect, and its prediction from Z and the covariates."""
+    gram, (x, w, z, y, a) = factors.gram, map(factors.forms, ROLES)
+    given = np.hstack([np.eye(len(gram), 1), x, a])
+    regressors = np.hstack([given, w @ factors.directions[:, :rank]])
+    predicted = regressors - residual_forms(gram, regressors, np.hstack([given, z]))
+    slopes = np.linalg.lstsq(predicted.T @ gram @ predicted, predicted.T @ gram @ y)[0]
+    untreated = np.eye(len(gram)) - a @ a.T
+    return untreated @ regressors @ slopes, untreated @ predicted @ slopes
+
+
 def _centred(gram: Array, forms: Array) -> Array:
     return residual_forms(gram, forms, np.eye(len(gram), 1))
 
 
 @dataclass(frozen=True, eq=False)
 class _Scores:
-    """Standardised combinations of a constant and one role's columns."""
+    """Standardised combinations of a constant and some roles' columns."""
 
-    role: str
+    roles: tuple[str, ...]
     forms: Array
 
     @classmethod
-    def of(cls, factors: Factors, role: str, forms: Array) -> "_Scores":
+    def of(cls, factors: Factors, role: str, forms: Array, with_covariates: bool) -> "_Scores":
         centred = _centred(factors.gram, forms)
+        roles = tuple(dict.fromkeys(["covariates", role])) if with_covariates else (role,)
         spreads = np.sqrt(np.vecdot(centred.T, centred.T @ factors.gram)).clip(np.finfo(float).tiny)
-        return cls(role, np.vstack([centred[:1], factors.forms(role).T @ centred]) / spreads)
+        return cls(roles, np.vstack([centred[:1], factors.forms(*roles).T @ centred]) / spreads)
 
     def __call__(self, block: Block) -> Array:
-        return (self.forms.T @ block.matrix(self.role).T).T
+        return (self.forms.T @ block.matrix(*self.roles).T).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -120,7 +120,7 @@ class SieveFit(DistributionFit):
 
     @cached_property
     def _rungs(self) -> list["SieveFit"]:
-        sieve = Sieve.of(self.factors, self.rank)
+        sieve = Sieve.of(self.factors, self.rank, along_line=True)
         if sieve is None:
             return []
         sums = self.sums(sieve.rows)
