@@ -86,7 +86,7 @@ class Discrete(BridgeMethod):
             details={
                 "hidden_levels": fit.rank,
                 "strata": fit.strata.shape[0],
-                "strength": fit.strength.f,
+                "strength": fit.estimates(0, estimand.pairs[0]).strength,
                 "with_one_more_level": with_one_more(answer),
             },
             outcome_bridge=fit.model.fitted(),

@@ -107,7 +107,7 @@ def proximal_distribution(
         rows = with_codes_as_levels(rows, ["outcome"], FEW_CODES)
     _check_roles(rows.layout, treatment_type, scale, asked)
     outcomes = rows.layout.variable("outcome").levels
-    report = Probabilities(outcomes) if outcomes else Quantiles(levels)
+    report = Probabilities(outcomes) if outcomes else Quantiles(tuple(levels.tolist()))
     asked_of = Estimand.of(rows.layout, estimand, groups, contrast, scale or "difference", alpha)
     return _result(_stated(rows, asked_of, report, n_confounders, hidden_levels), guards, seed)
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,16 +24,16 @@ BAND_POINTS, MOST_BAND_POINTS = 40, 400
 Corrected: TypeAlias = Callable[[Estimates], Estimates]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Quantiles:
     """The report on a numeric outcome. Its thresholds are each quantile, the value below each, then the band's."""
 
-    levels: Array
+    levels: tuple[float, ...]
     band_points: int = 0
     title, column = "Each arm's quantiles", "quantile"
     undefined = "A quantile is zero, so there is no ratio; use the difference."
 
-    @cached_property
+    @property
     def main(self) -> "Quantiles":
         """The report on the main effect alone."""
         return Quantiles(self.levels[:1])
@@ -43,7 +42,10 @@ class Quantiles:
         return Quantiles(self.levels, min(BAND_POINTS, MOST_BAND_POINTS // arms))
 
     def __call__(self, curve: StepFunction) -> Array:
-        quantiles, band = curve.quantile(self.levels), (np.arange(self.band_points) + 0.5) / max(self.band_points, 1)
+        quantiles, band = (
+            curve.quantile(np.array(self.levels)),
+            (np.arange(self.band_points) + 0.5) / max(self.band_points, 1),
+        )
         return np.concatenate([quantiles, curve.before(quantiles), curve.quantile(band)])
 
     @property
@@ -55,7 +57,7 @@ class Quantiles:
         return range(len(self.levels))
 
     def named(self, j: int, outcome: str) -> tuple[str, Any]:
-        return f"{self.levels[j]:g}-quantile", float(self.levels[j])
+        return f"{self.levels[j]:g}-quantile", self.levels[j]
 
     def level(self, laws: Laws, corrected: Corrected, j: int, arm: int, alpha: float) -> Inference:
         return self._quantile(laws, corrected, j, arm).infer(alpha)
@@ -69,11 +71,11 @@ class Quantiles:
         return compare_quantiles(reference, compared, correlation, estimand.alpha, ratio=estimand.scale == "ratio")
 
     def _quantile(self, laws: Laws, corrected: Corrected, j: int, arm: int) -> Quantile:
-        heights = laws.heights([arm], np.eye(laws.thresholds.shape[1])[[len(self.levels) + j, j]])
-        return Quantile(laws.curves[laws.arms.index(arm)], float(self.levels[j]), corrected(heights))
+        heights = laws.at(arm, len(self.levels) + j, j)
+        return Quantile(laws.curves[laws.arms.index(arm)], self.levels[j], corrected(heights))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Probabilities:
     """The report on a categorical outcome. A curve's thresholds are the positions of all levels but the last.
 
@@ -81,14 +83,14 @@ class Probabilities:
         first: The position of the first of `levels`, which also stands for any before it.
     """
 
-    levels: Sequence[Level]
+    levels: tuple[Level, ...]
     first: int = 0
     title, column, band = "Each arm's probabilities", "level", slice(None)
     undefined = "An estimated probability lies outside the range in which the ratio exists; use the difference."
 
-    @cached_property
+    @property
     def main(self) -> "Probabilities":
-        return Probabilities(self.levels[-2:], len(self.levels) - 2) if len(self.levels) > 2 else self
+        return Probabilities(self.levels[-2:], len(self.levels) - 2)
 
     def with_band(self, arms: int) -> "Probabilities":
         return self

@@ -75,6 +75,15 @@ class DistributionFit:
     def pair(self) -> Pair:
         return self.estimand.pairs_in(self.target.population)[0]
 
+    @property
+    def full(self) -> Report:
+        return self.report.with_band(len(self.target.arms))
+
+    @property
+    def brief(self) -> Report:
+        """What is found for a model that may not be the one reported."""
+        return self.report.main
+
     def laws(self, report: Report) -> Laws:
         bridges = self.bridges
         for comparator in self.comparators:
@@ -82,7 +91,7 @@ class DistributionFit:
         return self.batch.laws(bridges, report)
 
     def main(self, answer: Answer[Any]) -> Inference:
-        report = self.report.main
+        report = self.brief
         return answer.holding(
             lambda fit: report.contrast(fit.laws(report), answer.corrected, report.order[0], self.pair, self.estimand),
             self.estimand.scale,
@@ -90,13 +99,13 @@ class DistributionFit:
 
     @property
     def strength(self) -> Strength:
-        laws = self.laws(self.report.main)
-        arms = [laws.heights([arm], np.eye(1, laws.thresholds.shape[1])) for arm in laws.arms]
+        laws = self.laws(self.brief)
+        arms = [laws.at(arm, 0) for arm in laws.arms]
         return Strength.of(min(arms, key=lambda each: each.strength), self.alpha)
 
     @property
     def leverage(self) -> LeverageCorrection | None:
-        return self.laws(self.report.main).leverage
+        return self.laws(self.brief).leverage
 
     @property
     def main_positions(self) -> Array:
@@ -114,9 +123,9 @@ class Reading:
 
     answer: Answer[DistributionFit]
 
-    @cached_property
+    @property
     def report(self) -> Report:
-        return self.answer.fit.report.with_band(len(self.answer.fit.target.arms))
+        return self.answer.fit.full
 
     def effects(self) -> Iterator[Effect]:
         answer, fit, report = self.answer, self.answer.fit, self.report
@@ -155,7 +164,7 @@ class Reading:
     def _curves(self, fit: DistributionFit, group: str | None) -> Curves:
         laws, band, arms = fit.laws(self.report), self.report.band, []
         for arm, curve, observed in zip(laws.arms, laws.curves, fit.batch.observed, strict=True):
-            heights = self.answer.corrected(laws.heights([arm], np.eye(laws.thresholds.shape[1])[band]))
+            heights = self.answer.corrected(laws.at(arm, *range(laws.thresholds.shape[1])[band]))
             heights = replace(heights, informative=self.answer.bounded)
             arms.append(ArmCurve.of(fit.estimand.values[arm], curve, observed, heights))
         chosen = np.arange(laws.thresholds.size).reshape(laws.thresholds.shape)[:, band].ravel()

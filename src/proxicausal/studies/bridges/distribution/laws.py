@@ -84,6 +84,13 @@ class Laws:
     sums: RatioSums
     leverage: LeverageCorrection
     clustered: bool
+    _at: dict[tuple[int, ...], Leveraged] = field(default_factory=dict, init=False)
+
+    def at(self, arm: int, *thresholds: int) -> Leveraged:
+        """One arm's curve at some of its thresholds."""
+        if (key := (arm, *thresholds)) not in self._at:
+            self._at[key] = self.heights([arm], np.eye(self.thresholds.shape[1])[list(thresholds)])
+        return self._at[key]
 
     def heights(self, arms: Sequence[int], forms: Array, offset: float = 0.0) -> Leveraged:
         """For each of some arms in turn, some combinations of its curve's values at the thresholds, one a row."""

@@ -13,15 +13,17 @@ from functools import cached_property
 import numpy as np
 
 from ....inference.estimates import Estimates, FirstStage
-from ....inference.intervals import ConfidenceSet, Inference, fieller_level, fieller_p_value, fieller_set, t_quantile
+from ....inference.intervals import ConfidenceSet, Inference, fieller_level, fieller_p_value, t_quantile
+from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 
 # A standard error is the half-width of the ordinary interval of this many, divided by it.
 SLOPE_SPAN = 2.0
-# The statistic is found by halving the range up to this size, until it is good to 1e-6.
-LARGEST_STATISTIC, HALVINGS = 64.0, 26
+# The statistic is found by cutting the range up to this size into parts, until it is good to 1e-6.
+LARGEST_STATISTIC, PARTS, ROUNDS = 64.0, 400, 3
 
-Bounds = tuple[float, float]
+# The two ends of an interval, at each of some critical values.
+Bounds = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,13 @@ class Quantile:
         return float(self.curve.quantile(self.level))
 
     @cached_property
-    def _noise(self) -> tuple[list[float], list[float], float]:
+    def _noise(self) -> tuple[Array, Array, float]:
         """Fieller's v, s and u, with the largest variances that any safeguard allows."""
         heights = self.heights
         first_stage = heights.first_stage or FirstStage(0.0, np.zeros(2))
         errors = np.max([each.std_errors for each in (heights, *heights.rivals)], axis=0)
         v, s = errors[self._sides] ** 2 * heights.inflation, first_stage.covariances[self._sides] * heights.inflation
-        return v.tolist(), s.tolist(), first_stage.variance * heights.inflation
+        return v[:, None], s[:, None], first_stage.variance * heights.inflation
 
     @property
     def _sides(self) -> list[int]:
@@ -54,17 +56,17 @@ class Quantile:
     def df(self) -> float:
         return min(float(np.max(each.df)) for each in (self.heights, *self.heights.rivals))
 
-    def bounds(self, critical: float) -> Bounds:
-        """The interval at a critical value on the scale of t."""
-        v, s, u = self._noise
-        if critical**2 * u >= 1:
-            return -math.inf, math.inf
-        # At the true quantile the curve is off its level by its own error, which Fieller's set bounds.
-        low = self.level - fieller_set(0.0, v[0], s[0], u, critical**2).high
-        high = self.level - fieller_set(0.0, v[1], s[1], u, critical**2).low
-        return (
-            float(self.curve.quantile(low)) if low > 0 else -math.inf,
-            float(self.curve.quantile(high)) if high < 1 else math.inf,
+    def bounds(self, critical: Array) -> Bounds:
+        """The intervals at some critical values on the scale of t.
+
+        At the true quantile the curve is off its level by its own error t, and t² ≤ c² (v + 2 s t + u t²).
+        """
+        (v, s, u), c = self._noise, critical**2
+        curvature = np.where(c * u < 1, 1 - c * u, np.nan)
+        reach = np.sqrt((c * s) ** 2 + curvature * c * v) * [[-1], [1]]
+        low, high = self.level + (c * s + reach) / curvature
+        return np.where(low > 0, self.curve.quantile(low), -np.inf), np.where(
+            high < 1, self.curve.quantile(high), np.inf
         )
 
     @cached_property
@@ -73,8 +75,9 @@ class Quantile:
         return float(np.diff(self.curve.quantile(self.level + steps))[0]) / (2 * SLOPE_SPAN)
 
     def infer(self, alpha: float) -> Inference:
-        pieces = ConfidenceSet([self.bounds(_Reference.of([self]).critical(alpha))])
-        return Inference(self.estimate, self.std_error, confidence_set=pieces)
+        return Inference(
+            self.estimate, self.std_error, confidence_set=_Reference.of([self]).interval(self.bounds, alpha)
+        )
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,9 @@ class _Reference:
         excess = max((each.first_stage.excess for each in heights if each.first_stage), default=0)
         return cls(max(1 / each.strength for each in heights), excess, min(quantile.df for quantile in quantiles))
 
-    def critical(self, alpha: float) -> float:
-        return float(t_quantile(fieller_level(alpha, self.u, self.excess), self.df))
+    def interval(self, bounds: Callable[[Array], Bounds], alpha: float) -> ConfidenceSet:
+        low, high = bounds(np.atleast_1d(t_quantile(fieller_level(alpha, self.u, self.excess), self.df)))
+        return ConfidenceSet([(low.item(), high.item())])
 
     def p_value(self, statistic: float) -> float:
         return fieller_p_value(statistic, self.u, self.excess, self.df)
@@ -107,34 +111,33 @@ def compare_quantiles(
     """
     if ratio and min(reference.estimate, compared.estimate) <= 0:
         return Inference()
-    link: Callable[[float], float] = (lambda y: math.log(y) if y > 0 else -math.inf) if ratio else float
-    first, second = link(reference.estimate), link(compared.estimate)
 
-    def spread(one: float, other: float) -> float:
-        return (
-            math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0)) if one + other < math.inf else math.inf
-        )
+    def link(values: Array | float) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(values, 0)) if ratio else np.asarray(values)
 
-    def bounds(critical: float) -> Bounds:
+    def spread(one: Array, other: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            joined = np.sqrt(np.maximum(one**2 + other**2 - 2 * correlation * one * other, 0))
+        return np.where(one + other < np.inf, joined, np.inf)
+
+    def bounds(critical: Array) -> Bounds:
         (low_0, high_0), (low_1, high_1) = (map(link, each.bounds(critical)) for each in (reference, compared))
-        return second - first - spread(second - low_1, high_0 - first), second - first + spread(
-            high_1 - second, first - low_0
-        )
+        return estimate - spread(second - low_1, high_0 - first), estimate + spread(high_1 - second, first - low_0)
 
-    law = _Reference.of([reference, compared])
-    statistic = math.copysign(_reach_of_zero(bounds), second - first) if second != first else 0.0
-    std_error = spread(*(each.std_error / (each.estimate if ratio else 1) for each in (reference, compared)))
-    found = Inference(
-        second - first, std_error, statistic, law.p_value(statistic), ConfidenceSet([bounds(law.critical(alpha))])
-    )
+    first, second = link(reference.estimate), link(compared.estimate)
+    estimate, law = float(second - first), _Reference.of([reference, compared])
+    statistic = math.copysign(_reach_of_zero(bounds), estimate) if estimate else 0.0
+    errors = np.array([each.std_error / (each.estimate if ratio else 1) for each in (reference, compared)])
+    found = Inference(estimate, float(spread(*errors)), statistic, law.p_value(statistic), law.interval(bounds, alpha))
     return found.transformed(np.exp, math.exp(found.estimate)) if ratio else found
 
 
-def _reach_of_zero(bounds: Callable[[float], Bounds]) -> float:
+def _reach_of_zero(bounds: Callable[[Array], Bounds]) -> float:
     """The least critical value at which the interval holds 0."""
-    below, above = 0.0, LARGEST_STATISTIC
-    for _ in range(HALVINGS):
-        middle = (below + above) / 2
-        low, high = bounds(middle)
-        below, above = (below, middle) if low <= 0 <= high else (middle, above)
-    return above
+    below, step = 0.0, LARGEST_STATISTIC
+    for _ in range(ROUNDS):
+        step /= PARTS
+        low, high = bounds(below + step * np.arange(1, PARTS))
+        below += step * np.count_nonzero((low > 0) | (high < 0))
+    return below + step

@@ -130,13 +130,13 @@ class SieveFit(DistributionFit):
     def _batched(self, fits: list["SieveFit"]) -> list["SieveFit"]:
         for fit in fits:
             with suppress(*UNFITTABLE):  # it is raised again if that fit is ever used
-                self.batch.add(fit.bridges, self.report.main)
+                self.batch.add(fit.bridges, self.brief)
         return fits
 
     @cached_property
     def compared(self) -> Estimates:
         """The gap between the two arms' curves, each read at the threshold of the line's main effect."""
-        laws, thresholds = self.laws(self.report.main), (self.line or self).laws(self.report.main).thresholds
+        laws, thresholds = self.laws(self.brief), (self.line or self).laws(self.brief).thresholds
         values = np.array([laws.curves[i].raw(thresholds[i])[0] for i in self.main_positions])
         heights = laws.heights(self.pair, np.eye(1, thresholds.shape[1]))
         first_stage = FirstStage(self.bridges.noise[self.main_positions].sum() / 4, np.zeros(2))

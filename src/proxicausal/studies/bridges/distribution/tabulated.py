@@ -142,6 +142,10 @@ class TabulatedFit(DistributionFit):
         return self._comparators[self.batch]
 
     @property
+    def brief(self) -> Report:
+        return self.full if len(self.ranks) == 1 else self.report.main
+
+    @property
     def ranks(self) -> range:
         return self.tests.ranks
 
