@@ -89,7 +89,7 @@ def test_size_and_power_with_rare_controls(settings):
 
 
 def test_many_faint_controls_add_up_whatever_their_signs():
-    simulation = cohort(0, 1000, exposed=0.5, controls="normal", link=0.1)
+    simulation = cohort(0, 1000, exposed=0.5, controls="normal", count=50, link=0.1)
     flipped = simulation.data.assign(**{name: -simulation.data[name] for name in ("w0", "w7", "w8")})
     found = run(simulation)
     assert found.p_value < found.tidy().p_value.min()

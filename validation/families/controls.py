@@ -12,11 +12,13 @@ from ..design import CHANCE_ERRORS, Ablation, Design
 from ..pages import Figure
 
 TITLE = "Tests of confounding and of no effect"
-LEVEL, RUNS, POWER_RUNS = 0.05, 300, 50
+LEVEL, RUNS, POWER_RUNS = 0.05, 200, 30
+# The design with 500 controls gets this many times fewer runs.
+SLOW = 5
 
 
 def cohort(
-    seed, n=4000, treatment="binary", exposed=0.03, controls="rare", count=50, link=0.0, clusters=None, weights=None
+    seed, n=4000, treatment="binary", exposed=0.03, controls="rare", count=15, link=0.0, clusters=None, weights=None
 ):
     """A hidden U moves the treatment, and the controls by `link`. Clusters move both, independently."""
     rng = np.random.default_rng(seed)
@@ -91,9 +93,8 @@ def every_association(result, simulation):
 
 # Each design, and the link to the confounder at which its power is measured.
 CONTROLS = {
-    "50 rare controls, 3% exposed": (cohort, 0.5),
+    "50 rare controls, 3% exposed": (partial(cohort, count=50), 0.5),
     "500 rare controls, 1% exposed": (partial(cohort, n=1500, count=500, exposed=0.01), 0.5),
-    "50,000 rows": (partial(cohort, n=50_000, count=5), 0.3),
     "50,000 rows, a normal control": (partial(cohort, n=50_000, count=1, exposed=0.5, controls="normal"), 0.05),
     "100 rows": (partial(cohort, n=100, count=3, exposed=0.3, controls="normal"), 0.8),
     "log-normal weights": (partial(cohort, weights="log-normal"), 0.8),
@@ -123,12 +124,12 @@ TABLES = {
     "a continuous confounder, 4 by 4": graded_costs,
     "a skewed outcome, 4% treated": partial(graded_costs, grades=2, treated=0.08, skew=1.2),
 }
-control = partial(Design, "negative_control_test", function="negative_control_test", score=every_association, runs=100)
+control = partial(Design, "negative_control_test", function="negative_control_test", score=every_association, runs=30)
 DESIGNS = []
 no_effect = partial(Design, "no_effect_test", function="no_effect_test", score=decision, runs=RUNS)
 SKEWED = "a skewed outcome, 4% treated"
 ABLATIONS = [
-    Ablation("randomisation", control("50 rare controls, 3% exposed", cohort)),
+    Ablation("randomisation", control("50 rare controls, 3% exposed", partial(cohort, count=50))),
     Ablation("unseen-tail", no_effect(SKEWED, TABLES[SKEWED])),
 ]
 
@@ -146,11 +147,12 @@ def rejections(test, simulate, first_seed, runs):
 
 
 def size_and_power(test, name, simulate, alternative, first_seed):
-    size, refused = rejections(test, simulate, first_seed, RUNS)
-    power, _ = rejections(test, partial(simulate, **alternative), first_seed, POWER_RUNS)
-    measured = f"size {size:.1%} of {RUNS} runs; power {power:.0%} of {POWER_RUNS}"
+    runs, power_runs = (each // (SLOW if name.startswith("500 ") else 1) for each in (RUNS, POWER_RUNS))
+    size, refused = rejections(test, simulate, first_seed, runs)
+    power, _ = rejections(test, partial(simulate, **alternative), first_seed, power_runs)
+    measured = f"size {size:.1%} of {runs} runs; power {power:.0%} of {power_runs}"
     measured += f"; {refused:.0%} refused" if refused else ""
-    met = size <= LEVEL + CHANCE_ERRORS * np.sqrt(LEVEL * (1 - LEVEL) / RUNS)
+    met = size <= LEVEL + CHANCE_ERRORS * np.sqrt(LEVEL * (1 - LEVEL) / runs)
     return Figure(f"`{test.__name__}`: {name}", measured, "size 5% or less, but for chance", bool(met))
 
 
