@@ -4,7 +4,8 @@ from scipy import special
 
 from proxicausal.equations.ard_ridge import FREE, ARDRidge
 from proxicausal.equations.minimax import MomentEquations
-from proxicausal.studies.instruments.characteristic import Kotlarski, gram_charlier, waves
+from proxicausal.studies.instruments.kiv.surface import waves
+from proxicausal.studies.instruments.mekiv.kotlarski import Kotlarski, gram_charlier
 
 FREQUENCIES = 0.3 * np.arange(1, 21)
 ORDERS = np.arange(2, 6)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data import Block, Rows, Sandwich
+from ..data import Block, Rows, Sandwich, Variable
 from ..inference.estimates import Estimates
 from ..numerics.arrays import COLLINEAR_SHARE, Array
 from ..results import Diagnostic
@@ -31,14 +31,15 @@ FEW_UNITS = 8
 POOLED_DF = 4
 
 
-def may_be_scarce(rows: Rows) -> bool:
-    """Whether the overall effect could rest on little. Where it cannot, a pass is saved."""
-    treatment = rows.layout.variable("treatment")
-    if treatment.levels:
-        fewest = min(treatment.counts)
-    else:
-        furthest = max(treatment.high - treatment.centre, treatment.centre - treatment.low)
-        fewest = rows.n * (treatment.scale / furthest) ** 2
+def may_be_scarce(rows: Rows, role: str = "treatment") -> bool:
+    """Whether an effect that the role's columns identify could rest on little. Where it cannot, a pass is saved."""
+
+    def rarest(column: Variable) -> float:
+        if column.levels:
+            return min(column.counts)
+        return rows.n * (column.scale / max(column.high - column.centre, column.centre - column.low)) ** 2
+
+    fewest = min(rarest(rows.layout.variables[name]) for name in rows.layout.inputs(role))
     outcome, sampling = rows.layout.variable("outcome"), rows.layout.sampling
     # The largest standard score bounds the kurtosis.
     largest = max(outcome.high - outcome.centre, outcome.centre - outcome.low) / outcome.scale

@@ -5,6 +5,7 @@ from typing import Unpack
 from ...data import Columns, Data, Role, TableKeywords, prepare
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
+from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
 from .question import InstrumentMethod, Question
@@ -24,6 +25,7 @@ def instrumental(
     scale: str | None = None,
     treatment_type: str | None = None,
     categorical: Columns | None = None,
+    safeguards: SafeguardNames = "default",
     alpha: float = 0.05,
     seed: int = 0,
     **table: Unpack[TableKeywords],
@@ -49,6 +51,7 @@ def instrumental(
         scale: "difference", the default, "ratio" or "odds-ratio".
         treatment_type: "binary", "categorical" or "continuous", to override how it is read.
         categorical: Numeric columns to read as categories.
+        safeguards: "default"; "none" for the estimator as published; or the names of those to apply.
         alpha: Intervals miss with this probability.
         seed: Fixes every random choice.
         **table: How the rows were drawn, and how the table is read.
@@ -58,6 +61,7 @@ def instrumental(
         NotIdentifiedError: The data cannot answer.
     """
     chosen: InstrumentMethod = METHODS.choose(method)
+    chosen.guards(safeguards)  # a wrong name is refused before the table is read
     roles = {
         "covariates": Role.covariates(covariates),
         "treatment": Role.treatment(treatment, treatment_type),
@@ -68,4 +72,4 @@ def instrumental(
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), scale)
-    return chosen.fit(rows, Question(contrast, scale or "difference", alpha, seed))
+    return chosen.fit(rows, Question(contrast, scale or "difference", alpha, seed, safeguards))

@@ -1,13 +1,12 @@
 """What an instrumental study is asked, and what its methods have in common."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...data import Layout, Level, Rows
-from ...inference.estimates import Estimates
-from ...results import Effect, Result
+from ...data import Layout, Rows
+from ...results import Result
 from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
+from ...safeguards import SafeguardNames
 from ..calls import Method
 
 # In the order in which `prepare` checks them, so that their Gram matrix is already there.
@@ -22,19 +21,11 @@ class Question:
     scale: str = "difference"
     alpha: float = 0.05
     seed: int = 0
+    safeguards: SafeguardNames = "default"
 
-    def effects(
-        self,
-        layout: Layout,
-        values: Sequence[Level],
-        means: Estimates,
-        crude: Estimates,
-        pairs: Sequence[tuple[int, int]] = ((0, 1),),
-    ) -> tuple[Effect, ...]:
-        """The contrasts between some treatment values, and then the mean outcome under each."""
-        names = layout.variable("outcome").name, layout.variable("treatment").name
-        comparison = Estimand(*names, values, self.alpha, self.scale)
-        return (*(comparison.effect(means, crude, pair) for pair in pairs), *comparison.means(means, crude))
+    def estimand_in(self, layout: Layout, usual_contrast: Contrast | None = None) -> Estimand:
+        contrast = usual_contrast if self.contrast is None else self.contrast
+        return Estimand.of(layout, "ate", (), contrast, self.scale, self.alpha)
 
 
 @dataclass(frozen=True)

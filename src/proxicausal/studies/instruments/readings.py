@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
-from ...data import Block, Rows
+from ...data import Block, Layout, Rows
 from ...errors import DataError, NotIdentifiedError
 from ...inference.intervals import wald
 from ...numerics.arrays import Array, residual_forms
 from ...results import Diagnostic
 from ...results.wording import number, p_equals
+from ...safeguards import Answer, Finding, Fit, Refuse, Safeguard
+from ...safeguards.overidentification import MISFIT_LEVEL
 from .question import ROLES
 
 READING_ROLES = ("treatment", "second_reading")
@@ -20,8 +23,6 @@ READING_ROLES = ("treatment", "second_reading")
 COPY_CORRELATION = 0.9999
 # The readings' covariance is the variance of the treatment; it must be positive at this level.
 COVARIANCE_LEVEL = 0.01
-# Readings are refused as being on different scales at this level, so that valid ones almost never are.
-DISAGREEMENT_LEVEL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,14 @@ class Readings:
             deviation, which is the root of the readings' covariance.
         spreads: Each reading's standard deviation, in standard units.
         shares: Each reading's weight in their average: in inverse proportion to its error's variance.
-        covariance_statistic: The normal statistic that tests whether the readings covary.
+        p_value: Of the test that the readings do not covary.
     """
 
     centre: float
     scale: float
     spreads: Array
     shares: Array
-    covariance_statistic: float = math.nan
+    p_value: float = math.nan
 
     @classmethod
     def of(cls, rows: Rows) -> "Readings":
@@ -57,11 +58,11 @@ class Readings:
                     f"second_reading is for a continuous treatment, but {reading.name!r} holds categories. "
                     "Misclassification is never independent of the true value, so it cannot be corrected here."
                 )
-        correlation, statistic = _association(rows)
+        correlation, p_value = _association(rows)
         scales = np.array([first.scale, second.scale])
         scale = math.sqrt(correlation * scales.prod())
         errors = np.maximum((scales / scale) ** 2 - 1, 0)
-        return cls(first.centre, scale, scales / scale, errors[::-1] / errors.sum(), statistic)
+        return cls(first.centre, scale, scales / scale, errors[::-1] / errors.sum(), p_value)
 
     @property
     def repeated(self) -> bool:
@@ -71,6 +72,10 @@ class Readings:
     def reliabilities(self) -> Array:
         """The share of each reading's variance that is the true treatment's."""
         return np.minimum(self.spreads**-2.0, 1)
+
+    @property
+    def error_variances(self) -> Array:
+        return np.maximum(self.spreads**2 - 1, 0)
 
     def each(self, block: Block) -> Array:
         """One row a reading."""
@@ -82,35 +87,57 @@ class Readings:
     def standardise(self, doses: Array) -> Array:
         return (doses - self.centre) / self.scale
 
-    def diagnostics(self, rows: Rows, prediction: Callable[[Block], Array], alpha: float) -> list[Diagnostic]:
-        """How reliable the readings are, and whether they follow a `prediction` of the treatment alike."""
+    def diagnostics(self, layout: Layout) -> list[Diagnostic]:
         if not self.repeated:
             return []
+        (first, second), shares = layout.names(*READING_ROLES), self.reliabilities
+        verdict = (
+            f"The true treatment, whose standard deviation is {number(self.scale)}, makes up {shares[0]:.0%} of the "
+            f"variance of {first} and {shares[1]:.0%} of that of {second}."
+        )
+        return [Diagnostic("reliability", float(shares.min()), self.p_value, verdict)]
+
+
+class HasReadings(Fit, Protocol):
+    @property
+    def rows(self) -> Rows: ...
+
+    @property
+    def readings(self) -> Readings: ...
+
+    @property
+    def prediction(self) -> Callable[[Block], Array]:
+        """The first stage's, of the dose."""
+
+
+@dataclass(frozen=True)
+class ReadingAgreement(Safeguard[HasReadings]):
+    """Refuse two readings that follow the instruments unequally steeply, as those in different units do."""
+
+    name = "reading-agreement"
+    source = "implied by the error model of Schennach (2004)"
+
+    def check(self, answer: Answer[HasReadings]) -> Finding | None:
+        rows, readings = answer.fit.rows, answer.fit.readings
+        if not readings.repeated:
+            return None
         first, second = (rows.layout.variable(role) for role in READING_ROLES)
-        shares = [f"{share:.0%}" for share in self.reliabilities]
-        reliability = (
-            f"The true treatment, whose standard deviation is {number(self.scale)}, makes up {shares[0]} of the "
-            f"variance of {first.name} and {shares[1]} of that of {second.name}."
+        prediction = answer.fit.prediction
+        gap = rows.sandwich(lambda block: (np.subtract(*readings.each(block)) * prediction(block))[:, None])
+        test = wald(gap.mean, np.sqrt(gap.covariance[0]), MISFIT_LEVEL, gap.df)[0]
+        rejected, trigger = test.p_value < MISFIT_LEVEL, p_equals(test.p_value)
+        verdict = (
+            f"The readings follow the instruments {'differently' if rejected else 'much alike'} ({trigger}). "
+            f"The mean of {second.name} differs by {number(second.centre - first.centre)}, which is removed: "
+            f"doses are on the scale of {first.name}."
         )
-        gap = rows.sandwich(lambda block: (np.subtract(*self.each(block)) * prediction(block))[:, None])
-        test = wald(gap.mean, np.sqrt(gap.covariance[0]), alpha, gap.df)[0]
-        if test.p_value < DISAGREEMENT_LEVEL:
-            steeper, flatter = (first, second) if test.estimate > 0 else (second, first)
-            raise NotIdentifiedError(
-                f"{steeper.name!r} follows the instruments and covariates more steeply than {flatter.name!r} "
-                f"({p_equals(test.p_value)}), so they are not one quantity plus noise. Put them in the same units; "
-                "only a constant offset is allowed."
-            )
-        agreement = (
-            f"The readings follow the instruments {'somewhat differently' if test.p_value < alpha else 'alike'} "
-            f"({p_equals(test.p_value)}). The mean of {second.name} differs by {number(second.centre - first.centre)}, "
-            f"which is removed: doses are on the scale of {first.name}."
+        steeper, flatter = (first, second) if test.estimate > 0 else (second, first)
+        refusal = Refuse(
+            f"{steeper.name!r} follows the instruments and covariates more steeply than {flatter.name!r} ({trigger}), "
+            "so they are not one quantity plus noise. Put them in the same units; only a constant offset is allowed."
         )
-        covary = float(special.ndtr(-self.covariance_statistic))
-        return [
-            Diagnostic("reliability", float(self.reliabilities.min()), covary, reliability),
-            Diagnostic("reading_agreement", test.statistic, test.p_value, agreement, test.p_value < alpha),
-        ]
+        diagnostic = Diagnostic("reading_agreement", test.statistic, test.p_value, verdict, rejected)
+        return Finding(diagnostic, refusal if rejected else None, trigger)
 
 
 def _association(rows: Rows) -> tuple[float, float]:
@@ -127,10 +154,10 @@ def _association(rows: Rows) -> tuple[float, float]:
     net = residual_forms(gram, columns[:, [first, second]], columns[:, :first])
     covariance = net.T @ gram @ net
     partial = covariance[0, 1] / math.sqrt(covariance[0, 0] * covariance[1, 1])
-    statistic = float(partial * math.sqrt(max(rows.effective_n - first, 0)))
-    if gram[first, second] <= 0 or special.ndtr(-statistic) > COVARIANCE_LEVEL:
+    p_value = float(special.ndtr(-partial * math.sqrt(max(rows.effective_n - first, 0))))
+    if gram[first, second] <= 0 or p_value > COVARIANCE_LEVEL:
         raise NotIdentifiedError(
             f"{names} do not clearly rise together (correlation {number(gram[first, second])}, and {number(partial)} "
             "given any covariates), so they cannot be told from noise. They must be readings of the same treatment."
         )
-    return float(gram[first, second]), statistic
+    return float(gram[first, second]), p_value

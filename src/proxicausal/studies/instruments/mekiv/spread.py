@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data import Block, Rows
-from ...numerics.arrays import Array
-from ...numerics.order_statistics import weighted_quantiles
-from ...numerics.ridge import RidgePath, select_penalty
-from .embedding import Embedding
-from .plan import Plan
+from ....data import Block, Rows
+from ....numerics.arrays import Array
+from ....numerics.order_statistics import weighted_quantiles
+from ....numerics.ridge import RidgePath, select_penalty
+from ..kiv.embedding import Embedding
+from ..kiv.plan import Plan
 
 # No row's variance is taken as less than this share of what its scale suggests; the series corrects what is left.
 VARIANCE_FLOOR = 0.1
@@ -93,7 +93,7 @@ class Spread:
         The series' coefficients do not depend on the unit, and the same frequencies then suit every row.
         """
         variance = self(features)
-        total = variance + max(self.embedding.readings.spreads[1] ** 2 - 1, 0)
+        total = variance + self.embedding.readings.error_variances[1]
         first, second = _residuals(self.embedding, block, features) / np.sqrt(total)
         return first, second, variance / total
 

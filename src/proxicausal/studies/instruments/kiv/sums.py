@@ -11,24 +11,18 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data import Block
-from ...equations.ard_ridge import FREE, ARDRidge
-from ...equations.minimax import SMALLEST_NOISE, MomentEquations
-from ...numerics.arrays import Array
+from ....data import Block, Rows
+from ....equations.ard_ridge import FREE, ARDRidge
+from ....equations.minimax import SMALLEST_NOISE, MomentEquations
+from ....numerics.arrays import Array
 from .laws import Law
-from .surface import COMMON_WAVES, PILOT_LENGTH, Surface, dose_basis, spectrum
+from .surface import COMMON_WAVES, PILOT_KERNEL, Surface, dose_basis
 
 # P is whitened with this share of the first fit's penalties. With none, directions in which P hardly varies
 # would act as many weak instruments; with all of them, the fit would be shrunk twice.
 TEST_PENALTY_SHARE = 0.1
 # Added to that ridge, so that rounding error cannot make it singular.
 SMALLEST_RIDGE = 1e-10
-# The error of step 2 grows with the curve's bends. It is measured at the first fit's, and a line has none, so
-# the moments are weighted for something in between.
-LAW_ERROR_SHARE = 0.5
-# A wave is hidden if its mean |ψ|² is under the first share of a faster wave's, and that exceeds the second
-# number, which is well above the noise in ψ.
-HIDDEN_SHARE, CLEARLY_SEEN = 0.5, 0.02
 
 
 @dataclass(frozen=True)
@@ -54,16 +48,24 @@ class Variables:
 class Sums:
     """Eₙ of the products of the `Variables`. Every other variable is a form in those."""
 
-    surface: Surface
+    variables: Variables
     gram: Array
     n: float
+
+    @classmethod
+    def of(cls, rows: Rows, variables: Variables, n: float) -> "Sums":
+        return cls(variables, rows.gram(variables, variables.width), n)
+
+    @property
+    def surface(self) -> Surface:
+        return self.variables.surface
 
     @cached_property
     def _columns(self) -> Array:
         return np.eye(len(self.gram))
 
     @cached_property
-    def _sides(self) -> Array:
+    def sides(self) -> Array:
         """Φ and Y."""
         size, levels = self.surface.size, self.surface.levels
         return self._columns[:, np.r_[:levels, size : 2 * size - levels, -1]]
@@ -77,7 +79,7 @@ class Sums:
         return self.gram[0, : self.surface.levels]
 
     def residual(self, coefficients: Array) -> Array:
-        return self._sides @ np.append(-coefficients, 1)
+        return self.sides @ np.append(-coefficients, 1)
 
     @cached_property
     def _net_of_covariates(self) -> Array:
@@ -99,35 +101,28 @@ class Sums:
         """Of Y on P, but with the noise of Y − Φ'θ."""
         kept = np.r_[: self.surface.size, -1]
         equations = MomentEquations.regression(self.gram[np.ix_(kept, kept)], self.n)
-        return replace(equations, residual_gram=self._sides.T @ self.gram @ self._sides)
+        return replace(equations, residual_gram=self.sides.T @ self.gram @ self.sides)
 
     @cached_property
     def pilot(self) -> ARDRidge:
-        shape = self.surface.shape(spectrum(self.surface.frequencies, PILOT_LENGTH))
+        shape = self.surface.shape(PILOT_KERNEL.spectrum(self.surface.frequencies))
         return ARDRidge.of(self._regression, self.surface.groups, shape)
 
-    def prior(self, length: float) -> Array:
-        """For the common waves. `equations` has the other features' penalties built in."""
+    @property
+    def outcome_variance(self) -> float:
+        """What the covariates leave of it."""
         outcome = self._net_of_covariates[2]
-        variance = max(outcome @ self.gram @ outcome, SMALLEST_NOISE)
-        shape = self.surface.shape(spectrum(self.surface.frequencies, length)[self._last_seen])
-        return np.where(self.surface.groups == COMMON_WAVES, variance * shape, np.inf)
+        return max(float(outcome @ self.gram @ outcome), SMALLEST_NOISE)
 
-    @cached_property
-    def _last_seen(self) -> Array:
-        """For each frequency, the position of the highest up to it that is not hidden.
-
-        A law with two humps, or sharp edges, cancels some waves and shows faster ones. Those say
-        nothing of the hidden ones, which may be as large as the slower waves beside them.
-        """
-        seen = np.diag(self.test_gram)[self.surface.groups == COMMON_WAVES].reshape(2, -1).sum(axis=0)
-        beyond = np.maximum.accumulate(seen[::-1])[::-1]
-        hidden = (seen < HIDDEN_SHARE * beyond) & (beyond > CLEARLY_SEEN)
-        return np.maximum.accumulate(np.where(hidden, 0, np.arange(len(seen))))
+    @property
+    def slope(self) -> float:
+        """Of the instrumented line."""
+        moved, dose = self.first_stage
+        return float(moved @ self.gram @ self._net_of_covariates[2] / (moved @ self.gram @ dose))
 
     def moment_gram(self, noise: float, law_error: Array) -> Array:
         """The moments' covariance over `noise` / n. Those that step 2 makes uncertain then count for less."""
-        return self.test_gram + LAW_ERROR_SHARE * law_error * self.n / noise
+        return self.test_gram + law_error * self.n / noise
 
     def equations(self, noise: float, moment_gram: Array) -> MomentEquations:
         size, penalties = self.surface.size, noise / (self.n * self.pilot.variances)
@@ -146,7 +141,7 @@ class Sums:
         """
         moved, size = self._net_of_covariates[0], self.surface.size
         slopes = self.gram[:size] @ moved / (moved @ self.gram @ moved)
-        return (self.gram[:size] - np.outer(slopes, self.gram[-2])) @ self._sides
+        return (self.gram[:size] - np.outer(slopes, self.gram[-2])) @ self.sides
 
     def _fixed_penalty(self, penalties: Array) -> Array:
         """The covariates' part of g is left free, so that only the instruments' part identifies the slope."""

@@ -1,106 +1,24 @@
-"""Step 2: the characteristic function ψ(t | z, w) = E[exp(itX) | z, w] of the treatment.
-
-What is fitted is the law of the residual u = X − g(z, w). It changes slowly with z, while the
-factor exp(itg), which changes quickly, is then exact. Arrays have one row a frequency.
-"""
+"""Step 2 for a hidden treatment: its characteristic function, from Kotlarski's identity."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from ...data import Block, Rows
-from ...equations.minimax import MomentEquations
-from ...numerics.arrays import Array, row_products
-from ...numerics.ridge import RidgePath, select_penalty
-from .characteristic import Kotlarski, gram_charlier, normal_envelope, series_scales, waves
-from .embedding import Centres, Embedding
-from .plan import Plan
-from .readings import Readings
+from ....data import Block, Rows
+from ....equations.minimax import MomentEquations
+from ....numerics.arrays import Array, row_products
+from ....numerics.ridge import RidgePath, select_penalty
+from ..kiv.embedding import Centres, Embedding
+from ..kiv.plan import Plan
+from ..kiv.surface import waves
+from ..readings import Readings
+from .kotlarski import Kotlarski, gram_charlier, normal_envelope, series_scales
 from .spread import Spread
-from .surface import PILOT_LENGTH, spectrum
 
 # The series' coefficient of third order is skewness / √6: 0.1 is barely seen, 0.8 is an exponential law's.
 SHAPE_SPREADS = np.geomspace(0.1, 0.8, 7)
-# Each further order is expected to matter this much less.
-SHAPE_DECAY = 0.8
 # The mean variance is estimated without shrinkage, so its correction must be all but free too.
 VARIANCE_FREEDOM = 25.0
-
-
-class Law(Protocol):
-    """What the second stage needs to know of the treatment's conditional law."""
-
-    @property
-    def readings(self) -> Readings: ...
-
-    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
-        """g, ψ, and each row's own stand-in for exp(itX), whose conditional mean is ψ."""
-
-    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
-        """Columns whose sum, with standard normal weights, is the error in Re Σₜ aₜ ψ(t).
-
-        There are none if the stand-ins already show all of that error.
-        """
-
-
-@dataclass(frozen=True)
-class TakenAsGiven:
-    """No instruments: the treatment stands for itself, which makes step 3 a plain regression."""
-
-    readings: Readings
-
-    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
-        seen = self.readings.average(block)
-        turned = waves(seen, frequencies)
-        return Centres(seen, seen, np.zeros(len(seen))), turned, turned
-
-    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
-        return np.empty((len(sample), 0))
-
-
-@dataclass(frozen=True)
-class ObservedLaw:
-    """The law of a treatment that is seen: ridge regression of exp(itu), as in KIV's first stage.
-
-    Attributes:
-        coefficients: A column for the real part at each frequency, each followed by one for the imaginary part.
-    """
-
-    embedding: Embedding
-    coefficients: Array
-
-    @classmethod
-    def fit(cls, rows: Rows, plan: Plan, embedding: Embedding, frequencies: Array) -> "ObservedLaw":
-        """One penalty serves all frequencies; it is chosen for the kernel's mean embedding as a whole."""
-
-        def products(block: Block) -> Array:
-            features = embedding.features(block)
-            residual = embedding.readings.average(block) - embedding.centres(block, features).left_out
-            turned = waves(residual, frequencies)
-            return block.cross(features, np.ascontiguousarray(turned.T).view(float))
-
-        cross = rows.reduce(products, embedding.features.size + 2 * len(frequencies)) / rows.n
-        prior = embedding.smoothing_prior()
-        weighted = RidgePath.of(
-            embedding.gram, cross * np.sqrt(np.repeat(spectrum(frequencies, PILOT_LENGTH), 2)), prior
-        )
-        penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
-        return cls(embedding, weighted.inverse(penalty) @ cross)
-
-    @property
-    def readings(self) -> Readings:
-        return self.embedding.readings
-
-    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
-        features = self.embedding.features(block)
-        centres = self.embedding.centres(block, features)
-        expected = waves(centres.fitted, frequencies)
-        expected *= (features @ self.coefficients).view(complex).T
-        return centres, expected, waves(self.readings.average(block), frequencies)
-
-    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
-        return np.empty((len(sample), 0))
 
 
 @dataclass(frozen=True)
@@ -129,7 +47,7 @@ class RecoveredLaw:
         identity = Kotlarski.fit(*spread.residuals(sample, embedding.features(sample)), sample.weight, orders, plan.n)
         directions = embedding.leading_directions(plan.directions)
         equations = _identity_equations(rows, spread, identity, directions, plan.n)
-        prior = np.outer(SHAPE_DECAY ** (2.0 * (orders - 3)), np.ones(directions.shape[1]))
+        prior = np.ones((len(orders), directions.shape[1]))
         prior[0, 0] *= VARIANCE_FREEDOM
         path, n = RidgePath.of(equations.gram, equations.target, prior.ravel()), equations.n
         penalties = 1 / (n * SHAPE_SPREADS**2)
@@ -170,6 +88,15 @@ class RecoveredLaw:
         normal = amplitudes * waves(mean, frequencies) * normal_envelope(frequencies, variance)
         by_order = ((1j * frequencies) ** self.orders[:, None] @ normal).real * series_scales(variance, self.orders)
         return row_products(by_order.T, features @ self.directions) @ np.vstack(list(self.covariance_root))
+
+    def given_second_reading(self, block: Block, frequencies: Array) -> tuple[Array, Array, Array]:
+        """E[exp(itX) | z, w, N], were u and N's error normal; then g, and N − g as a row."""
+        features = self.embedding.features(block)
+        mean, variance = self.embedding.centres(block, features).left_out, self.spread(features)
+        residual, noise = self.readings.each(block)[1] - mean, self.readings.error_variances[1]
+        reliability = variance / (variance + noise)
+        turned = waves(mean + reliability * residual, frequencies) * normal_envelope(frequencies, reliability * noise)
+        return turned, mean, residual[None]
 
     def pseudo_treatments(self, sample: Block) -> Array:
         """The averaged readings, drawn in towards g until they have the true treatment's variance."""

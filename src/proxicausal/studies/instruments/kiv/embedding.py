@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data import Block, Rows
-from ...equations.ard_ridge import FREE, ARDRidge
-from ...equations.minimax import MomentEquations
-from ...features.splines import AdditiveBlock
-from ...numerics.arrays import COLLINEAR_SHARE, Array
-from ...numerics.ridge import RidgePath
+from ....data import Block, Rows
+from ....equations.ard_ridge import FREE, ARDRidge
+from ....equations.minimax import MomentEquations
+from ....features.splines import AdditiveBlock
+from ....numerics.arrays import COLLINEAR_SHARE, Array
+from ....numerics.ridge import RidgePath
+from ..readings import Readings
 from .plan import Plan
-from .readings import Readings
 from .smooth import FIRST_LENGTH, Sample, Smooth
 
 GIVEN_ROLES = ("covariates", "instruments")

@@ -1,29 +1,38 @@
 """What a kernel fit keeps: its curve, its structural function and the hidden treatment's law."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...data import Block, Data, Layout, new_blocks
-from ...errors import DataError
-from ...inference.estimates import Estimates
-from ...numerics.arrays import Array
-from ...results.curves import as_points
-from ...results.dose_response import DoseResponse, Doses
+from ....data import Block, Data, Layout, Variable, new_blocks
+from ....errors import DataError
+from ....inference.estimates import Estimates
+from ....numerics.arrays import Array
+from ....results.curves import as_points
+from ....results.dose_response import DoseResponse, Doses
+from ....safeguards import Answer
+from ..mekiv.law import RecoveredLaw
+from ..readings import Readings
 from .embedding import GIVEN_ROLES
-from .laws import RecoveredLaw
-from .readings import Readings
-from .surface import Surface, basis_at
 
 
 @dataclass(frozen=True)
-class WaveCurve:
-    """E f(x, W), from its coefficients on 1, x and the waves, in the outcome's units."""
+class MeanCurve:
+    """E f(x, W) as fitted, from its coefficients on a basis of the treatment. Both are in standard units."""
 
     coefficients: Estimates
-    frequencies: Array
+    basis: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class GuardedCurve:
+    """That curve in the user's units, with what the safeguards add."""
+
+    answer: Answer[MeanCurve]
     readings: Readings
+    outcome: Variable
     doses: Doses
 
     @property
@@ -31,7 +40,8 @@ class WaveCurve:
         return self.doses.grid
 
     def estimates(self, doses: Array) -> Estimates:
-        return self.coefficients.linear(basis_at(self.readings.standardise(doses), self.frequencies).T)
+        at, centre, scale = self.readings.standardise(doses), self.outcome.centre, self.outcome.scale
+        return self.answer.estimates(lambda curve: curve.coefficients.linear(curve.basis(at).T * scale, centre))
 
     def supported(self, doses: Array) -> Array:
         return self.doses.supported(doses)
@@ -39,15 +49,14 @@ class WaveCurve:
 
 @dataclass(frozen=True)
 class StructuralFunction:
-    """f(x, w), taking the treatment's column as the true dose. `table` is in the outcome's units."""
+    """f(x, w) in the outcome's units, taking the treatment's column as the true dose."""
 
-    surface: Surface
-    table: Array
+    standard: Callable[[Block, Array], Array]
     readings: Readings
 
     def __call__(self, block: Block) -> Array:
-        basis = basis_at(self.readings.standardise(block.values("treatment")), self.surface.frequencies)
-        return np.sum(basis * (self.table @ self.surface.modifiers(block)), axis=0)
+        outcome, doses = block.layout.variable("outcome"), self.readings.standardise(block.values("treatment"))
+        return outcome.centre + outcome.scale * self.standard(block, doses)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

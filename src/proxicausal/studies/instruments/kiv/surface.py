@@ -1,18 +1,19 @@
 """The features of the structural function f(x, w): waves in the treatment, times functions of the covariates."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ...data import Block
-from ...equations.ard_ridge import FREE
-from ...features.splines import AdditiveBlock
-from ...numerics.arrays import Array
-from ...numerics.order_statistics import weighted_quantiles
-from ...results.dose_response import STRAY_SHARE
-from .characteristic import waves
+from ....data import Block
+from ....equations.ard_ridge import FREE
+from ....features.splines import AdditiveBlock
+from ....numerics.arrays import Array
+from ....numerics.order_statistics import weighted_quantiles
+from ....results.dose_response import STRAY_SHARE
 from .embedding import Embedding
 from .plan import Plan
 from .smooth import NORMAL_QUARTILE_RANGE, Sample, Smooth
@@ -24,8 +25,10 @@ COMMON_WAVES = 0
 PERIOD_MARGIN, SHORTEST_PERIOD = 6.0, 16.0
 # More would only serve a few stray doses, far from the rest.
 MOST_FREQUENCIES = 64
-# Lengths of the kernel on the treatment, in standard deviations: that of the first fit, and the longest.
-PILOT_LENGTH, LONGEST_LENGTH = 1.0, 4.0
+# A kernel on the treatment of this length, in standard deviations, draws little more than parabolas.
+LONGEST_LENGTH = 4.0
+# Matérn's ν for a curve with a corner, and for one that is all but analytic.
+SMOOTHNESSES = (1.5, 7.5)
 # A kernel needs frequencies up to this multiple of its inverse length, which hold 97% of its variance.
 SPECTRUM_REACH = 3.0
 # Only waves slower than this, in radians a standard deviation, vary with the covariates.
@@ -41,19 +44,37 @@ def spaced_frequencies(doses: Array, weight: Array, highest: float) -> Array:
     return np.arange(1, count + 1) * 2 * math.pi / period
 
 
-def kernel_lengths(frequencies: Array) -> Array:
-    """The longest length, halved for as long as the frequencies can show it."""
+class DoseKernel(NamedTuple):
+    """A Matérn kernel on the treatment, whose length is in standard deviations."""
+
+    length: float
+    smoothness: float
+
+    def spectrum(self, frequencies: Array) -> Array:
+        """Each frequency's share of its variance."""
+        shares = (1 + (self.length * frequencies) ** 2 / (2 * self.smoothness)) ** -(self.smoothness + 0.5)
+        return np.asarray(shares / shares.sum())
+
+
+# That of the first fit.
+PILOT_KERNEL = DoseKernel(1.0, 2.5)
+
+
+def dose_kernels(frequencies: Array, length: float | None) -> list[DoseKernel]:
+    """At the given length, or else at the longest, halved for as long as the frequencies can show it."""
     halvings = math.floor(math.log2(LONGEST_LENGTH * frequencies[-1] / SPECTRUM_REACH))
-    return LONGEST_LENGTH / 2 ** np.arange(max(halvings, 0) + 1)
+    lengths = [length] if length else LONGEST_LENGTH / 2 ** np.arange(max(halvings, 0) + 1)
+    return [DoseKernel(float(each), smoothness) for each in lengths for smoothness in SMOOTHNESSES]
 
 
-def spectrum(frequencies: Array, length: float) -> Array:
-    """Each frequency's share of the variance of a Matérn 5/2 kernel.
-
-    Its tail is heavier than a Gaussian kernel's, so one sharp bend does not call for a rough curve throughout.
-    """
-    shares = (1 + (length * frequencies) ** 2 / 5) ** -3
-    return shares / shares.sum()
+def waves(values: Array, frequencies: Array) -> Array:
+    """exp(i t x) at frequencies t₁, 2t₁, 3t₁, …: products cost a tenth as much as sines."""
+    out = np.empty((len(frequencies), len(values)), dtype=complex)
+    angles = frequencies[0] * values
+    out[0].real, out[0].imag = np.cos(angles), np.sin(angles)
+    for k in range(1, len(out)):
+        np.multiply(out[k - 1], out[0], out=out[k])
+    return out
 
 
 def dose_basis(linear: Array, turned: Array) -> Array:
@@ -179,6 +200,14 @@ class Surface:
         table = np.zeros((2 + 2 * len(self.frequencies), self.levels))
         table[self.basis, self.modifier] = coefficients
         return table
+
+    @property
+    def dose_functions(self) -> Callable[[Array], Array]:
+        return partial(basis_at, frequencies=self.frequencies)
+
+    def at(self, coefficients: Array, block: Block, doses: Array) -> Array:
+        """f at these doses and the block's covariates."""
+        return np.sum(basis_at(doses, self.frequencies) * (self.table(coefficients) @ self.modifiers(block)), axis=0)
 
     def averaging(self, mean_modifiers: Array) -> Array:
         """The matrix that takes θ to the coefficients of E f(x, W) on the basis."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data import Block, Rows
-from ...numerics.arrays import Array, residual_forms
-from .question import ROLES
+from ....data import Block, Rows
+from ....numerics.arrays import Array, residual_forms
+from ..question import ROLES
 
 # Landmarks, knots, lengths and the identity's frequencies are chosen on this many rows.
 TUNING_ROWS = 4000
@@ -75,7 +75,7 @@ class Plan:
 
 def _design_effect(rows: Rows) -> float:
     """The factor by which clusters raise the variance of the linear first stage's moments."""
-    if rows.summary.n_clusters is None:
+    if not rows.sampling.clustered:
         return 1.0
     gram, positions = rows.role_gram(*ROLES), rows.layout.positions(*ROLES)
     columns = np.eye(len(gram))
@@ -86,6 +86,4 @@ def _design_effect(rows: Rows) -> float:
     def moments(block: Block) -> Array:
         return (block.matrix(*ROLES) @ instruments) * (block.matrix(*ROLES) @ residual)
 
-    independent = np.trace(instruments.T @ gram @ instruments) * np.trace(residual.T @ gram @ residual)
-    ratio = np.trace(rows.score_covariance(moments)) * rows.effective_n / independent
-    return float(np.clip(ratio, 1, max(rows.effective_n / rows.units, 1)))
+    return rows.sampling.design_effect(rows, moments)

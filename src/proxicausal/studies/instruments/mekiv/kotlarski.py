@@ -1,4 +1,4 @@
-"""Characteristic functions: Fourier features, the Gram–Charlier series, and Kotlarski's identity.
+"""Characteristic functions: the Gram–Charlier series, and Kotlarski's identity.
 
 Arrays here have one row a frequency or an order, and one column a unit.
 """
@@ -8,22 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ...numerics.arrays import Array, weighted_gram
+from ....numerics.arrays import Array, weighted_gram
+from ..kiv.surface import waves
 
 # Neighbouring frequencies give nearly the same equation; this share of the mean variance keeps them invertible.
 FREQUENCY_RIDGE = 1e-4
 # A combination of equations with less than this share of the best one's information is rounding error.
 SMALLEST_INFORMATION = 1e-10
-
-
-def waves(values: Array, frequencies: Array) -> Array:
-    """exp(i t x) at frequencies t₁, 2t₁, 3t₁, …: products cost a tenth as much as sines."""
-    out = np.empty((len(frequencies), len(values)), dtype=complex)
-    angles = frequencies[0] * values
-    out[0].real, out[0].imag = np.cos(angles), np.sin(angles)
-    for k in range(1, len(out)):
-        np.multiply(out[k - 1], out[0], out=out[k])
-    return out
 
 
 def series_scales(variance: Array, orders: Array) -> Array:

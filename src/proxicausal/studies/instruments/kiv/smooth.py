@@ -8,13 +8,13 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from ...equations.minimax import MomentEquations
-from ...features.nystrom import Matern, Nystrom
-from ...inference.intervals import chi2_tail
-from ...numerics.arrays import Array, row_products, weighted_gram
-from ...numerics.order_statistics import weighted_quantiles
-from ...numerics.ridge import RidgePath
-from ...progress import track
+from ....equations.minimax import MomentEquations
+from ....features.nystrom import Matern, Nystrom
+from ....inference.intervals import chi2_tail
+from ....numerics.arrays import Array, row_products, weighted_gram
+from ....numerics.order_statistics import weighted_quantiles
+from ....numerics.ridge import RidgePath
+from ....progress import track
 from .plan import Plan
 
 # A kernel on more columns than this resolves none of them with the landmarks that it can have.

@@ -1,0 +1,1 @@
+"""Kernel instrumental regression (Singh, Sahani and Gretton 2019)."""

@@ -1,0 +1,110 @@
+"""How bent the curve can be, judged from the variation in the dose that the instruments do not cause.
+
+An instrument shows only averages of the curve, in which bends cancel. The plain regression of the outcome
+on the dose, with a control for its first-stage residual, shows them far more sharply, but mixed with any
+that the confounder adds. It is therefore never taken for the curve. It says how large and how rough the
+bends are likely to be, and the band holds it as one possibility. That misleads only if the confounder
+happens to undo the curve's bends, and enough rows let the instruments overrule it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....data import Block, Rows
+from ....equations.minimax import SMALLEST_NOISE, MomentEquations
+from ....numerics.arrays import Array
+from ..mekiv.law import RecoveredLaw
+from .embedding import Embedding
+from .plan import Plan
+from .posterior import Posterior
+from .smooth import NormalScores
+from .sums import Sums
+from .surface import COMMON_WAVES, DoseKernel, waves
+
+# A hidden treatment's law given a reading is taken as normal, which misstates the bends by about this share
+# of their size. Without it, a large table would put that misfit down to huge, fine bends.
+CALIBRATION_ERROR = 0.1
+
+# From a block and the frequencies: what stands for exp(itX), what stands for X, and rows of rival controls.
+Terms = Callable[[Block, Array], tuple[Array, Array, Array]]
+
+
+@dataclass(frozen=True)
+class CrudeBends:
+    """The waves' coefficients in that regression, and its log likelihood by kernel and amplitude."""
+
+    coefficients: Array
+    log_likelihood: Array
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        plan: Plan,
+        embedding: Embedding,
+        hidden: RecoveredLaw | None,
+        sums: Sums,
+        kernels: Sequence[DoseKernel],
+    ) -> "CrudeBends":
+        """One pass. The first fit's line and covariate terms are taken from the outcome at the first reading.
+
+        That reading's error is unrelated to the second, so a hidden treatment's line leaves no false bend.
+        """
+        surface, readings = sums.surface, embedding.readings
+        terms: Terms = hidden.given_second_reading if hidden else Controls.fit(plan.sample, embedding)
+        known = np.where(surface.groups == COMMON_WAVES, 0, sums.pilot.coefficients)
+        known[surface.levels] = sums.slope
+
+        def variables(block: Block) -> Array:
+            turned, dose, controls = terms(block, surface.frequencies)
+            left_over = block["outcome"][:, 0] - surface.at(known, block, readings.each(block)[0])
+            return np.vstack([np.ones(len(block)), dose, turned.real, turned.imag, controls, left_over]).T
+
+        gram, count = rows.gram(variables, surface.size + embedding.features.size), 2 + 2 * len(surface.frequencies)
+        spectra = [sums.outcome_variance * np.tile(kernel.spectrum(surface.frequencies), 2) for kernel in kernels]
+        priors = [np.r_[np.inf, np.inf, spectrum, np.inf] for spectrum in spectra]
+        regressions = [gram[np.ix_(*[np.r_[:count, control, -1]] * 2)] for control in range(count, len(gram) - 1)]
+        noise = max(min(_left_over(each, plan.n) for each in regressions), SMALLEST_NOISE)
+        if hidden:
+            explained = _left_over(gram[np.ix_(*[[0, 1, count, -1]] * 2)], plan.n) - noise
+            noise += plan.n * CALIBRATION_ERROR**2 * max(explained, 0)
+        found = [Posterior.of(MomentEquations.regression(each, plan.n), kernels, priors, noise) for each in regressions]
+        best = max(found, key=lambda posterior: posterior.log_likelihood.max())
+        coefficients = np.zeros(surface.size)
+        coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(caution=bool(hidden)))[2:count]
+        return cls(coefficients, best.log_likelihood)
+
+
+def _left_over(gram: Array, n: float) -> float:
+    """The residual variance of the last variable, under a ridge of one row."""
+    return float(
+        gram[-1, -1] - gram[-1, :-1] @ np.linalg.solve(gram[:-1, :-1] + np.eye(len(gram) - 1) / n, gram[-1, :-1])
+    )
+
+
+@dataclass(frozen=True)
+class Controls:
+    """For a dose that is seen: its first-stage residual, and the same between normal scores.
+
+    The second suits a dose that is a bounded or skewed function of its causes (Imbens and Newey 2009).
+    """
+
+    embedding: Embedding
+    dose_scores: NormalScores
+    mean_scores: NormalScores
+    slope: float
+
+    @classmethod
+    def fit(cls, sample: Block, embedding: Embedding) -> "Controls":
+        dose, mean = embedding.readings.average(sample), embedding.centres(sample, embedding.features(sample)).left_out
+        of_dose, of_mean = NormalScores.fit(dose, sample.weight), NormalScores.fit(mean, sample.weight)
+        covariance = np.cov(of_dose(dose), of_mean(mean), aweights=sample.weight)
+        return cls(embedding, of_dose, of_mean, covariance[0, 1] / (covariance[1, 1] or 1))
+
+    def __call__(self, block: Block, frequencies: Array) -> tuple[Array, Array, Array]:
+        dose = self.embedding.readings.average(block)
+        mean = self.embedding.centres(block, self.embedding.features(block)).left_out
+        controls = np.vstack([dose - mean, self.dose_scores(dose) - self.slope * self.mean_scores(mean)])
+        return waves(dose, frequencies), dose, controls

@@ -1,0 +1,157 @@
+"""One kernel fit, and the safeguards that only it has."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ....data import Block, Rows
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
+from ....inference.rank import ChiSquare
+from ....numerics.arrays import Array
+from ....results.dose_response import Doses
+from ....results.estimand import Estimand
+from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
+from ....safeguards.small_samples import PLENTY, LeverageCorrection
+from ....safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
+from ..readings import Readings
+from .embedding import Embedding
+from .plan import Plan
+from .result import GuardedCurve, MeanCurve
+from .second_stage import SecondStage
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit:
+    """A curve, and the fit that its checks come from.
+
+    Attributes:
+        tuned: False if the curve is the published estimator's, and not that of `stage`.
+        testable: False for a curve that was only shifted, whose moments are not known.
+    """
+
+    rows: Rows
+    plan: Plan
+    estimand: Estimand
+    doses: Doses
+    embedding: Embedding
+    stage: SecondStage
+    curve: MeanCurve
+    tuned: bool = True
+    testable: bool = True
+
+    @property
+    def alpha(self) -> float:
+        return self.estimand.alpha
+
+    @property
+    def readings(self) -> Readings:
+        return self.embedding.readings
+
+    @property
+    def prediction(self) -> Callable[[Block], Array]:
+        return self.embedding.predict
+
+    def guarded(self, answer: Answer["KernelFit"]) -> GuardedCurve:
+        outcome = self.rows.layout.variable("outcome")
+        return GuardedCurve(answer.keeping(lambda fit: fit.curve), self.readings, outcome, self.doses)
+
+    def means(self, answer: Answer["KernelFit"]) -> Estimates:
+        return self.guarded(answer).estimates(np.array(self.estimand.values))
+
+    def main(self, answer: Answer["KernelFit"]) -> Inference:
+        return self.estimand.compare(self.means(answer))
+
+    def with_curve(self, coefficients: Estimates) -> "KernelFit":
+        return replace(self, curve=replace(self.curve, coefficients=coefficients))
+
+    def with_smoothing_bias(self) -> "KernelFit":
+        curve = self.curve.coefficients
+        return self.with_curve(replace(curve, covariance=curve.covariance + self.stage.bias_covariance))
+
+    @property
+    def strength(self) -> Strength:
+        return replace(Strength.of(self.stage.curve, self.alpha), f=self.stage.noise.strength)
+
+    @property
+    def leverage(self) -> LeverageCorrection | None:
+        leverage = self.stage.noise.leverage
+        return leverage if leverage.units[0] < PLENTY else None
+
+    @property
+    def main_positions(self) -> Array:
+        return np.zeros(1, dtype=int)
+
+    @property
+    def overidentification(self) -> ChiSquare | None:
+        return self.stage.overidentification(self.rows, self.plan.sample) if self.testable else None
+
+    def without_each_instrument(self) -> Iterator["KernelFit"]:
+        curves = self.stage.with_each_direct_effect(
+            self.rows, self.curve.coefficients if self.tuned else self.stage.curve
+        )
+        return (
+            replace(self, curve=MeanCurve(each, self.stage.sums.surface.dose_functions), testable=False)
+            for each in curves
+        )
+
+
+@dataclass(frozen=True)
+class TunedStages(Safeguard[KernelFit]):
+    """Use every row in both stages, leave the line unpenalised, and choose the kernels by marginal likelihood.
+
+    The published second penalty is the one that best predicts the outcome from the dose, which rewards
+    the confounded regression.
+    """
+
+    name = "tuned-stages"
+    source = "MacKay (1992); Angrist, Imbens and Krueger (1999) for leaving each row out of its first stage"
+
+    def choose(self, fit: KernelFit) -> Refit[KernelFit]:
+        return Refit(fit, "built into the fit")
+
+
+@dataclass(frozen=True)
+class SmoothingBias(Safeguard[KernelFit]):
+    """Add the posterior variance of the penalty's bias, since the instruments cannot show every bend."""
+
+    name = "smoothing-bias"
+    source = "Wahba (1983); Nychka (1988)"
+
+    def choose(self, fit: KernelFit) -> Refit[KernelFit] | None:
+        return Refit(fit.with_smoothing_bias(), "the curve is penalised") if fit.tuned else None
+
+
+@dataclass(frozen=True)
+class VisibleBends(Safeguard[KernelFit]):
+    """Judge how bent the curve can be from the regression on the dose itself, and hold its bends in the band.
+
+    See `crude_bends`. Where that regression is straight, the band is little wider than that of a line.
+    """
+
+    name = "visible-bends"
+    source = "simulations of lines, hinges and waves, with straight and with bent confounding"
+
+    def check(self, answer: Answer[KernelFit]) -> Finding | None:
+        fit = answer.fit
+        if not fit.tuned:
+            return None
+        curve = fit.curve.coefficients
+        unbiased = fit.with_curve(replace(curve, values=curve.values - fit.stage.crude_bias))
+        return Finding(action=Union(lambda: [unbiased]), trigger="the regression on the dose may bend unseen")
+
+
+@dataclass(frozen=True)
+class WeakCurveInstruments(WeakInstruments):
+    """Where Fieller's sets would have no ends, there is no curve to report."""
+
+    def check(self, answer: Answer[HasStrength]) -> Finding:
+        finding = super().check(answer)
+        if answer.fit.strength.bounds:
+            return finding
+        reason = (
+            f"The instruments move the treatment too little to trace a curve ({finding.trigger}). method='2sls' gives "
+            "an interval for a straight line that stays valid however weak they are."
+        )
+        return replace(finding, action=Refuse(reason))

@@ -1,0 +1,93 @@
+"""Step 2: the characteristic function ψ(t | z, w) = E[exp(itX) | z, w] of the treatment.
+
+What is fitted is the law of the residual u = X − g(z, w). It changes slowly with z, while the
+factor exp(itg), which changes quickly, is then exact. Arrays have one row a frequency.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ....data import Block, Rows
+from ....numerics.arrays import Array
+from ....numerics.ridge import RidgePath, select_penalty
+from ..readings import Readings
+from .embedding import Centres, Embedding
+from .plan import Plan
+from .surface import PILOT_KERNEL, waves
+
+
+class Law(Protocol):
+    """What the second stage needs to know of the treatment's conditional law."""
+
+    @property
+    def readings(self) -> Readings: ...
+
+    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
+        """g, ψ, and each row's own stand-in for exp(itX), whose conditional mean is ψ."""
+
+    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
+        """Columns whose sum, with standard normal weights, is the error in Re Σₜ aₜ ψ(t).
+
+        There are none if the stand-ins already show all of that error.
+        """
+
+
+@dataclass(frozen=True)
+class TakenAsGiven:
+    """No instruments: the treatment stands for itself, which makes step 3 a plain regression."""
+
+    readings: Readings
+
+    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
+        seen = self.readings.average(block)
+        turned = waves(seen, frequencies)
+        return Centres(seen, seen, np.zeros(len(seen))), turned, turned
+
+    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
+        return np.empty((len(sample), 0))
+
+
+@dataclass(frozen=True)
+class ObservedLaw:
+    """The law of a treatment that is seen: ridge regression of exp(itu), as in KIV's first stage.
+
+    Attributes:
+        coefficients: A column for the real part at each frequency, each followed by one for the imaginary part.
+    """
+
+    embedding: Embedding
+    coefficients: Array
+
+    @classmethod
+    def fit(cls, rows: Rows, plan: Plan, embedding: Embedding, frequencies: Array) -> "ObservedLaw":
+        """One penalty serves all frequencies; it is chosen for the kernel's mean embedding as a whole."""
+
+        def products(block: Block) -> Array:
+            features = embedding.features(block)
+            residual = embedding.readings.average(block) - embedding.centres(block, features).left_out
+            turned = waves(residual, frequencies)
+            return block.cross(features, np.ascontiguousarray(turned.T).view(float))
+
+        cross = rows.reduce(products, embedding.features.size + 2 * len(frequencies)) / rows.n
+        prior = embedding.smoothing_prior()
+        weighted = RidgePath.of(
+            embedding.gram, cross * np.sqrt(np.repeat(PILOT_KERNEL.spectrum(frequencies), 2)), prior
+        )
+        penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
+        return cls(embedding, weighted.inverse(penalty) @ cross)
+
+    @property
+    def readings(self) -> Readings:
+        return self.embedding.readings
+
+    def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
+        features = self.embedding.features(block)
+        centres = self.embedding.centres(block, features)
+        expected = waves(centres.fitted, frequencies)
+        expected *= (features @ self.coefficients).view(complex).T
+        return centres, expected, waves(self.readings.average(block), frequencies)
+
+    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
+        return np.empty((len(sample), 0))

@@ -1,0 +1,76 @@
+"""The average over the length, the smoothness and the amplitude of the kernel on the treatment.
+
+The data rarely single out one of them. Averaging over those that they allow gives a steadier curve
+than choosing one, and an honest band.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....equations.minimax import MomentEquations
+from ....numerics.arrays import Array
+from ....numerics.ridge import RidgePath
+from .surface import DoseKernel
+
+# The variance of the curve's bends, as a share of the variance that the covariates leave the outcome.
+AMPLITUDES = np.logspace(-5, 2, 15)
+# Priors fall off exponentially in the bends' typical slope, √amplitude / length, on this scale: bends that
+# swing the outcome by many standard deviations within one of the treatment are rare.
+TYPICAL_SLOPE = 2.0
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The ridge solution for each kernel and amplitude, when the noise has constant variance.
+
+    Attributes:
+        unit: That variance over n.
+        log_likelihood: By kernel and amplitude.
+    """
+
+    paths: list[RidgePath]
+    lengths: Array
+    unit: float
+    log_likelihood: Array
+
+    @classmethod
+    def of(
+        cls, equations: MomentEquations, kernels: Sequence[DoseKernel], priors: Sequence[Array], noise: float
+    ) -> "Posterior":
+        """`priors` holds the diagonal of D for each kernel, at amplitude 1."""
+        unit, penalties = noise / equations.n, noise / equations.n / AMPLITUDES
+        paths = [RidgePath.of(equations.gram, equations.target, prior) for prior in priors]
+        deviance = np.array([path.log_determinant(penalties) - path.explained(penalties) / unit for path in paths])
+        return cls(paths, np.array([kernel.length for kernel in kernels]), unit, -deviance / 2)
+
+    def weights(self, evidence: Array | float = 0.0, caution: float = 0.0) -> Array:
+        """With further `evidence`, as a log likelihood.
+
+        The prior on gentle bends is even in the logarithm of their slope, which favours a line. With a `caution`
+        of 1 it is even in the slope itself (Gelman 2006), and so allows any bend that the data do not rule out.
+        """
+        slopes = np.sqrt(AMPLITUDES) / self.lengths[:, None]
+        logs = self.log_likelihood + evidence - slopes / TYPICAL_SLOPE + caution * np.log(slopes)
+        weights = np.exp(logs - logs.max())
+        return np.asarray(weights / weights.sum())
+
+    @property
+    def _solutions(self) -> Array:
+        return np.vstack([path.along(self.unit / AMPLITUDES) for path in self.paths])
+
+    def mean(self, weights: Array) -> Array:
+        return weights.ravel() @ self._solutions
+
+    def inverse(self, weights: Array) -> Array:
+        """The mean of (H + λD⁻¹)⁻¹, through which the moments' noise reaches θ."""
+        inverse = self.paths[0].free @ self.paths[0].free.T
+        for path, own in zip(self.paths, weights, strict=True):
+            inverse += (path.basis * (own @ (1 / (path.eigenvalues + self.unit / AMPLITUDES[:, None])))) @ path.basis.T
+        return inverse
+
+    def scatter(self, weights: Array, centre: Array) -> Array:
+        """Of the solutions about `centre`."""
+        gaps = self._solutions - centre
+        return (gaps.T * weights.ravel()) @ gaps
