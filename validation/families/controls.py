@@ -84,7 +84,7 @@ def graded_costs(seed, n=2000, effect=0.0, grades=4, treated=1.0, skew=0.0):
 
 def decision(result, simulation):
     """A test has no interval, so a rejection counts as a miss."""
-    return [(0.0, [(-np.inf, np.inf)] if result.p_value >= LEVEL else [], 0.0)]
+    return [(result.p_value, [(-np.inf, np.inf)] if result.p_value >= LEVEL else [], 0.0)]
 
 
 def every_association(result, simulation):
