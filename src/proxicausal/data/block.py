@@ -74,7 +74,10 @@ class Block:
             for role in roles:
                 for part, kept in self.layout.parts[role]:
                     if isinstance(part, Derived):
-                        values = part.values(self.under(part.source)).T
+                        view = self.under(part.source)
+                        if role == roles[0] and start == 1 + part.source.width(role) > 1:  # just encoded, so shared
+                            view._matrices.setdefault((role,), out[:start].T)
+                        values = part.values(view).T
                         out[start : start + len(kept)] = values if len(kept) == len(values) else values[kept]
                     else:
                         part.encode(self._columns, out[start : start + len(kept)], kept)

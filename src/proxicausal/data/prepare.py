@@ -35,6 +35,9 @@ MAX_COLUMNS = 2000
 # Roles with more columns than this are not searched for columns with few values.
 MAX_TALLIED = 200
 
+# The first pass makes many small calls for each column, so it takes this many blocks at a time.
+FIRST_PASS_BLOCKS = 4
+
 
 def prepare(
     data: Data,
@@ -106,7 +109,7 @@ def _first_pass(
     while True:
         source = table.select(request.positions, readings)
         source = AtRisk(source, at_risk) if at_risk else source
-        profile = source.reduce(summarise, block_rows(len(readings))) or Profile()
+        profile = source.reduce(summarise, FIRST_PASS_BLOCKS * block_rows(len(readings))) or Profile()
         # A column that is text in only some parts of a file is read again, as text throughout.
         changes = {name: replace(readings[name], kind="category") for name in profile.coded & profile.numeric}
         if not changes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,6 @@ BLOCK_CELLS = 2**18
 BLOCK_ROWS = (1024, 2**16)
 # A table of no more numbers than this (16 MB) is encoded once and kept between passes.
 CACHED_CELLS = 2**21
-# Just under the largest request that moves the C library's threshold for fresh pages (32 MB in glibc).
-REUSED_BYTES = 30_000_000
-
-
-@cache
-def _reuse_memory() -> None:
-    """Free one large array, after which glibc recycles smaller ones.
-
-    Until then it maps and zeroes new pages for every block's arrays, which doubles the time of a pass.
-    """
-    np.empty(REUSED_BYTES, dtype=np.uint8)
 
 
 def block_rows(width: int) -> int:
@@ -53,6 +42,7 @@ class Rows:
         effective_n: Kish's (Σw)² / Σw², which is `n` without sampling weights.
         stored_rows: The number of usable rows in the table itself.
         arm_clusters: The effective number of clusters in the treatment arm that has fewest.
+        split_by: A categorical role of which each block holds just one level.
     """
 
     source: Source
@@ -63,6 +53,7 @@ class Rows:
     stored_rows: int
     incomplete: Collection[str] = ()
     arm_clusters: float = np.inf
+    split_by: str | None = None
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -80,8 +71,8 @@ class Rows:
         `width` is how many numbers `summarise` makes for each row, if more than the roles hold.
         """
         own_width = 1 + self.layout.width(*self.layout.roles)
-        size = block_rows(max(width or 0, own_width))
-        on_chunk = partial(_summarise_chunk, self.layout, self.incomplete)
+        size = block_rows(max(width or 0, own_width)) * (2 if self.split_by else 1)
+        on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
         if self.stored_rows * own_width > CACHED_CELLS:
             return self.source.reduce(partial(on_chunk, summarise), size)
         size = min(size, self.stored_rows + self.summary.n_dropped)
@@ -170,8 +161,10 @@ class Rows:
 
 
 def _summarise_chunk(
-    layout: Layout, incomplete: Collection[str], summarise: Callable[[Block], Any], chunk: Chunk
+    layout: Layout, incomplete: Collection[str], split_by: str | None, summarise: Callable[[Block], Any], chunk: Chunk
 ) -> Any:
-    _reuse_memory()
     block = Block.from_chunk(layout, chunk, incomplete)
-    return summarise(block) if len(block) else None
+    if split_by is None:
+        return summarise(block) if len(block) else None
+    levels = (np.flatnonzero(block.values(split_by) == i) for i in range(len(layout.variable(split_by).levels)))
+    return merge_all(summarise(block.take(rows)) for rows in levels if len(rows))

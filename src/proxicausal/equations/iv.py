@@ -33,6 +33,7 @@ class LinearIV:
             excluded instruments, net of the exogenous forms.
         weakest_residual: The first-stage residual of that canonical variate.
         spare_instruments: Its partner, then the instruments that predict no regressor.
+        judges_strength: Whether its scores include those of the first stage, which cost most.
     """
 
     regressors: Array
@@ -44,6 +45,7 @@ class LinearIV:
     weakest_correlation: float
     weakest_residual: Array
     spare_instruments: Array
+    judges_strength: bool = True
 
     @classmethod
     def least_squares(cls, gram: Array, outcome: Array, regressors: Array) -> "LinearIV":
@@ -70,12 +72,25 @@ class LinearIV:
     def n_endogenous(self) -> int:
         return int(self.first_stage_residuals.shape[1])
 
+    def among(self, positions: Array, width: int) -> "LinearIV":
+        """The same fit, where its features have these positions among `width`."""
+        if width == len(positions):
+            return self
+        moved = {}
+        for name, forms in vars(self).items():
+            if isinstance(forms, np.ndarray) and name != "coefficients":
+                moved[name] = np.zeros((width, *forms.shape[1:]))
+                moved[name][positions] = forms
+        return replace(self, **moved)  # type: ignore[arg-type]
+
     def score_forms(self, targets: Array) -> Array:
         """The forms whose values `scores` needs, for the estimates `targets.T @ fitted`."""
         leverage = self.leverage @ (self.regressors.T @ targets)
         own = self.leverage[:, self.leverage.shape[1] - self.n_endogenous :]
-        checks = [own, self.first_stage_residuals, self.weakest_residual, self.spare_instruments]
-        return np.column_stack([self.residual, leverage, *checks])
+        strength = [own, self.first_stage_residuals, self.weakest_residual, self.spare_instruments[:, :1]]
+        return np.column_stack(
+            [self.residual, leverage, *strength * self.judges_strength, self.spare_instruments[:, 1:]]
+        )
 
     def scores(self, values: Array, n_targets: int) -> list[Array]:
         """From the values of `score_forms` (one row a form), rows of scores.
@@ -87,6 +102,8 @@ class LinearIV:
         influence = values[1:start] * residual
         if not m:
             return [influence]
+        if not self.judges_strength:
+            return [influence, values[start:] * residual]
         determinant = np.einsum("ij,ij->j", values[start : start + m], values[start + m : start + 2 * m])
         weakest, spare = values[start + 2 * m], values[start + 2 * m + 1 :]
         return [influence, determinant[None], spare * weakest, spare[1:] * residual]
@@ -95,10 +112,18 @@ class LinearIV:
 def _solve(
     gram: Array, outcome: Array, regressors: Array, projected: Array
 ) -> tuple[Array, Array, Array, Array, Array]:
-    leverage = np.linalg.solve(projected.T @ gram @ projected, projected.T).T
+    leverage = projected @ np.linalg.inv(projected.T @ gram @ projected)
     coefficients = leverage.T @ (gram @ outcome)
     fitted = regressors @ coefficients
     return regressors, coefficients, fitted, outcome - fitted, leverage
+
+
+class Interacted:
+    """Features that are some columns and their products, which need not be formed to evaluate a form."""
+
+    def evaluate(self, forms: Array, block: Block) -> tuple[Array, Array]:
+        """The leading features, and the values of some `forms` (one row each)."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -121,7 +146,7 @@ class IVInference:
 
 def iv_inference(
     rows: Rows,
-    features: Callable[[Block], Array],
+    features: Callable[[Block], Array] | Interacted,
     fits: Sequence[LinearIV],
     targets: Array,
     averaging: Callable[[Block, Array], Sequence[Array]] | None = None,
@@ -141,14 +166,16 @@ def iv_inference(
     stacked, cuts = np.hstack(forms).T, np.cumsum([0, *(each.shape[1] for each in forms)])
 
     def scores(block: Block) -> Array:
-        matrix = features(block)
-        values = stacked @ matrix.T
+        if isinstance(features, Interacted):
+            matrix, values = features.evaluate(stacked, block)
+        else:
+            values = stacked @ (matrix := features(block)).T
         parts = [fit.scores(values[cuts[i] : cuts[i + 1]], t) for i, fit in enumerate(fits)]
         for own, added in zip(parts, averaging(block, matrix) if averaging else (), strict=False):
             own[0][: len(added)] += added
         return np.vstack([own[0] for own in parts] + [check for own in parts for check in own[1:]]).T
 
-    sandwich = rows.sandwich(scores, width=len(targets))
+    sandwich = rows.sandwich(scores, width=len(targets) // 2 if rows.split_by else len(targets))
     start = t * len(fits)
     values = np.concatenate([targets.T @ fit.fitted for fit in fits])
     joint = Estimates(values, sandwich.covariance[:start, :start], sandwich.df[:start])
@@ -157,18 +184,19 @@ def iv_inference(
     for i, fit in enumerate(fits):
         factor = inflations[i] if inflations else rows.sampling.small_sample_factor(fit.regressors.shape[1])
         own, rank, overidentification = replace(joint, inflation=factor), None, None
-        if fit.n_endogenous:
-            spare = fit.spare_instruments.shape[1]
+        spare = fit.spare_instruments.shape[1]
+        if fit.n_endogenous and fit.judges_strength:
             determinant = sandwich.covariance[start]
             surplus = spare - 1 if excess is None else excess[i]
             variance = float(determinant[start])
             noise_share = max(surplus - 1, 0) * variance / fit.n_endogenous
             own = replace(own, first_stage=FirstStage(variance, determinant[: len(values)], surplus, noise_share))
-            ranks, others = slice(start + 1, start + 1 + spare), slice(start + 1 + spare, start + 2 * spare)
+            ranks = slice(start + 1, start + 1 + spare)
             rank = chi_square(np.eye(spare)[0] * fit.weakest_correlation, sandwich.covariance[ranks, ranks], rows.units)
-            if spare > 1:
-                overidentification = chi_square(sandwich.mean[others], sandwich.covariance[others, others], rows.units)
-            start += 2 * spare
+            start += 1 + spare
+        if spare > 1:
+            others = slice(start, start := start + spare - 1)
+            overidentification = chi_square(sandwich.mean[others], sandwich.covariance[others, others], rows.units)
         judged.append(
             IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), own, rank, overidentification)
         )

@@ -104,11 +104,12 @@ def _sums(
     own, imbalance = outcomes.T @ matrix, treatment.T @ matrix
     # The product finds a curve that has opposite signs in two arms.
     residuals = np.vstack([matrix[:1], own, *(own[0] * imbalance[:1]), imbalance])
-    x = matrix[positions]
+    # Single precision halves the time, and a block's sums need few digits.
+    x, single = np.array([matrix[j] for j in positions], dtype=np.float32), residuals.T.astype(np.float32)
     terms = np.abs(x), x.clip(-1, 1), x
-    weighted = [term * block.weight for term in terms] if block.weighted else terms
-    crosses = np.array([term @ residuals.T for term in weighted])
-    squares = np.array([[np.vecdot(weighted[i], terms[j]) for j in range(3)] for i in range(2)])
+    weighted = [term * block.weight.astype(np.float32) for term in terms] if block.weighted else terms
+    crosses = np.array([term @ single for term in weighted], dtype=float)
+    squares = np.array([[np.vecdot(weighted[i], terms[j]) for j in range(3)] for i in range(2)], dtype=float)
     return crosses, squares, block.gram(residuals.T)
 
 
@@ -118,6 +119,6 @@ def _explained(crosses: Array, squares: Array, gram: Array) -> Array:
     means, slopes = crosses[:2, :, 0], squares[:, 2]
     covariance = squares[:, :2] - means[:, None] * means - slopes[:, None] * slopes
     net = crosses[:2, :, 1:] - means[..., None] * gram[0, 1:] - slopes[..., None] * crosses[2, :, 1:]
-    inverse = np.linalg.pinv(covariance.transpose(2, 0, 1), rtol=1e-8, hermitian=True)
+    inverse = np.linalg.pinv(covariance.transpose(2, 0, 1), rtol=1e-4, hermitian=True)
     variances = np.maximum(np.diag(gram)[1:] - gram[0, 1:] ** 2, np.finfo(float).eps)
     return np.asarray(np.einsum("ajr,jab,bjr->jr", net, inverse, net).clip(0) / variances)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -69,7 +70,19 @@ class AdditiveBlock:
         return AdditiveBlock(end - start, self.curved[own] - start, self.knots[own], self.forms[own], self.kept[own])
 
     def bends(self, columns: Array) -> Array:
-        return (self.forms @ _spline_terms(columns[:, self.curved], self.knots))[self.kept].T
+        x = columns.T[self.curved][:, None]
+        beyond = np.maximum(x - self.knots[:, :, None], 0)
+        terms = np.empty((len(x), 2 + beyond.shape[1], len(columns)))
+        terms[:, :1], terms[:, 1:2] = 1, x
+        np.multiply(np.square(beyond, out=terms[:, 2:]), beyond, out=terms[:, 2:])
+        found = self._of_cubes @ terms
+        return (found.reshape(self.kept.size, len(columns)) if self.kept.all() else found[self.kept]).T
+
+    @cached_property
+    def _of_cubes(self) -> Array:
+        """The bends as combinations of 1, x and the cube beyond each knot, which spares work on every row."""
+        unit = np.broadcast_to(np.eye(self.knots.shape[1]), (*self.knots.shape, self.knots.shape[1]))
+        return np.concatenate([self.forms[..., :2], self.forms[..., 2:] @ _natural(unit, self.knots)], axis=2)
 
     def __call__(self, columns: Array) -> Array:
         """The columns, and then all their bends."""
@@ -88,11 +101,13 @@ def _knots(column: Array, weight: Array, levels: tuple[float, ...]) -> Array:
 def _spline_terms(columns: Array, knots: Array) -> Array:
     """For each column, (1, x, truncated cubics that are linear beyond the outer knots) by rows."""
     beyond = np.maximum(columns.T[:, None, :] - knots[:, :, None], 0)
-    cubes = beyond * beyond * beyond
+    return np.concatenate([np.ones_like(beyond[:, :1]), columns.T[:, None], _natural(beyond**3, knots)], axis=1)
+
+
+def _natural(cubes: Array, knots: Array) -> Array:
+    """The combinations of truncated cubes whose squares and cubes cancel beyond the last knot."""
     slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[:, -1:] - knots[:, :-1])[:, :, None]
-    terms = np.empty_like(cubes)
-    terms[:, 0], terms[:, 1], terms[:, 2:] = 1, columns.T, slopes[:, :-1] - slopes[:, -1:]
-    return terms
+    return np.asarray(slopes[:, :-1] - slopes[:, -1:])
 
 
 def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int) -> AdditiveBlock:

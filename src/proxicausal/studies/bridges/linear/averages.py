@@ -72,11 +72,15 @@ class Averages:
         targets = self.targets if further is None else np.hstack([self.targets, further])
         slopes = np.array([fit.fitted @ lifts for fit in fits])
         centres = np.einsum("ksm,pm->kps", slopes, design.means)[..., None]
+        everyone = list(populations) == [Population()]
+        if everyone:  # the centres fold into the constant's slope
+            slopes[..., 0] -= centres[:, 0, :, 0]
         scales = 1 / np.where(design.shares > 0, design.shares, np.inf)[:, None]
 
         def averaging(block: Block, features: Array) -> Sequence[Array]:
-            values = (slopes.reshape(-1, size) @ features.T[:size]).reshape(len(fits), 1, len(lifts), -1) - centres
-            if list(populations) != [Population()]:
+            values = (slopes.reshape(-1, size) @ features.T[:size]).reshape(len(fits), 1, len(lifts), -1)
+            if not everyone:
+                values = values - centres
                 values *= (np.array([population.members(block) for population in populations]) * scales)[:, None]
             return list(values.reshape(len(fits), -1, len(block)))
 

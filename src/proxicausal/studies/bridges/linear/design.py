@@ -7,11 +7,12 @@ column of T times m (a bridge that interacts with the treatment) or times 1 (one
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ....data import Block, Layout, Rows, level_text, listing
-from ....equations.iv import LinearIV
+from ....equations.iv import Interacted, LinearIV
 from ....errors import DataError, NotIdentifiedError
 from ....numerics.arrays import Array, independent_columns
 from ....results.populations import Population
@@ -23,20 +24,33 @@ BRIDGE_ROLES = ROLES[:2]
 MAX_FEATURES = 5000
 # A level with fewer rows than this in an arm is fitted almost exactly, which hides its noise.
 SPARSE_ROWS = 5
+# In a table of fewer numbers, calls cost more than arithmetic.
+SPLIT_CELLS = 100_000
+
+
+def split_if_large(rows: Rows) -> Rows:
+    """A block of one arm needs a quarter of the products, which in a large table repays its sorting."""
+    large = rows.stored_rows * rows.layout.width(*ROLES) > SPLIT_CELLS and rows.layout.variable("treatment").levels
+    return replace(rows, split_by="treatment") if large else rows
 
 
 @dataclass(frozen=True)
-class Features:
-    """`size` is the length of m, and the treatment multiplies its first `interacting` entries."""
+class Features(Interacted):
+    """`size` is the length of m, and the treatment multiplies its first `interacting` entries.
+
+    If `by_arm`, each block holds one arm, where every feature is 0 or an entry of m.
+    """
 
     size: int
     interacting: int
     treatment_columns: int
+    by_arm: bool = False
 
     @classmethod
-    def of(cls, layout: Layout, interact: bool) -> "Features":
+    def of(cls, rows: Rows, interact: bool) -> "Features":
+        layout = rows.layout
         size = 1 + layout.width(*ROLES)
-        features = cls(size, size if interact else 1, layout.width("treatment"))
+        features = cls(size, size if interact else 1, layout.width("treatment"), rows.split_by is not None)
         if features.width > MAX_FEATURES:
             raise DataError(
                 f"A bridge for each treatment level makes {features.width:,} columns, and the limit is "
@@ -56,6 +70,25 @@ class Features:
         out[0] = plain
         np.multiply(block["treatment"].T[:, None], plain, out=out[1:])
         return out.reshape(self.width, -1).T
+
+    def evaluate(self, forms: Array, block: Block) -> tuple[Array, Array]:
+        if not self.by_arm:
+            return (matrix := self(block)), forms @ matrix.T
+        plain, start = block.matrix(*ROLES), int(block.values("treatment")[0]) * self.size
+        return plain, (forms[:, : self.size] + (start > 0) * forms[:, start : start + self.size]) @ plain.T
+
+    def gram(self, block: Block) -> Array | dict[int, Array]:
+        """A block's part of the Gram matrix; if `by_arm`, that of m under its arm, for `joined`."""
+        if self.by_arm:
+            return {int(block.values("treatment")[0]): block.gram(block.matrix(*ROLES))}
+        return block.gram(self(block))
+
+    def joined(self, grams: Array | dict[int, Array]) -> Array:
+        if not isinstance(grams, dict):
+            return grams
+        codes = np.eye(1 + self.treatment_columns)
+        codes[:, 0] = 1
+        return np.sum([np.kron(np.outer(codes[arm], codes[arm]), gram) for arm, gram in grams.items()], axis=0)
 
     @cached_property
     def lifts(self) -> Array:
@@ -91,23 +124,24 @@ class Design:
 
     @classmethod
     def of(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
-        features = Features.of(rows.layout, interact)
+        features = Features.of(rows, interact)
         if not interact:
             gram = rows.role_gram(*ROLES, "treatment")
             return cls(rows.layout, features, gram, gram[:1, : features.size], np.ones(1))
         arms = np.arange(len(rows.layout.variable("treatment").levels))[:, None]
 
-        def sums(block: Block) -> tuple[Array, ...]:
+        def sums(block: Block) -> tuple[Any, ...]:
             plain = block.matrix(*ROLES)
-            members = np.array([population.members(block) for population in populations], dtype=float)
+            members = np.array([population.members(block) for population in populations]) * block.weight
             in_arm = (block.values("treatment") == arms) * block.count
             groups = np.array([replace(population, arm=None).members(block) for population in populations])
-            return (block.gram(features(block)), block.cross(plain, members.T).T, in_arm @ plain, groups @ in_arm.T)
+            return features.gram(block), np.vstack([members, in_arm]) @ plain, groups @ in_arm.T
 
-        gram, totals, arm_sums, arm_rows = rows.reduce(sums, features.width)
+        gram, totals, arm_rows = rows.reduce(sums, features.size if features.by_arm else features.width)
+        totals, arm_sums = np.vsplit(totals, [len(populations)])
         means = np.divide(totals, totals[:, :1], out=np.zeros_like(totals), where=totals[:, :1] > 0)
         by_arm = (arm_sums, arm_rows) if len(arms) else (None, None)
-        return cls(rows.layout, features, gram / rows.n, means, totals[:, 0] / rows.n, *by_arm)
+        return cls(rows.layout, features, features.joined(gram) / rows.n, means, totals[:, 0] / rows.n, *by_arm)
 
     @property
     def interacts(self) -> bool:
@@ -116,6 +150,14 @@ class Design:
     def plain(self, role: str) -> Array:
         """A role's columns as forms in m."""
         return np.eye(self.features.size)[:, self.layout.positions(*ROLES)[role]]
+
+    def places_of(self, smaller: "Design") -> tuple[Array, int]:
+        """The positions among these features of those of a design with fewer columns in each role, and their number."""
+        if smaller.features == self.features:
+            return np.arange(self.features.width), self.features.width
+        own = self.layout.positions(*ROLES)
+        plain = np.concatenate([[0], *(own[role][: smaller.layout.width(role)] for role in ROLES)])
+        return np.add.outer(np.arange(0, self.features.width, self.features.size), plain).ravel(), self.features.width
 
     def _lifted(self, forms: Array) -> Array:
         return np.hstack(list(self.features.lifts @ forms)) if self.interacts else self.features.lifts[0] @ forms

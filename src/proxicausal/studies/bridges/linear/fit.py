@@ -24,8 +24,8 @@ from ..factors import Factors
 from ..question import BridgeFit
 from ..sieve import Rung, Sieve
 from .averages import Averages
-from .batch import Batch
-from .design import Design
+from .batch import Batch, Entry
+from .design import Design, split_if_large
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class LinearFit(BridgeFit):
         first: The fit on the columns as the user gave them, if this is another.
     """
 
+    averages: Averages
     batch: Batch
     factors: Factors
     rank: int
@@ -51,11 +52,7 @@ class LinearFit(BridgeFit):
 
     def __post_init__(self) -> None:
         with suppress(*UNFITTABLE):  # it is raised again if this fit is ever used
-            self.model  # noqa: B018 (joins the batch)
-
-    @property
-    def averages(self) -> Averages:
-        return self.batch.averages
+            self._entry  # noqa: B018 (joins the batch)
 
     @property
     def design(self) -> Design:
@@ -72,14 +69,19 @@ class LinearFit(BridgeFit):
         return self.design.plain("outcome_proxies") @ directions, self.design.plain("treatment_proxies") @ instruments
 
     @cached_property
-    def model(self) -> LinearIV:
+    def _entry(self) -> Entry:
         directions, instruments = self.forms
         inflation = self.design.inflation(self.rows, directions.shape[1])
-        return self.batch.add(self.design.bridge(directions, instruments), inflation)
+        model = replace(self.design.bridge(directions, instruments), judges_strength=not self.ladder)
+        return self.batch.add(model, self.design, inflation)
+
+    @property
+    def model(self) -> LinearIV:
+        return self._entry.model
 
     @property
     def inference(self) -> IVInference:
-        return self.batch.inference(self.model)
+        return self.batch.inference(self._entry)
 
     @property
     def estimates(self) -> Estimates:
@@ -108,20 +110,24 @@ class LinearFit(BridgeFit):
         return self._other_ranks[rank]
 
     def with_design(self, design: Design) -> "LinearFit":
-        return replace(self, batch=Batch(self.rows, replace(self.averages, design=design), with_adjustment=True))
+        averages = replace(self.averages, design=design)
+        return replace(self, averages=averages, batch=Batch(split_if_large(self.rows), averages))
 
     @property
     def curvature(self) -> Curvature | None:
         return (self.first or self).factors.curvature
 
     def on(self, rows: Rows, dose_splines: AdditiveBlock | None = None) -> "LinearFit":
-        batch = self._batch_on(rows, dose_splines)
-        factors = Factors.of(rows, batch.averages.design.role_gram)
-        return replace(self, rows=rows, batch=batch, factors=factors, first=self.first or self)
+        passes, averages = self._averages_on(rows, dose_splines)
+        batch = self.batch if dose_splines is None else Batch(passes, averages)
+        batch.grow(passes, averages)
+        factors = Factors.of(rows, averages.design.role_gram)
+        return replace(self, rows=rows, averages=averages, batch=batch, factors=factors, first=self.first or self)
 
-    def _batch_on(self, rows: Rows, dose_splines: AdditiveBlock | None) -> Batch:
+    def _averages_on(self, rows: Rows, dose_splines: AdditiveBlock | None) -> tuple[Rows, Averages]:
+        rows = split_if_large(rows)
         design = replace(Design.of(rows, self.design.interacts, self.estimand.populations), pooled=self.design.pooled)
-        return Batch(rows, Averages(design, self.estimand, dose_splines))
+        return rows, Averages(design, self.estimand, dose_splines)
 
     @property
     def form(self) -> str:
@@ -129,7 +135,12 @@ class LinearFit(BridgeFit):
 
     @cached_property
     def compared(self) -> Estimates:
-        return self.averages.main_difference(self.inference.estimates)
+        """A rung's F is the line's, scaled by their weakest correlations, as if each further term were that weak."""
+        found = self.averages.main_difference(self.estimates)
+        if self.line is None or found.first_stage is None:
+            return found
+        own, line = ((fit.model.weakest_correlation**-2 - 1) * fit.model.n_endogenous for fit in (self, self.line))
+        return replace(found, first_stage=replace(found.first_stage, variance=found.first_stage.variance * own / line))
 
     def rungs(self) -> Iterator["LinearFit"]:
         fit = self._next_rung
@@ -144,11 +155,12 @@ class LinearFit(BridgeFit):
         sieve = Sieve.of(self.factors, self.rank)
         if sieve is None:
             return None
-        batch = self._batch_on(sieve.rows, self.averages.dose_splines)
-        ladder = sieve.rungs(batch.averages.design.role_gram)
+        passes, averages = self._averages_on(sieve.rows, self.averages.dose_splines)
+        ladder = sieve.rungs(averages.design.role_gram)
         if not ladder:
             return None
-        lowest = replace(self, rows=sieve.rows, batch=batch, ladder=ladder, line=self, first=self.first or self)
+        self.batch.grow(passes, averages)
+        lowest = replace(self, rows=sieve.rows, averages=averages, ladder=ladder, line=self, first=self.first or self)
         list(lowest.rungs())  # all join the batch before its pass
         return lowest
 

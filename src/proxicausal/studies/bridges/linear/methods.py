@@ -1,6 +1,6 @@
 """The two linear methods."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from ....data import Rows
@@ -21,7 +21,7 @@ from ..question import BridgeMethod, Question, proxy_assumptions
 from .averages import Averages
 from .batch import Batch
 from .curved_dose import CurvedDose
-from .design import BRIDGE_ROLES, Design, LinearBridge
+from .design import BRIDGE_ROLES, Design, LinearBridge, split_if_large
 from .fit import LinearFit
 from .sparse_levels import SparseLevels
 
@@ -36,12 +36,11 @@ class LinearMethod(BridgeMethod):
     def answer(self, rows: Rows, question: Question) -> Answer[LinearFit]:
         check_proxy_count(rows)
         estimand = question.estimand_in(rows.layout)
-        design = Design.of(rows, self.interacts, estimand.populations)
-        factors, batch = (
-            Factors.of(rows, design.role_gram),
-            Batch(rows, Averages(design, estimand), with_adjustment=True),
-        )
-        stated = LinearFit(self, rows, question, batch, factors, factors.stated_rank(question.n_confounders))
+        passes = split_if_large(rows) if self.interacts else rows
+        design = Design.of(passes, self.interacts, estimand.populations)
+        averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
+        rank = factors.stated_rank(question.n_confounders)
+        stated = LinearFit(self, rows, question, averages, Batch(passes, averages), factors, rank)
         return self.guards(question.safeguards).apply(stated)
 
     def model_assumption(self, fit: LinearFit) -> str:
@@ -55,14 +54,11 @@ class LinearMethod(BridgeMethod):
         crude, adjusted = (fit.first or fit).batch.comparators(guarded=bool(answer.record.safeguards))
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
         change = averages.main_difference(fit.change).infer(fit.alpha)[0]
-        unaided = fit.estimand.compare(averages.means(fit.batch.estimates(fit.batch.crude))(0))
         return Result(
             title=self.title,
             method=self.name,
             effects=tuple(effects),
-            diagnostics=Diagnostics(
-                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha)]
-            ),
+            diagnostics=Diagnostics([*answer.diagnostics, confounding(change, effects[0], fit.alpha)]),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
