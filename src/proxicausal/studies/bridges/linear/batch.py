@@ -63,4 +63,4 @@ class Batch:
             found = self.inference(entry).estimates
             return averages.means(leverage.widen(found) if leverage else found if guarded else found.plain())
 
-        return tuple(entry and means(entry) for entry in (self._crude, self._adjusted))
+        return tuple(None if entry is None else means(entry) for entry in (self._crude, self._adjusted))
