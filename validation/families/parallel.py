@@ -10,11 +10,12 @@ from benchmarks.families.parallel import fit_leukaemia, leukaemia
 from proxicausal.datasets import Simulation
 from proxicausal.datasets.parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Parallel outcomes"
 SIZES = (925, 5000)
+LARGE = 50_000
 WIDE = {"n": 100, "outcomes": 1000, "factors": 3}
 
 
@@ -37,6 +38,41 @@ def rare_illness_in_clinics(seed, n=3000, clinics=60):
     x = x + 2 * ill
     columns = {"y1": 100 - 4 * x + 10 * (errors[0] - 3 * ill), "y2": 2 * ill + errors[1], "y3": x - 2 * ill + errors[2]}
     return named({**columns, "x": x, "clinic": clinic}, [-4, 0, 1], "linear", cluster="clinic")
+
+
+def bent(seed, n=1000, dose=0.0, outcomes=0.0, effect=0.0, covariate=0.0):
+    """A gamma confounder and three outcomes. Each keyword is the size of a curve; `effect`'s is in the third alone."""
+    rng = np.random.default_rng(seed)
+    u, v = (rng.gamma(1.2, size=n) - 1.2) / np.sqrt(1.2), rng.standard_normal(n)
+    errors = rng.logistic(size=(4, n)) / 2
+    x = 0.9 * u + dose * u**2 + covariate * v**2 + errors[0]
+    y = np.outer([0.4, 0, -0.2], x) + np.outer([1, -0.7, 1.1], u + outcomes * np.logaddexp(0, u) ** 2) + errors[1:]
+    columns = {"y1": y[0] - covariate * v**2, "y2": y[1], "y3": y[2] + effect * x**2, "x": x, "v": v}
+    return named(columns, [0.4, 0, -0.2], "linear", covariates=["v"])
+
+
+def small_shifts(seed, n=2000, affected=8, third=0.0, shared=0.0, outcomes=26):
+    """A binary treatment that shifts some outcomes a little, up or down. A `third` factor may be faint.
+
+    Laplace noise; with `shared`, each outcome also has noise that is common to a clinic.
+    """
+    rng = np.random.default_rng(seed)
+    u, clinic = rng.standard_normal((3, n)), rng.integers(50, size=n)
+    x = (rng.random(n) < expit([0.7, -0.4, 0.7] @ u)).astype(int)
+    effects = rng.choice([-1, 1], outcomes) * rng.uniform(0.12, 0.2, outcomes) * (np.arange(outcomes) < affected)
+    loadings = [0.6, 0, 0] + rng.standard_normal((outcomes, 3)) * [0.2, 0.5, third]
+    y = np.outer(effects, x) + loadings @ u + rng.laplace(0, 0.7, (outcomes, n))
+    y += shared * rng.standard_normal((outcomes, 50))[:, clinic]
+    columns = {f"y{j + 1}": each for j, each in enumerate(y)} | {"x": x, "clinic": clinic}
+    return named(columns, effects.tolist(), "factor", **({"cluster": "clinic"} if shared else {}))
+
+
+def blurred(seed, n=200, outcomes=500):
+    """Weak traces of further confounders, one in each outcome, that no factor can take up."""
+    simulation = many_outcomes(n, seed=seed, outcomes=outcomes, affected=0)
+    data, names = simulation.data, simulation.roles["outcomes"]
+    blur = np.outer(data["x"], np.random.default_rng([seed, 1]).normal(0, 0.06, outcomes))
+    return replace(simulation, data=pd.concat([data["x"], data[names] + blur], axis=1))
 
 
 def mixed_items_oversampled(seed, n=3000):
@@ -114,60 +150,103 @@ BASIC_DISCRETE = discrete("valid", 1000, at_both_sizes({"three binary outcomes":
 NARROW = at_both_sizes({f"30 outcomes, {count} affected": {"affected": count} for count in (6, 12)})
 THOUSAND = {f"1,000 outcomes, {count} affected, n = 100": {**WIDE, "affected": count} for count in (100, 400)}
 DEPENDENT = {"n": 925, "outcomes": 4, "error_correlation": 0.4}
+CURVES = {
+    "a dose curved in the confounder": partial(bent, dose=0.12),
+    "outcomes curved in the confounder": partial(bent, outcomes=0.25),
+    "an outcome curved in the dose": partial(bent, effect=0.06),
+}
+CURVED = linear("broken", 200, CURVES)
+SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR = linear("broken", 200, {
+    "symmetric confounder": {"skewness": 0},
+    "treatment's error skewed too": {"treatment_skewness": 1},
+    "a dependent pair, not named": DEPENDENT,
+})  # fmt: skip
+UNTOUCHED, REVERSED, CONTINUUM = discrete("broken", 100, {
+    "outcomes too weak": {"strength": 0.3},
+    "one outcome's order reversed": {"crossing": True},
+    "continuous confounder, six outcomes": partial(continuous_confounder, outcomes=6),
+}, score=every_effect)  # fmt: skip
+(COVARIATES,) = discrete(
+    "valid", 100, {"seven covariates": partial(with_noise_covariates, n=925, count=6)}, score=every_effect
+)
+FEW_SHIFTED, FAINT = factor("valid", 200, {
+    "8 of 26 shifted a little": small_shifts,
+    "the same, with a faint third factor": partial(small_shifts, n=4000, third=0.15),
+})  # fmt: skip
+# A majority of effects breaks the method's assumption, and small ones cannot always be seen to do so.
+MOST_SHIFTED, MAJORITY, FOLLOWING = factor("broken", 200, {
+    "16 of 26 shifted a little": partial(small_shifts, affected=16),
+    "18 of 30 affected": {"affected": 18},
+    "18 of 30 with effects of 6 standard errors": {"affected": 18, "effect_size": 0.3},
+}, most_wrong=0.15)  # fmt: skip
 
 DESIGNS = [
     *BASIC_LINEAR,
-    *linear("valid", 500, {
+    *linear("valid", 200, {
+        "exponential confounder": {"n": LARGE},
         "Laplace errors": {"errors": "laplace"},
         "no confounding": {"confounding": 0},
         "four outcomes": {"outcomes": 4},
         "rare illness, 60 clusters": rare_illness_in_clinics,
+        "a covariate on a curve": partial(bent, covariate=0.4),
     }),
-    *linear("valid", 300, {"a dependent pair, named": DEPENDENT}, keywords={"dependent_pairs": [("y1", "y2")]}),
-    *linear("weak", 500, {"skewness 1": {"skewness": 1}, "skewness ½": {"skewness": 0.5}}),
-    *linear("broken", 300, {
-        "symmetric confounder": {"skewness": 0},
-        "second outcome untouched": {"loadings": (1, 0)},
-        "treatment's error skewed too": {"treatment_skewness": 1},
-        "a dependent pair, not named": DEPENDENT,
+    *linear("valid", 200, {"a dependent pair, named": DEPENDENT}, keywords={"dependent_pairs": [("y1", "y2")]}),
+    *linear("weak", 200, {"skewness 1": {"skewness": 1}, "skewness ½": {"skewness": 0.5}}),
+    *(sized for each in CURVED for sized in each.at_sizes({1000: 200, 5000: 200, LARGE: 50})),
+    SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR,
+    *linear("broken", 200, {"second outcome untouched": {"loadings": (1, 0)}}),
+    *linear("broken", 100, {
         "only the treatment's error skewed (untestable)": {"skewness": 0, "treatment_skewness": 2},
         "two outcomes, correlated errors (untestable)": {"error_correlation": 0.3},
-    }),
+    }, most_wrong=None),
     *BASIC_DISCRETE,
-    *discrete("valid", 1000, at_both_sizes({"three levels": {"levels": 3}, "six binary outcomes": {"outcomes": 6}})),
     *discrete("valid", 200, {
-        "three arms, n = 5000": {"n": 5000, "arms": 3},
-        "binary covariate, n = 5000": {"n": 5000, "covariate": "binary"},
+        "three levels": {"levels": 3},
+        "six binary outcomes": {"outcomes": 6},
+        "four binary outcomes": {"n": LARGE, "outcomes": 4},
+        "three arms": {"n": 5000, "arms": 3},
+        "binary covariate": {"n": 5000, "covariate": "binary"},
         "continuous covariate": {"covariate": "continuous"},
         "mixed items, sampling weights": mixed_items_oversampled,
-        "eight binary outcomes, n = 600": partial(two_kinds_of_people, n=600, outcomes=8, trials=1, slope=3),
+        "eight binary outcomes": partial(two_kinds_of_people, n=600, outcomes=8, trials=1, slope=3),
         "three six-point scales": partial(two_kinds_of_people, n=1000, outcomes=3, trials=5, slope=1.5),
     }),
-    *discrete("valid", 100, {
-        "seven covariates": partial(with_noise_covariates, n=925, count=6),
-        "twelve outcomes": {"outcomes": 12},
-    }, score=every_effect),
-    *discrete("weak", 300, at_both_sizes({"weak outcomes": {"strength": 0.6}})),
+    COVARIATES,
+    *discrete("valid", 100, {"twelve outcomes": {"outcomes": 12}}, score=every_effect),
+    *discrete("weak", 200, {"weak outcomes": {"n": 5000, "strength": 0.6}}),
+    UNTOUCHED, REVERSED, CONTINUUM,
     *discrete("broken", 100, {
-        "one of three outcomes untouched": {"n": 5000, "strength": (0, 1, 1)},
-        "one outcome's order reversed": {"crossing": True},
-        "continuous confounder, six outcomes": partial(continuous_confounder, outcomes=6),
         "continuous confounder, three outcomes (untestable)": partial(continuous_confounder, outcomes=3),
-    }),
-    *factor("valid", 150, NARROW),
+    }, most_wrong=None),
+    *factor("valid", 200, NARROW),
     *factor("valid", 40, THOUSAND),
-    *factor("valid", 150, {
+    *factor("valid", 200, {
         "18 of 30 affected, 5 known nulls": {"affected": 18, "known_nulls": 5},
         "unequal arms and variances": unequal_arms,
+        "noise shared within 50 clinics": partial(small_shifts, shared=0.3),
     }),
-    *factor("weak", 100, {"12 of 30 with effects of 3 standard errors": {"affected": 12, "effect_size": 0.15}}),
+    *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 50}), FAINT,
+    *factor("weak", 200, {"12 of 30 with effects of 3 standard errors": {"affected": 12, "effect_size": 0.15}}),
     *factor("weak", 20, {"300 of 1,000 with half-size effects": {**WIDE, "affected": 300, "effect_size": 0.5}}),
-    *factor("broken", 40, {
-        "18 of 30 affected": {"affected": 18},
-        "18 of 30 with effects of 6 standard errors": {"affected": 18, "effect_size": 0.3},
-        "700 of 1,000 affected": {**WIDE, "affected": 700},
-    }),
+    *MOST_SHIFTED.at_sizes({2000: 200, LARGE: 50}), MAJORITY, FOLLOWING,
+    *factor("broken", 40, {"700 of 1,000 affected": {**WIDE, "affected": 700}}),
 ]  # fmt: skip
+
+ABLATIONS = [
+    Ablation("curved-confounder", CURVED[1]),
+    Ablation("skewed-confounder", SYMMETRIC),
+    Ablation("one-skewed-source", SKEWED_DOSE),
+    Ablation("dependent-errors", UNNAMED_PAIR),
+    Ablation("distinct-levels", UNTOUCHED),
+    Ablation("further-levels", CONTINUUM),
+    Ablation("many-slopes", COVARIATES),
+    Ablation("level-matching", REVERSED),
+    Ablation("further-factors", FAINT),
+    Ablation("pooled-variances", *factor("valid", 50, {"200 outcomes": {"n": 24, "outcomes": 200, "binary": True}})),
+    Ablation("enough-nulls", MAJORITY),
+    Ablation("false-nulls", *MOST_SHIFTED.at_sizes({3000: 200})),
+    Ablation("calibration", *factor("weak", 30, {"a trace of confounding in each of 500 outcomes": blurred})),
+]
 
 
 def seeing_the_confounder(simulation):
@@ -217,6 +296,3 @@ def figures(first_seed):
             yield factor_figures(name, each, range(first_seed, first_seed + runs))
     if (arrays := leukaemia()) is not None:
         yield from leukaemia_figures(*arrays)
-
-
-ABLATIONS = []

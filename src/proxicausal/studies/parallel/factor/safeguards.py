@@ -119,7 +119,8 @@ class FalseNulls(Safeguard[FactorFit]):
     They pull δ by no more than the misfit that they leave. If they may be so many that the true nulls
     are no majority, they leave little misfit, and each that the majority lacks counts as well. Where the
     other outcomes would serve as nulls too, the sets hold that answer. With many outcomes,
-    δ comes from the densest part of the nulls instead, and calibration allows for the rest.
+    δ comes from the densest part of the nulls instead; the sets hold the answer from all of them, and
+    calibration allows for the rest.
     """
 
     name = "false-nulls"
@@ -147,15 +148,16 @@ class FalseNulls(Safeguard[FactorFit]):
         return Refit(replace(fit, chosen=widened), trigger)
 
     def check(self, answer: Answer[FactorFit]) -> Finding | None:
-        fit = answer.fit
-        rival = None if fit.named else _second_answer(fit.shift.broad, fit.question.seed)
+        fit, shift = answer.fit, answer.fit.shift
+        rival = None if fit.named else _second_answer(shift.broad, fit.question.seed)
+        others = [replace(fit, chosen=replace(shift, nulls=each.nulls)) for each in (shift.found, rival) if each]
         if rival is None:
-            return None
+            return Finding(None, Union(lambda: others), "all the nulls may be true ones") if others else None
         trigger = f"the effects on {int(rival.nulls.sum()):,} outcomes follow their loadings"
         verdict = f"{trigger.capitalize()}, just as confounding would, so those may be the nulls instead."
         return Finding(
             Diagnostic("second_answer", *rival.disagreement, verdict, True),
-            Union(lambda: [replace(fit, chosen=rival)]),
+            Union(lambda: others),
             trigger,
             "Each interval covers both answers; null_outcomes would settle it.",
         )

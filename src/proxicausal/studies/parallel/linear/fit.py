@@ -11,7 +11,7 @@ from ....results.wording import in_words
 from ....safeguards import Answer, Refit
 from ....safeguards.weak_proxies import Strength
 from ..fit import ParallelFit
-from .moments import Moments, covariate_curvature
+from .moments import Moments
 from .slopes import Slope
 
 
@@ -23,26 +23,26 @@ class SkewnessFit(ParallelFit):
         source: Which of the moments' loadings are used.
         instruments: For each outcome, the positions of those whose errors are independent of its own.
         withheld: Why an outcome has no estimate, by its name.
+        slopes: Those found so far, which all fits of these moments share.
     """
 
     moments: Moments
     instruments: Mapping[str, Sequence[int]]
+    curvature: Curvature | None
     source: str = "cubic"
     withheld: Mapping[str, str] = field(default_factory=dict)
+    slopes: dict[tuple[str, str], Slope] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:
         return list(self.instruments)
 
-    @cached_property
-    def _slopes(self) -> dict[str, Slope]:
-        return {}
-
     def slope(self, name: str) -> Slope:
-        if name not in self._slopes:
-            loadings, step = self.moments.loadings[self.source], self.question.dose_step()[0]
-            self._slopes[name] = Slope.of(self.moments, loadings, self.names.index(name), self.instruments[name], step)
-        return self._slopes[name]
+        if (name, self.source) not in self.slopes:
+            loadings, (step, _) = self.moments.loadings[self.source], self.question.dose_step()
+            found = Slope.of(self.moments, loadings, self.names.index(name), self.instruments[name], step)
+            self.slopes[name, self.source] = found
+        return self.slopes[name, self.source]
 
     def effect(self, answer: Answer["SkewnessFit"], name: str) -> Inference:
         if name in self.withheld:
@@ -59,12 +59,8 @@ class SkewnessFit(ParallelFit):
         found = Strength.of(self.slope(name).effect, self.alpha, self.slope(name).strength)
         return replace(found, advice=f"They are weakest for {name}.")
 
-    @cached_property
-    def curvature(self) -> Curvature | None:
-        return covariate_curvature(self.rows.as_stated())
-
     def on(self, rows: Rows) -> "SkewnessFit":
-        return replace(self, rows=rows, moments=Moments.of(rows))
+        return replace(self, rows=rows, moments=Moments.of(rows), slopes={})
 
     def withholding(self, reason: Callable[[Slope], str | None]) -> Refit["SkewnessFit"] | None:
         found = {name: why for name in self.names if name not in self.withheld and (why := reason(self.slope(name)))}

@@ -24,7 +24,7 @@ from ..question import (
     shared_assumptions,
 )
 from .fit import SkewnessFit
-from .moments import ROLES, Moments
+from .moments import ROLES, Moments, covariate_curvature
 from .result import LinearResult
 from .safeguards import CurvedConfounder, DependentErrors, OneSkewedSource, SkewedConfounder, asymmetry
 
@@ -65,7 +65,8 @@ class Linear(ParallelMethod):
         rows.require(layout.width(*ROLES), spare=2)
         names, treatment = layout.names("outcomes"), layout.variable("treatment").name
         instruments, (_, contrast) = _instruments(question, names), question.dose_step()
-        answer = self.guards(question.safeguards).apply(SkewnessFit(rows, question, Moments.of(rows), instruments))
+        stated = SkewnessFit(rows, question, Moments.of(rows), instruments, covariate_curvature(rows))
+        answer = self.guards(question.safeguards).apply(stated)
         fit, moments = answer.fit, answer.fit.moments
         rivals = {name: answer.corrected(fit.slope(name).rival()).infer(alpha)[0] for name in names}
         effects = [

@@ -131,9 +131,9 @@ class Moments:
 
 
 def covariate_curvature(rows: Rows) -> Curvature | None:
-    forms, numeric = _residuals(rows)[0].T, numeric_covariates(rows.layout)
+    numeric = numeric_covariates(rows.layout)
     # A curve in the dose's own equation is a second source of skewness too, so it counts as an outcome's.
-    return Curvature.of(rows, lambda block: block.matrix(*ROLES), numeric, forms)
+    return Curvature.of(rows, lambda block: block.matrix(*ROLES), numeric, _residuals(rows)[0].T) if numeric else None
 
 
 def _residuals(rows: Rows) -> tuple[Array, Array, Array, Array]:
