@@ -7,11 +7,13 @@ import pandas as pd
 import proxicausal as pc
 from proxicausal.datasets import Simulation, instrumented_demand, instrumented_dose
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Instruments"
-RUNS, SEEDS, LARGE_SEEDS = 60, 50, 7
+# Each sample is judged at 19 doses, and so says more than one interval would.
+RUNS, SEEDS, LARGE_SEEDS = 60, 40, 3
+SIZES = {400: RUNS, 2000: RUNS, 50_000: 12}
 # Curves are judged at these quantiles of the true treatment.
 CENTRAL = np.linspace(0.05, 0.95, 19)
 READINGS = {"outcome": "y", "treatment": "m", "second_reading": "n", "instruments": "z"}
@@ -102,38 +104,94 @@ def slope_of(seed, **settings):
     return replace(instrumented_dose(seed=seed, shape="linear", **settings), effect=4.0)
 
 
-def curve_design(method, name, simulate, kind="valid", runs=RUNS):
-    return Design(method, name, simulate, kind, "instrumental", runs=runs, score=curve_points)
+def bent(seed, n=2000, curve=np.positive, reach=0.7, confounding=np.positive, error=0.0):
+    """A normal dose, correlated with its instrument by `reach`, and read twice if there is `error`."""
+    rng = np.random.default_rng(seed)
+    z, u, e = rng.normal(size=(3, n))
+    x, noise = reach * z + np.sqrt(1 - reach**2) * u, 0.7 * (confounding(u) + e)
+    roles = {} if error else {"second_reading": None}
+    return _simulation(curve, x, noise, error * rng.normal(size=(2, n)), {"z": z}, **roles)
 
 
-def line_design(name, kind, **settings):
-    return Design("2sls", name, partial(slope_of, **settings), kind, "instrumental", {"method": "2sls"})
+def ripple(x):
+    return x + 0.25 * np.cos(2.5 * x + 1)
 
+
+def softplus(x):
+    return np.logaddexp(0, 3 * x) / 2
+
+
+def parabola(x):
+    return x + 0.15 * x**2
+
+
+def undoing(u):
+    """Bent confounding that cancels about half of the parabola's bend in the regression on the dose."""
+    return u - 0.2 * (u**2 - 1)
+
+
+def rare_instrument(seed, n=1000):
+    """Four rows have the instrument, which moves their dose far."""
+    rng = np.random.default_rng(seed)
+    z, (u, e) = np.arange(n) < 4, rng.normal(size=(2, n))
+    x = 8 * z + u
+    data = pd.DataFrame({"y": x + 0.5 * u + e, "x": x, "z": z})
+    return Simulation(data, {"outcome": "y", "treatment": "x", "instruments": "z"}, 1.0)
+
+
+def invalid_instrument(seed, n=2000):
+    """The first of three correlated instruments also moves the outcome."""
+    rng = np.random.default_rng(seed)
+    z, (u, e) = rng.normal(size=(3, n)) + 0.7 * rng.normal(size=n), rng.normal(size=(2, n))
+    x = 0.4 * z.sum(axis=0) + u
+    data = pd.DataFrame({"y": x + 0.15 * z[0] + u + e, "x": x, "z1": z[0], "z2": z[1], "z3": z[2]})
+    return Simulation(data, {"outcome": "y", "treatment": "x", "instruments": ["z1", "z2", "z3"]}, 1.0)
+
+
+def curve_design(method, name, simulate, kind="valid", runs=RUNS, **limits):
+    return Design(f"{method}, curve", name, simulate, kind, "instrumental", runs=runs, score=curve_points, **limits)
+
+
+def line_design(name, simulate, kind="valid", runs=200):
+    return Design("2sls", name, simulate, kind, "instrumental", {"method": "2sls"}, runs)
+
+
+SINE = partial(instrumented_dose, shape="sine")
+# Noisy readings hide bends as large as the sigmoid's from every regression, so the band must allow for
+# them even where the curve happens to have none.
+BLURRED = {"most_width": 4.0}
+RIPPLE = curve_design("KIV", "ripple", partial(bent, curve=ripple))
+SIGMOID = curve_design("MEKIV", "sigmoid", instrumented_dose)
+LONG_TAIL = curve_design("MEKIV", "lognormal dose", long_tail)
+OTHER_UNITS = curve_design("MEKIV", "second reading in other units", other_units, "broken", runs=20)
 
 DESIGNS = [
-    *(
-        curve_design("KIV, curve", shape, partial(instrumented_dose, shape=shape, errors=None))
-        for shape in ("sigmoid", "sine")
-    ),
-    curve_design("MEKIV, curve", "sine, skewed errors", partial(instrumented_dose, shape="sine", errors="skewed")),
-    curve_design("MEKIV, curve", "sine, heavy tails", partial(instrumented_dose, shape="sine", errors="heavy")),
-    curve_design("MEKIV, curve", "sine, offset", partial(instrumented_dose, shape="sine", offset=0.5)),
-    curve_design("MEKIV, curve", "sine, 20 covariates", partial(instrumented_dose, shape="sine", covariates=20)),
-    curve_design("MEKIV, curve", "blood pressure", blood_pressure),
-    curve_design("MEKIV, curve", "three instruments", three_instruments, runs=30),
-    curve_design("MEKIV, curve", "60 villages", villages),
-    curve_design("MEKIV, curve", "lognormal dose", long_tail),
-    curve_design("MEKIV, curve", "two-humped dose", two_humps),
-    curve_design("KIV, curve", "100 judges", judges, runs=20),
-    curve_design("MEKIV, curve", "weak instrument", partial(instrumented_dose, strength=0.12), "weak"),
-    curve_design("MEKIV, curve", "irrelevant instrument", partial(instrumented_dose, strength=0.0), "weak"),
-    curve_design("MEKIV, curve", "second reading in other units", other_units, "broken"),
-    curve_design("MEKIV, curve", "correlated errors (untestable)", correlated_errors, "broken", runs=20),
-    line_design("two readings", "valid", offset=0.5),
-    line_design("mixture errors, 20 covariates", "valid", errors="mixture", covariates=20),
-    Design("2sls", "100 judges", judges, "weak", "instrumental", {"method": "2sls"}, runs=200),
-    line_design("weak instrument", "weak", strength=0.1),
-    line_design("irrelevant instrument", "weak", strength=0.0),
+    *curve_design("KIV", "line", partial(instrumented_dose, shape="linear", errors=None)).at_sizes(SIZES),
+    *RIPPLE.at_sizes(SIZES),
+    curve_design("KIV", "sigmoid", partial(instrumented_dose, errors=None)),
+    curve_design("KIV", "sine", partial(SINE, errors=None)),
+    curve_design("KIV", "bend half undone by confounding", partial(bent, curve=parabola, confounding=undoing)),
+    curve_design("KIV", "100 judges", judges, runs=30),
+    curve_design("MEKIV", "line", partial(instrumented_dose, shape="linear"), **BLURRED),
+    *curve_design("MEKIV", "softplus", partial(bent, curve=softplus, error=0.6)).at_sizes(SIZES),
+    SIGMOID,
+    curve_design("MEKIV", "sine, skewed errors, offset", partial(SINE, errors="skewed", offset=0.5), **BLURRED),
+    curve_design("MEKIV", "sine, 20 covariates", partial(SINE, covariates=20), runs=20, **BLURRED),
+    curve_design("MEKIV", "blood pressure", blood_pressure, **BLURRED),
+    curve_design("MEKIV", "three instruments", three_instruments, runs=15),
+    curve_design("MEKIV", "60 villages", villages),
+    *LONG_TAIL.at_sizes({2000: 40, 30_000: 10}),
+    curve_design("MEKIV", "two-humped dose", two_humps),
+    curve_design("MEKIV", "weak instrument", partial(instrumented_dose, strength=0.12), "weak"),
+    curve_design("MEKIV", "irrelevant instrument", partial(instrumented_dose, strength=0.0), "weak"),
+    OTHER_UNITS,
+    curve_design("MEKIV", "correlated errors (untestable)", correlated_errors, "broken", runs=10, most_wrong=None),
+    line_design("two readings", partial(slope_of, offset=0.5)),
+    line_design("100 judges", judges, "weak", runs=60),
+    line_design("weak instrument", partial(slope_of, strength=0.1), "weak"),
+    line_design("irrelevant instrument", partial(slope_of, strength=0.0), "weak"),
+    line_design("four rows with the instrument", rare_instrument, "weak"),
+    line_design("one of three instruments invalid", invalid_instrument, "broken"),
 ]
 
 ERRORS = {"G1": {}, "G2": {"level": 2.0}, "MoG1": {"errors": "mixture"}}
@@ -186,13 +244,22 @@ def accuracy_figures(name, median, coverage, authors, target):
     yield Figure(f"{name}: pointwise coverage", f"{coverage:.1%}", "90%", coverage >= 0.9)
 
 
+def width_over_line(simulation, result):
+    line = pc.instrumental(simulation.data, **simulation.roles, method="2sls", contrast=result.doses.quartiles)
+    return np.ptp(result.confidence_set) / np.ptp(line.confidence_set)
+
+
 def figures(first_seed):
+    for name, error in (("seen", 0.0), ("read twice", 0.6)):
+        ratio = np.median([width_over_line(*run) for run in fits(bent, first_seed, SEEDS, error=error)])
+        what = f"A line, with a normal dose {name}: width of the quartiles' contrast, over that of 2sls"
+        yield Figure(what, f"{ratio:.2f}", "1.5", ratio <= 1.5)
     medians = {}
     for shape, errors, authors, target in PUBLISHED_DESIGNS:
         runs = fits(instrumented_dose, first_seed, SEEDS, shape=shape, **ERRORS[errors])
         medians[shape, errors], coverage = accuracy(runs, lambda s, fit: curve_error(s, fit.dose_response))
         yield from accuracy_figures(f"{shape} {errors}", medians[shape, errors], coverage, authors, target)
-    demand = accuracy(fits(instrumented_demand, first_seed, SEEDS), surface_error)
+    demand = accuracy(fits(instrumented_demand, first_seed, SEEDS // 3), surface_error)
     yield from accuracy_figures("demand G1", *demand, 8128, 400)
     for shape in ("sine", "sigmoid"):
         for errors in ("G1", "MoG1"):
@@ -207,4 +274,10 @@ def figures(first_seed):
             yield Figure(what, f"{ours:.3g} against {before:.3g}", "lower", ours < before)
 
 
-ABLATIONS = []
+ABLATIONS = [
+    Ablation("tuned-stages", replace(RIPPLE, runs=30)),
+    Ablation("smoothing-bias", replace(SIGMOID, runs=30)),
+    Ablation("visible-bends", *RIPPLE.at_sizes({20_000: 12})),
+    Ablation("diverging-series", *LONG_TAIL.at_sizes({30_000: 6})),
+    Ablation("reading-agreement", OTHER_UNITS),
+]

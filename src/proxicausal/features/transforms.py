@@ -1,9 +1,12 @@
 """Rising maps that make skewed columns fit for a kernel with one length scale."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from ..numerics.arrays import Array
 from ..numerics.order_statistics import weighted_quantiles
@@ -17,6 +20,11 @@ LARGEST_RATIO = 20.0
 # The 5% and 95% points are 3.3 standard deviations apart in a normal column. Where they are
 # closer than this, a few far values have inflated the standard deviation, and it is not used.
 FEWEST_DEVIATIONS = 2.5
+# Normal scores are exact at these points and linear between them. Beyond three standard
+# deviations they are flat, so that no row can dominate a polynomial in them.
+SCORE_KNOTS = np.linspace(-3, 3, 13)
+# Values of about unit size that agree to this many decimals are one value, but for rounding.
+TIE_DECIMALS = 9
 
 
 def tail_imbalance(values: Array, weight: Array) -> float:
@@ -67,3 +75,13 @@ class Warp:
             inside = np.maximum(moved, edge) if self.bend > 0 else np.minimum(moved, edge)
             moved = np.expm1(self.bend * inside) / self.bend + (moved - inside) * (1 + self.bend * self.edge)
         return moved + self.median
+
+
+def normal_scores(values: Array, weight: Array) -> Callable[[Array], Array]:
+    """A rising piecewise linear map from a variable of about unit size to a standard normal."""
+    quantiles = weighted_quantiles(values, weight, special.ndtr(SCORE_KNOTS))
+    knots, tie = np.unique(quantiles.round(TIE_DECIMALS), return_inverse=True)
+    if len(knots) == 1:  # nearly every row has one value, and the rest must not be lost
+        return partial(np.interp, xp=[values.min(), values.max() + 1], fp=SCORE_KNOTS[[0, -1]])
+    density = np.exp(-(SCORE_KNOTS**2) / 2)
+    return partial(np.interp, xp=knots, fp=np.bincount(tie, density * SCORE_KNOTS) / np.bincount(tie, density))

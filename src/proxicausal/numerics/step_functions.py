@@ -1,19 +1,12 @@
-"""Distribution functions of values whose weights may be negative, and normal scores."""
+"""Distribution functions of values whose weights may be negative."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from .arrays import Array
-from .order_statistics import STEP_TOLERANCE, weighted_quantiles
-
-# Normal scores are exact at these points and linear between them. Beyond three standard
-# deviations they are flat, so that no row can dominate a polynomial in them.
-SCORE_KNOTS = np.linspace(-3, 3, 13)
-# Values of about unit size that agree to this many decimals are one value, but for rounding.
-TIE_DECIMALS = 9
+from .order_statistics import STEP_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -59,28 +52,3 @@ class StepFunction:
     @staticmethod
     def _read(table: Array, passed: Array, first: float = 0.0) -> Array:
         return np.where(passed > 0, table[passed - 1], first)
-
-
-@dataclass(frozen=True)
-class NormalScores:
-    """For each of some variables, a rising piecewise linear map to a standard normal."""
-
-    knots: list[tuple[Array, Array]]
-
-    @classmethod
-    def of(cls, variables: Array, weight: Array) -> "NormalScores":
-        """`variables` has one row a variable, of about unit size."""
-        knots = []
-        for values in variables:
-            quantiles = weighted_quantiles(values, weight, special.ndtr(SCORE_KNOTS))
-            distinct, tie = np.unique(quantiles.round(TIE_DECIMALS), return_inverse=True)
-            if len(distinct) == 1:  # nearly every row has one value, and the rest must not be lost
-                knots.append((np.array([values.min(), values.max() + 1]), SCORE_KNOTS[[0, -1]]))
-                continue
-            density = np.exp(-(SCORE_KNOTS**2) / 2)
-            knots.append((distinct, np.bincount(tie, density * SCORE_KNOTS) / np.bincount(tie, density)))
-        return cls(knots)
-
-    def __call__(self, variables: Array) -> Array:
-        scores = [np.interp(values, *knots) for values, knots in zip(variables, self.knots, strict=True)]
-        return np.reshape(scores, variables.shape)

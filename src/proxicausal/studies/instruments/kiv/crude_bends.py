@@ -14,12 +14,13 @@ import numpy as np
 
 from ....data import Block, Rows
 from ....equations.minimax import SMALLEST_NOISE, MomentEquations
+from ....features.transforms import normal_scores
 from ....numerics.arrays import Array
 from ..mekiv.law import RecoveredLaw
 from .embedding import Embedding
 from .plan import Plan
 from .posterior import Posterior
-from .smooth import NormalScores
+from .smooth import Transform
 from .sums import Sums
 from .surface import COMMON_WAVES, DoseKernel, waves
 
@@ -92,14 +93,14 @@ class Controls:
     """
 
     embedding: Embedding
-    dose_scores: NormalScores
-    mean_scores: NormalScores
+    dose_scores: Transform
+    mean_scores: Transform
     slope: float
 
     @classmethod
     def fit(cls, sample: Block, embedding: Embedding) -> "Controls":
         dose, mean = embedding.readings.average(sample), embedding.centres(sample, embedding.features(sample)).left_out
-        of_dose, of_mean = NormalScores.fit(dose, sample.weight), NormalScores.fit(mean, sample.weight)
+        of_dose, of_mean = normal_scores(dose, sample.weight), normal_scores(mean, sample.weight)
         covariance = np.cov(of_dose(dose), of_mean(mean), aweights=sample.weight)
         return cls(embedding, of_dose, of_mean, covariance[0, 1] / (covariance[1, 1] or 1))
 

@@ -13,7 +13,7 @@ from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.ridge import RidgePath
 from ..readings import Readings
 from .plan import Plan
-from .smooth import FIRST_LENGTH, Sample, Smooth
+from .smooth import FIRST_LENGTH, Candidates, Smooth
 
 GIVEN_ROLES = ("covariates", "instruments")
 # A row that its own fit explains almost wholly, such as a category's only member, is not left out further.
@@ -37,7 +37,7 @@ class Conditioners:
         slopes = np.linalg.lstsq(sample.gram(linear), sample.cross(linear, target))[0][1 + covariates :]
         index = sample["instruments"] @ slopes
         leads = np.column_stack([linear[:, 0], index / (np.abs(index).max() or 1)])
-        tuning = Sample(columns, linear, leads, target, plan)
+        tuning = Candidates(columns, linear, leads, target, plan)
         chosen = tuning.screen(always=(covariates + int(np.abs(slopes).argmax()),))
         if len(chosen) == 1:  # on one column, the penalty does the work of the length
             smooth = Smooth.at(tuning, {chosen[0]: FIRST_LENGTH})

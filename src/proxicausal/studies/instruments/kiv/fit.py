@@ -12,9 +12,11 @@ from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....results.dose_response import Doses
 from ....results.estimand import Estimand
+from ....results.wording import number
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
 from ....safeguards.small_samples import PLENTY, LeverageCorrection
 from ....safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
+from ..mekiv.law import RecoveredLaw
 from ..readings import Readings
 from .embedding import Embedding
 from .plan import Plan
@@ -27,6 +29,7 @@ class KernelFit:
     """A curve, and the fit that its checks come from.
 
     Attributes:
+        crude: The fit to the averaged readings, or else without the instruments.
         tuned: False if the curve is the published estimator's, and not that of `stage`.
         testable: False for a curve that was only shifted, whose moments are not known.
     """
@@ -38,6 +41,7 @@ class KernelFit:
     embedding: Embedding
     stage: SecondStage
     curve: MeanCurve
+    crude: "KernelFit | None" = None
     tuned: bool = True
     testable: bool = True
 
@@ -48,6 +52,11 @@ class KernelFit:
     @property
     def readings(self) -> Readings:
         return self.embedding.readings
+
+    @property
+    def hidden(self) -> RecoveredLaw | None:
+        law = self.stage.sums.variables.law
+        return law if isinstance(law, RecoveredLaw) else None
 
     @property
     def prediction(self) -> Callable[[Block], Array]:
@@ -140,6 +149,24 @@ class VisibleBends(Safeguard[KernelFit]):
         curve = fit.curve.coefficients
         unbiased = fit.with_curve(replace(curve, values=curve.values - fit.stage.crude_bias))
         return Finding(action=Union(lambda: [unbiased]), trigger="the regression on the dose may bend unseen")
+
+
+@dataclass(frozen=True)
+class DivergingSeries(Safeguard[KernelFit]):
+    """Where a hidden dose's tail is too long for the series of its law, also hold the averaged readings' curve.
+
+    The series is orthonormal and starts at 1, so a last term larger than that shows that it has not converged.
+    """
+
+    name = "diverging-series"
+    source = "simulations of lognormal and gamma doses"
+
+    def check(self, answer: Answer[KernelFit]) -> Finding | None:
+        hidden, crude = answer.fit.hidden, answer.fit.crude
+        last = float(np.abs(hidden.coefficients[-1]).max()) if hidden else 0
+        if last <= 1:
+            return None
+        return Finding(action=Union(lambda: [crude]), trigger=f"the series' last coefficient is {number(last)}")
 
 
 @dataclass(frozen=True)

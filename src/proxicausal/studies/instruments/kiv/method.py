@@ -24,7 +24,7 @@ from ..readings import ReadingAgreement, Readings
 from ..two_sls import TwoStageLeastSquares
 from .crude_bends import CrudeBends
 from .embedding import Embedding
-from .fit import KernelFit, SmoothingBias, TunedStages, VisibleBends, WeakCurveInstruments
+from .fit import DivergingSeries, KernelFit, SmoothingBias, TunedStages, VisibleBends, WeakCurveInstruments
 from .laws import Law, ObservedLaw, TakenAsGiven
 from .plan import Plan
 from .published import PublishedKIV
@@ -70,6 +70,7 @@ class Kernel(InstrumentMethod):
         FewUnits(),
         FewEvents(),
         VisibleBends(),
+        DivergingSeries(),
         Overidentification("instruments"),
     )
     landmarks: int | None = None
@@ -131,12 +132,13 @@ class Kernel(InstrumentMethod):
             function = published = PublishedKIV.fit(rows, plan, hidden or seen, frequencies)
             curve = replace(published.curve, coefficients=fit.stage.noise.attached_to(published.curve.coefficients))
             fit = replace(fit, curve=curve, tuned=False)
-        answer = guards.apply(fit)
         yield None
         crude = fitted(seen if hidden else TakenAsGiven(readings))
-        crude_answer = answer.of_other(crude.with_smoothing_bias() if SmoothingBias.name in guards else crude)
+        answer = guards.apply(
+            replace(fit, crude=crude.with_smoothing_bias() if SmoothingBias.name in guards else crude)
+        )
         bridge = FittedBridge(rows.layout, ("covariates", "treatment"), StructuralFunction(function, readings))
-        yield _result(answer, crude_answer, bridge, hidden)
+        yield _result(answer, bridge)
 
     def _fit_arms(self, rows: Rows, question: Question) -> Result:
         name = rows.layout.variable("treatment").name
@@ -164,12 +166,10 @@ def _check_size(rows: Rows) -> None:
         )
 
 
-def _result(
-    answer: Answer[KernelFit], crude: Answer[KernelFit], bridge: FittedBridge, hidden: RecoveredLaw | None
-) -> InstrumentedCurve:
-    """The `crude` fit is from the averaged readings, or else without the instruments."""
+def _result(answer: Answer[KernelFit], bridge: FittedBridge) -> InstrumentedCurve:
     fit = answer.fit
-    layout, readings = fit.rows.layout, fit.readings
+    assert fit.crude is not None
+    layout, readings, hidden, crude = fit.rows.layout, fit.readings, fit.hidden, answer.of_other(fit.crude)
     effects = fit.estimand.effects(lambda _: fit.means(answer), lambda _: fit.means(crude))
     if not fit.doses.supported(np.array(fit.estimand.values)).all():
         reason = "The data have few or no rows near one of these doses, so this is an extrapolation."

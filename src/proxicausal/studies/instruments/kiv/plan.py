@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....data import Block, Rows
+from ....features.screening import effective_rows
 from ....numerics.arrays import Array, residual_forms
 from ..question import ROLES
 
@@ -56,8 +57,7 @@ class Plan:
     @property
     def sample_n(self) -> float:
         """The number of independent rows that the sample is worth."""
-        weight = self.sample.weight
-        return min(float(weight.sum() ** 2 / (weight @ (weight / self.sample.count))), self.n)
+        return min(effective_rows(self.sample), self.n)
 
     @property
     def tolerance(self) -> float:

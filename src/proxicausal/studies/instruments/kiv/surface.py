@@ -16,13 +16,15 @@ from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import STRAY_SHARE
 from .embedding import Embedding
 from .plan import Plan
-from .smooth import NORMAL_QUARTILE_RANGE, Sample, Smooth
+from .smooth import Candidates, Smooth
 
 # The group of the waves that are common to everyone.
 COMMON_WAVES = 0
 # Waves repeat. Their period exceeds the doses' range by this many standard deviations, so that
 # the two ends are unrelated, and is at least the second number, which the longest length needs.
 PERIOD_MARGIN, SHORTEST_PERIOD = 6.0, 16.0
+# The interquartile range of a normal column, in its standard deviations.
+NORMAL_QUARTILE_RANGE = 1.349
 # More would only serve a few stray doses, far from the rest.
 MOST_FREQUENCIES = 64
 # A kernel on the treatment of this length, in standard deviations, draws little more than parabolas.
@@ -110,7 +112,7 @@ class Modifiers:
         mean = embedding.predict(sample)
         linear = np.column_stack([sample.matrix("covariates"), mean, mean**2, mean**3])
         leads = np.column_stack([np.ones(len(mean)), mean])
-        tuning = Sample(columns, linear, leads, sample["outcome"][:, 0], plan)
+        tuning = Candidates(columns, linear, leads, sample["outcome"][:, 0], plan)
         first = embedding.features.smooth
         lengths = {j: length for j, length in zip(first.chosen, first.lengths, strict=True) if j < additive.width}
         return cls(additive, Smooth.at(tuning, lengths), Smooth.tuned(tuning, tuning.screen()))

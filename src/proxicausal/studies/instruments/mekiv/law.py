@@ -17,8 +17,6 @@ from .spread import Spread
 
 # The series' coefficient of third order is skewness / √6: 0.1 is barely seen, 0.8 is an exponential law's.
 SHAPE_SPREADS = np.geomspace(0.1, 0.8, 7)
-# The mean variance is estimated without shrinkage, so its correction must be all but free too.
-VARIANCE_FREEDOM = 25.0
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,12 @@ class RecoveredLaw:
         identity = Kotlarski.fit(*spread.residuals(sample, embedding.features(sample)), sample.weight, orders, plan.n)
         directions = embedding.leading_directions(plan.directions)
         equations = _identity_equations(rows, spread, identity, directions, plan.n)
-        prior = np.ones((len(orders), directions.shape[1]))
-        prior[0, 0] *= VARIANCE_FREEDOM
-        path, n = RidgePath.of(equations.gram, equations.target, prior.ravel()), equations.n
+        path, n = RidgePath.of(equations.gram, equations.target), equations.n
         penalties = 1 / (n * SHAPE_SPREADS**2)
         penalty = select_penalty(path.log_determinant(penalties) - n * path.explained(penalties), penalties)
         root = path.basis / np.sqrt(n * (path.eigenvalues + penalty))
-        coefficients = path.coefficients(penalty).reshape(prior.shape)
-        return cls(spread, orders, directions, coefficients, root.reshape(*prior.shape, -1))
+        coefficients = path.coefficients(penalty).reshape(len(orders), -1)
+        return cls(spread, orders, directions, coefficients, root.reshape(*coefficients.shape, -1))
 
     @property
     def embedding(self) -> Embedding:

@@ -12,9 +12,6 @@ from ....numerics.ridge import RidgePath, select_penalty
 from ..kiv.embedding import Embedding
 from ..kiv.plan import Plan
 
-# No row's variance is taken as less than this share of what its scale suggests; the series corrects what is left.
-VARIANCE_FLOOR = 0.1
-
 
 @dataclass(frozen=True)
 class LocalScale:
@@ -80,7 +77,7 @@ class Spread:
             for path, total in zip(paths, squares[:2], strict=True)
         ]
         # A variance too small to be told from zero could be as large as its standard error.
-        floor = max(VARIANCE_FLOOR * cross[0, 2], math.sqrt(squares[2] / plan.n))
+        floor = math.sqrt(squares[2] / plan.n)
         return cls(embedding, scale, np.column_stack(coefficients), float(floor))
 
     def __call__(self, features: Array) -> Array:
