@@ -10,6 +10,7 @@ from benchmarks.families.parallel import fit_leukaemia, leukaemia
 from proxicausal.datasets.parallel import many_outcomes
 from proxicausal.studies.parallel.factor import residuals
 from proxicausal.studies.parallel.factor.factor_analysis import FactorModel, Spectrum
+from validation.families.parallel import small_shifts
 
 
 def fit(data, **keywords):
@@ -197,3 +198,43 @@ def test_sex_in_the_leukaemia_arrays_shows_on_the_sex_chromosomes(reference_data
     assert table.discovery[autosomal].sum() <= 3
     assert (table.crude_q_value[autosomal] <= 0.1).sum() > 500
     assert sexual[table.p_value.nsmallest(50).index].sum() >= 14
+
+
+def test_without_safeguards_it_is_weighted_least_squares_on_the_named_nulls():
+    from statsmodels.multivariate.factor import Factor
+
+    data = many_outcomes(500, outcomes=10, affected=3).data
+    design, y = np.column_stack([data.x, np.ones(len(data))]), data.filter(like="y").to_numpy()
+    coefficients = np.linalg.lstsq(design, y)[0]
+    errors = y - design @ coefficients
+    peer, crude = Factor(errors, 2, method="ml").fit(), coefficients[0] / errors.std(axis=0)
+    table = fit(data, null_outcomes=["y9", "y10"], n_confounders=2, safeguards="none").tidy()
+    expected = (crude - peer.loadings @ np.linalg.solve(peer.loadings[-2:], crude[-2:])) * errors.std(axis=0)
+    np.testing.assert_allclose(table.estimate[:8], expected[:8], atol=1e-3)
+
+
+def test_a_majority_of_small_effects_seldom_gives_a_wrong_interval():
+    wrong = []
+    for seed in range(40):
+        simulation = small_shifts(seed, n=3000, affected=16)
+        with suppress(pc.NotIdentifiedError):
+            table, effects = fit(simulation.data).tidy(), truth(simulation)
+            wrong.append(np.mean((effects < table.conf_low) | (table.conf_high < effects)))
+    assert len(wrong) > 20
+    assert np.mean(wrong) < 0.12
+
+
+def test_weights_and_clusters_hide_no_factor():
+    data, rng = small_shifts(0, n=4000, third=0.15).data, np.random.default_rng(0)
+    data["w"] = rng.lognormal(0, 1.3, len(data))
+    counts = [fit(data, **each).details["n_confounders"] for each in ({}, {"cluster": "clinic"}, {"weights": "w"})]
+    assert min(counts) == counts[0] == 3
+
+
+def test_a_rejected_model_with_no_room_for_another_factor_bounds_nothing(reference_data):
+    data = pd.read_csv(reference_data("trials") / "sachs.csv")
+    data = data[(data.psitect == 1) | (data.loc[:, "icam2":].sum(axis=1) == 0)]
+    result = fit(data, outcomes=list(data.loc[:, :"jnk"]), treatment="psitect")
+    assert result.diagnostics["hidden_factors"].concern
+    assert not any(each.inference.confidence_set.bounded for each in result.effects)
+    assert "further-factors" in set(result.adjustments.name)

@@ -1,4 +1,5 @@
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.datasets.parallel import skewed_outcomes
+from validation.families.parallel import bent
 
 EFFECTS = [0.5, -0.3, 0.2, 0.0]
 
@@ -67,7 +69,7 @@ def test_the_sensitivity_curve_finds_the_truth_at_the_true_correlation(loading):
         result.sensitivity(1)
 
 
-def plain_estimate(data):
+def plain_estimate(data, tilted=False):
     """Residuals, the most skewed direction by plain iteration, and the instrument that holds no confounder."""
     design = np.column_stack([np.ones(len(data)), data[["v1", "v2"]]])
     w = data[["x", "y1", "y2"]].to_numpy()
@@ -76,6 +78,9 @@ def plain_estimate(data):
     for _ in range(100):
         loadings = (w @ np.linalg.solve(w.T @ w, loadings)) ** 2 @ w
         loadings /= np.linalg.norm(loadings)
+    if tilted:
+        q = w @ np.linalg.solve(w.T @ w, loadings)
+        loadings = np.average(w, axis=0, weights=np.exp(1j * q / q.std())).real
     instrument = loadings[0] * w[:, 2] - loadings[2] * w[:, 0]
     return instrument @ w[:, 1] / (instrument @ w[:, 0])
 
@@ -145,3 +150,42 @@ def test_a_skewed_error_does_not_pass_for_a_symmetric_confounder():
     data["y1"] += 2 * np.random.default_rng(1).exponential(size=len(data))
     with pytest.raises(pc.NotIdentifiedError, match="something that is not skewed"):
         fit(data)
+
+
+@pytest.mark.parametrize("curve", [{"dose": 0.12}, {"outcomes": 0.25}], ids=str)
+def test_a_confounder_on_a_curve_seldom_gives_a_wrong_interval(curve):
+    wrong = []
+    for seed in range(40):
+        simulation = bent(seed, **curve)
+        with suppress(pc.NotIdentifiedError):
+            result = pc.parallel_outcomes(simulation.data, **simulation.roles)
+            wrong.append(result.confidence_set.bounded and simulation.effect not in result.confidence_set)
+    assert len(wrong) > 30
+    assert sum(wrong) <= 4
+
+
+def test_the_default_is_the_tilted_mean_with_its_jackknife_error():
+    simulation = skewed_outcomes(4000, seed=3)
+    data, result = simulation.data, pc.parallel_outcomes(simulation.data, **simulation.roles)
+    found, step = result.effects[0].inference, result.adjustments.set_index("name").loc["curved-confounder"]
+    assert step.estimate_before == pytest.approx(plain_estimate(data), abs=1e-8)
+    assert found.estimate == pytest.approx(plain_estimate(data, tilted=True), abs=1e-8)
+    left_out = [plain_estimate(data[data.index % 200 != group], tilted=True) for group in range(200)]
+    assert found.std_error == pytest.approx(np.sqrt(199 * np.var(left_out)), rel=0.12)
+
+
+def test_a_covariate_on_a_curve_is_given_one():
+    simulation = bent(0, n=5000, covariate=0.4)
+    result = pc.parallel_outcomes(simulation.data, **simulation.roles)
+    assert "curved-covariates" in set(result.adjustments.name)
+    assert result.confidence_set.bounded
+    assert simulation.effect in result.confidence_set
+
+
+def test_earnings_with_skewed_errors_are_not_bounded(reference_data):
+    data = pd.read_csv(reference_data("trials") / "lottery.csv")
+    for seed in range(20):
+        dose = data.xearn4 + 10 * np.random.default_rng(seed).standard_normal(len(data))
+        with suppress(pc.NotIdentifiedError):
+            result = fit(data.assign(x=dose), outcomes=["xearn1", "yearn1"])
+            assert not any(each.inference.confidence_set.bounded for each in result.effects)

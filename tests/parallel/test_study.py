@@ -35,7 +35,7 @@ def test_a_real_column_wins_over_a_pattern():
         (CATEGORICAL, {"method": "factor"}, "method='discrete'"),
         (SKEWED, {"method": "discrete"}, "method='linear'"),
         (MANY, {}, "method='factor'"),
-        (SKEWED.assign(x=SKEWED.x > 0), {}, "needs a dose"),
+        (SKEWED.assign(x=SKEWED.x > 0), {}, "needs a dose.*most of them are untouched"),
         (CATEGORICAL.assign(x=SKEWED.x), {"method": "discrete"}, "is a dose"),
         (SKEWED, {"outcomes": "y1"}, "at least two"),
         (SKEWED, {"outcomes": ["y1", "y2"], "method": "factor"}, "at least three"),
@@ -109,3 +109,29 @@ def test_a_refusal_is_one_message_and_status_two(tmp_path, capsys):
     skewed_outcomes(skewness=0, covariates=0).data.to_csv(path := tmp_path / "study.csv", index=False)
     assert main(["parallel-outcomes", str(path), "--outcomes", "y1,y2", "--treatment", "x"]) == 2
     assert "not identified" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords"),
+    [(SKEWED, {"covariates": ["v1", "v2"]}), (CATEGORICAL, {"method": "discrete"}), (MANY, {"method": "factor"})],
+    ids=["linear", "discrete", "factor"],
+)
+def test_without_safeguards_the_interval_is_walds_and_one_heavy_row_widens_the_default(data, keywords):
+    roles = {"outcomes": "y*", "treatment": "x", **keywords}
+    plain = pc.parallel_outcomes(data, **roles, safeguards="none")
+    table = plain.tidy()
+    assert plain.adjustments.empty
+    np.testing.assert_allclose(table.conf_high - table.estimate, 1.959964 * table.std_error, rtol=1e-6)
+    heavy = pc.parallel_outcomes(data.assign(w=np.where(data.index, 1, 30)), **roles, weights="w")
+    step = heavy.adjustments.set_index("name").loc["few-units"]
+    assert step.conf_high_after > step.conf_high_before
+
+
+def test_arms_that_do_not_overlap_bound_nothing():
+    data = MANY.assign(v=np.random.default_rng(0).standard_normal(len(MANY)))
+    result = pc.parallel_outcomes(
+        data.assign(x=data.v > 0), outcomes="y*", treatment="x", covariates="v", method="factor"
+    )
+    assert not result.confidence_set.bounded
+    assert "extrapolation" in result.effects[0].reason
+    assert "att" not in result.effects[0].reason

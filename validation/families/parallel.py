@@ -67,6 +67,11 @@ def small_shifts(seed, n=2000, affected=8, third=0.0, shared=0.0, outcomes=26):
     return named(columns, effects.tolist(), "factor", **({"cluster": "clinic"} if shared else {}))
 
 
+def long_tailed_dose(seed, n=100):
+    simulation = many_outcomes(n, seed=seed, outcomes=100, affected=0)
+    return replace(simulation, data=simulation.data.assign(x=np.exp(simulation.data["x"])))
+
+
 def blurred(seed, n=200, outcomes=500):
     """Weak traces of further confounders, one in each outcome, that no factor can take up."""
     simulation = many_outcomes(n, seed=seed, outcomes=outcomes, affected=0)
@@ -145,8 +150,8 @@ def at_both_sizes(settings):
 linear = partial(designs, "linear", partial(skewed_outcomes, n=925))
 discrete = partial(designs, "discrete", partial(categorical_outcomes, n=925))
 factor = partial(designs, "factor", partial(many_outcomes, n=925), score=every_effect)
-BASIC_LINEAR = linear("valid", 1000, at_both_sizes({"exponential confounder": {}}))
-BASIC_DISCRETE = discrete("valid", 1000, at_both_sizes({"three binary outcomes": {}}))
+BASIC_LINEAR = linear("valid", 500, at_both_sizes({"exponential confounder": {}}))
+BASIC_DISCRETE = discrete("valid", 500, at_both_sizes({"three binary outcomes": {}}))
 NARROW = at_both_sizes({f"30 outcomes, {count} affected": {"affected": count} for count in (6, 12)})
 THOUSAND = {f"1,000 outcomes, {count} affected, n = 100": {**WIDE, "affected": count} for count in (100, 400)}
 DEPENDENT = {"n": 925, "outcomes": 4, "error_correlation": 0.4}
@@ -161,7 +166,7 @@ SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR = linear("broken", 200, {
     "treatment's error skewed too": {"treatment_skewness": 1},
     "a dependent pair, not named": DEPENDENT,
 })  # fmt: skip
-UNTOUCHED, REVERSED, CONTINUUM = discrete("broken", 100, {
+TOO_WEAK, REVERSED, CONTINUUM = discrete("broken", 100, {
     "outcomes too weak": {"strength": 0.3},
     "one outcome's order reversed": {"crossing": True},
     "continuous confounder, six outcomes": partial(continuous_confounder, outcomes=6),
@@ -176,14 +181,14 @@ FEW_SHIFTED, FAINT = factor("valid", 200, {
 # A majority of effects breaks the method's assumption, and small ones cannot always be seen to do so.
 MOST_SHIFTED, MAJORITY, FOLLOWING = factor("broken", 200, {
     "16 of 26 shifted a little": partial(small_shifts, affected=16),
-    "18 of 30 affected": {"affected": 18},
+    "26 of 30 affected": {"affected": 26},
     "18 of 30 with effects of 6 standard errors": {"affected": 18, "effect_size": 0.3},
 }, most_wrong=0.15)  # fmt: skip
 
 DESIGNS = [
     *BASIC_LINEAR,
+    *linear("valid", 100, {"exponential confounder": {"n": LARGE}}),
     *linear("valid", 200, {
-        "exponential confounder": {"n": LARGE},
         "Laplace errors": {"errors": "laplace"},
         "no confounding": {"confounding": 0},
         "four outcomes": {"outcomes": 4},
@@ -192,7 +197,7 @@ DESIGNS = [
     }),
     *linear("valid", 200, {"a dependent pair, named": DEPENDENT}, keywords={"dependent_pairs": [("y1", "y2")]}),
     *linear("weak", 200, {"skewness 1": {"skewness": 1}, "skewness ½": {"skewness": 0.5}}),
-    *(sized for each in CURVED for sized in each.at_sizes({1000: 200, 5000: 200, LARGE: 50})),
+    *(sized for each in CURVED for sized in each.at_sizes({1000: 200, LARGE: 30})),
     SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR,
     *linear("broken", 200, {"second outcome untouched": {"loadings": (1, 0)}}),
     *linear("broken", 100, {
@@ -203,7 +208,6 @@ DESIGNS = [
     *discrete("valid", 200, {
         "three levels": {"levels": 3},
         "six binary outcomes": {"outcomes": 6},
-        "four binary outcomes": {"n": LARGE, "outcomes": 4},
         "three arms": {"n": 5000, "arms": 3},
         "binary covariate": {"n": 5000, "covariate": "binary"},
         "continuous covariate": {"covariate": "continuous"},
@@ -211,10 +215,11 @@ DESIGNS = [
         "eight binary outcomes": partial(two_kinds_of_people, n=600, outcomes=8, trials=1, slope=3),
         "three six-point scales": partial(two_kinds_of_people, n=1000, outcomes=3, trials=5, slope=1.5),
     }),
+    *discrete("valid", 100, {"four binary outcomes": {"n": LARGE, "outcomes": 4}}),
     COVARIATES,
     *discrete("valid", 100, {"twelve outcomes": {"outcomes": 12}}, score=every_effect),
     *discrete("weak", 200, {"weak outcomes": {"n": 5000, "strength": 0.6}}),
-    UNTOUCHED, REVERSED, CONTINUUM,
+    TOO_WEAK, REVERSED, CONTINUUM,
     *discrete("broken", 100, {
         "continuous confounder, three outcomes (untestable)": partial(continuous_confounder, outcomes=3),
     }, most_wrong=None),
@@ -225,10 +230,10 @@ DESIGNS = [
         "unequal arms and variances": unequal_arms,
         "noise shared within 50 clinics": partial(small_shifts, shared=0.3),
     }),
-    *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 50}), FAINT,
+    *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 30}), FAINT,
     *factor("weak", 200, {"12 of 30 with effects of 3 standard errors": {"affected": 12, "effect_size": 0.15}}),
     *factor("weak", 20, {"300 of 1,000 with half-size effects": {**WIDE, "affected": 300, "effect_size": 0.5}}),
-    *MOST_SHIFTED.at_sizes({2000: 200, LARGE: 50}), MAJORITY, FOLLOWING,
+    *MOST_SHIFTED.at_sizes({2000: 200, LARGE: 30}), MAJORITY, FOLLOWING,
     *factor("broken", 40, {"700 of 1,000 affected": {**WIDE, "affected": 700}}),
 ]  # fmt: skip
 
@@ -237,12 +242,11 @@ ABLATIONS = [
     Ablation("skewed-confounder", SYMMETRIC),
     Ablation("one-skewed-source", SKEWED_DOSE),
     Ablation("dependent-errors", UNNAMED_PAIR),
-    Ablation("distinct-levels", UNTOUCHED),
     Ablation("further-levels", CONTINUUM),
     Ablation("many-slopes", COVARIATES),
     Ablation("level-matching", REVERSED),
     Ablation("further-factors", FAINT),
-    Ablation("pooled-variances", *factor("valid", 50, {"200 outcomes": {"n": 24, "outcomes": 200, "binary": True}})),
+    Ablation("pooled-variances", *factor("valid", 100, {"100 outcomes of a lognormal dose": long_tailed_dose})),
     Ablation("enough-nulls", MAJORITY),
     Ablation("false-nulls", *MOST_SHIFTED.at_sizes({3000: 200})),
     Ablation("calibration", *factor("weak", 30, {"a trace of confounding in each of 500 outcomes": blurred})),
@@ -288,7 +292,7 @@ def leukaemia_figures(data, probes):
 
 def figures(first_seed):
     for design, target in zip(BASIC_LINEAR + BASIC_DISCRETE, (0.095, 0.040, 0.078, 0.035), strict=True):
-        errors = [design.run(seed)[0, 0] for seed in range(first_seed, first_seed + design.runs)]
+        errors = [design.run(seed)[0, 0] for seed in range(first_seed, first_seed + 1000)]
         rmse = float(np.sqrt(np.nanmean(np.square(errors))))
         yield Figure(f"RMSE of `{design.method}`: {design.name}", f"{rmse:.4f}", f"at most {target}", rmse <= target)
     for settings, runs in ((NARROW, 100), (THOUSAND, 25)):

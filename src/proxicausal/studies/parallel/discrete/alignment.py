@@ -6,14 +6,10 @@ An order is an array (strata, arms, classes) that lists each arm's classes so th
 from itertools import permutations
 
 import numpy as np
-from scipy import special
 
-from ....inference.rank import RankPolicy
 from ....numerics.arrays import Array
 from .classes import Classes
 
-# An outcome tells two classes apart when some chance differs by this many standard errors.
-SEPARATION_Z = special.ndtri(1 - RankPolicy.possible / 2)
 # An order, or a reversal of it, counts as seen at this many standard errors.
 ORDER_Z = 2.0
 
@@ -36,13 +32,6 @@ def anchor_is_clear(classes: Classes, outcome: int) -> bool:
     """Whether every two classes differ in this outcome's mean, in every arm."""
     (gaps, covariance), scores = classes.gaps(anchor_order(classes, outcome)), _scores(classes, outcome)
     return bool(((gaps @ scores) ** 2 > ORDER_Z**2 * (covariance @ scores @ scores)).all())
-
-
-def separating_outcomes(classes: Classes) -> int:
-    """How many outcomes tell apart the two classes that are hardest to tell apart, in any arm."""
-    gaps, covariance = classes.gaps(np.broadcast_to(np.arange(classes.count), classes.profiles.shape[:3]))
-    clear = gaps**2 > SEPARATION_Z**2 * np.einsum("...tt->...t", covariance)
-    return int((clear @ classes.levels.members > 0).sum(axis=-1).min())
 
 
 def agreement(classes: Classes, order: Array) -> tuple[Array, float]:

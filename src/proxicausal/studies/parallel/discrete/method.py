@@ -7,7 +7,8 @@ from functools import cache, partial
 
 from ....data import Rows, Variable, level_text, listing
 from ....errors import DataError, NotIdentifiedError
-from ....results import Diagnostics
+from ....results import Diagnostic, Diagnostics
+from ....results.wording import p_equals
 from ...calls import require_whole
 from ..fit import SHARED_SAFEGUARDS, why_unbounded
 from ..question import CRUDE_LABEL, ParallelMethod, Question, outcome_variables, shared_assumptions
@@ -15,7 +16,7 @@ from .effects import check_scores
 from .fit import ClassesFit
 from .regression import Regressions
 from .result import DiscreteResult
-from .safeguards import DistinctLevels, FurtherLevels, LevelMatching, ManySlopes
+from .safeguards import FurtherLevels, LevelMatching, ManySlopes
 from .table import MAX_HIDDEN_LEVELS, OutcomeTable, outcome_blocks
 
 # Every pair of outcomes is tested, which takes a column for each pair.
@@ -52,7 +53,7 @@ class Discrete(ParallelMethod):
 
     name = "discrete"
     honours = ("scale", "hidden_levels")
-    safeguards = (DistinctLevels(), FurtherLevels(), ManySlopes(), LevelMatching(), *SHARED_SAFEGUARDS)
+    safeguards = (FurtherLevels(), ManySlopes(), LevelMatching(), *SHARED_SAFEGUARDS)
 
     def __post_init__(self) -> None:
         require_whole("starts", self.starts, 0, 1000)
@@ -95,7 +96,7 @@ class Discrete(ParallelMethod):
             title="Parallel outcomes, discrete",
             method=self.name,
             effects=tuple(replace(each, reason=each.reason or reason) for each in effects),
-            diagnostics=Diagnostics(answer.diagnostics),
+            diagnostics=Diagnostics([_level_evidence(fit), *answer.diagnostics]),
             assumptions=(*shared_assumptions(rows.layout), *filter(None, assumptions)),
             sample=rows.summary,
             alpha=question.alpha,
@@ -113,8 +114,9 @@ class Discrete(ParallelMethod):
         anchor = self.anchor and rows.layout.names("outcomes")[question.outcomes.position(self.anchor, "anchor")]
         source = self._source(rows, count or 2)
         table = source.table if isinstance(source, Regressions) else source
+        table.require(count or 2)
         if count is None:
-            count = max(table.visible_classes, 2)
+            count = table.visible_classes
             if isinstance(source, Regressions):
                 count = source.best_count(count, self.starts, question.seed)
             if rows.unweighted() is not rows and not table.population and table.has_room_for(count + 1):
@@ -143,6 +145,16 @@ class Discrete(ParallelMethod):
                 "enough outcomes for one table. Use adjustment='regression'."
             )
         return Regressions.of(rows, OutcomeTable.of(rows, blocks))
+
+
+def _level_evidence(fit: ClassesFit) -> Diagnostic:
+    p_value, place = fit.table.rank_evidence(fit.count)
+    why = "as many as the data show" if fit.count <= fit.table.visible_classes else "as fewer do not fit"
+    verdict = (
+        f"{fit.count} hidden levels, {'as given' if fit.question.hidden_levels else why}. The weakest evidence "
+        f"for them is from {place} ({p_equals(p_value)})."
+    )
+    return Diagnostic("hidden_levels", fit.count, p_value, verdict)
 
 
 def _as_categories(rows: Rows) -> Rows:

@@ -18,34 +18,6 @@ from .table import MAX_HIDDEN_LEVELS
 
 
 @dataclass(frozen=True)
-class DistinctLevels(Safeguard[ClassesFit]):
-    """Refuse unless three outcomes tell every two hidden levels apart in each arm; otherwise the fit is noise."""
-
-    name = "distinct-levels"
-    source = "The conditions of Kruskal (1977) and of Zhou, Tang, Kong and Wang (2024)"
-
-    def choose(self, fit: ClassesFit) -> None:
-        """The ranks are tested before any fit, since without them the likelihood has no clear maximum."""
-        if fit.table.visible_classes < (fit.question.hidden_levels or 2):
-            raise fit.table.too_weak(fit.count)
-
-    def check(self, answer: Answer[ClassesFit]) -> Finding:
-        fit = answer.fit
-        separating, (p_value, place) = alignment.separating_outcomes(fit.classes), fit.table.rank_evidence(fit.count)
-        why = "as many as the data show" if p_value <= RankPolicy.possible else "as fewer do not fit"
-        verdict = (
-            f"{fit.count} hidden levels, {'as given' if fit.question.hidden_levels else why}. The weakest evidence "
-            f"for them is from {place} ({p_equals(p_value)})."
-        )
-        reason = (
-            f"The effects are not identified: in some arm, two of the {fit.count} hidden levels differ clearly in "
-            f"only {separating} of the outcomes, and three are needed. The outcomes are too weak; add some, or rows."
-        )
-        diagnostic = Diagnostic("hidden_levels", fit.count, p_value, verdict, separating < 3)
-        return Finding(diagnostic, Refuse(reason) if separating < 3 else None)
-
-
-@dataclass(frozen=True)
 class FurtherLevels(Safeguard[ClassesFit]):
     """Levels that leave links among the outcomes unexplained are given one more; if that fails too, nothing is bounded.
 
@@ -60,7 +32,8 @@ class FurtherLevels(Safeguard[ClassesFit]):
         possible = larger.count <= MAX_HIDDEN_LEVELS and fit.table.has_room_for(larger.count)
         if possible and not fit.question.hidden_levels and fit.classes.contradicted:
             with suppress(NotIdentifiedError):
-                if not larger.classes.contradicted and alignment.separating_outcomes(larger.classes) >= 3:
+                _, alike_across_arms = alignment.agreement(larger.classes, larger.order)
+                if not larger.classes.contradicted and alike_across_arms > alignment.ORDER_Z:
                     return Refit(larger, f"{fit.count} hidden levels do not fit")
         return None
 

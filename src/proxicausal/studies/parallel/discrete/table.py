@@ -168,13 +168,14 @@ class OutcomeTable:
         p_value, block, group = self._weakest(classes)
         return p_value, f"{in_words(self.blocks[block])} where {self.group_name(group)}"
 
-    def too_weak(self, classes: int) -> NotIdentifiedError:
-        p_value, place = self.rank_evidence(classes)
-        return NotIdentifiedError(
-            f"The effects are not identified: the outcomes are too weakly related to tell {classes} hidden levels "
-            f"apart (the rank test of {place} gives {p_equals(p_value)}, and p<{RankPolicy.possible} is needed). The "
-            "confounder must touch at least three outcomes, in every arm. Add outcomes or rows."
-        )
+    def require(self, classes: int) -> None:
+        if self.visible_classes < classes:
+            p_value, place = self.rank_evidence(classes)
+            raise NotIdentifiedError(
+                f"The effects are not identified: the outcomes are too weakly related to tell {classes} hidden levels "
+                f"apart (the rank test of {place} gives {p_equals(p_value)}, and p<{RankPolicy.possible} is needed). "
+                "The confounder must touch at least three outcomes, in every arm. Add outcomes or rows."
+            )
 
     def group_name(self, group: int) -> str:
         stratum, arm = divmod(group, self.shares.shape[1])
@@ -188,8 +189,6 @@ class OutcomeTable:
 
     def maximise(self, classes: int, starts: int, seed: int) -> Maximum:
         """Start from the matrix adjustment and, in doubt, at random too. With strong outcomes one peak is the rule."""
-        if sorted(self.three_way.shape[1:])[1] < classes:
-            raise self.too_weak(classes)
         order = self._weakest_first(classes)[::-1]
         joint = latent.matrix_adjustment(self.three_way.transpose(0, *np.add(order, 1)), classes)
         joint = joint.transpose(0, 1, *np.argsort(order) + 2).reshape(len(joint), classes, -1)
