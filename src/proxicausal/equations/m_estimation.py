@@ -51,6 +51,11 @@ class Predictor:
         gradients = [{step: weight * inner for step, inner in each.gradient.items()} for each, weight in pairs]
         return cls(np.sum([weight * each.form for each, weight in pairs], axis=0), summed(gradients))
 
+    def padded(self, size: int) -> "Predictor":
+        """The same, among `size` features that begin with its own."""
+        lift = np.eye(size, len(self.form))
+        return Predictor(lift @ self.form, chained(lift, self.gradient))
+
     def projected(self, matrix: Array) -> "Quantities":
         return Quantities(matrix @ self.form, chained(matrix, self.gradient))
 
@@ -62,6 +67,11 @@ class Quantities:
     values: Array
     gradient: Gradient = field(default_factory=dict)
     own: RowValues | None = None
+
+    def among_first(self, size: int) -> "Quantities":
+        """For use with more features, which begin with the `size` that these know of."""
+        own = self.own
+        return replace(self, own=own and (lambda block, features: own(block, features[:, :size])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,14 +273,14 @@ def stacked_estimates(rows: Rows, features: Features, quantities: Sequence[Quant
         pending = merge(pending, chained(multipliers.T, solution.earlier))
         if len(used := np.flatnonzero(multipliers.any(axis=0))):
             place = slice(used[0], used[-1] + 1)
-            steps.append((place, solution.scores, solution.tests @ multipliers[:, place]))
+            steps.append((place, solution.scores, len(solution.regressors), solution.tests @ multipliers[:, place]))
 
     def influence(block: Block) -> Array:
         matrix, total = features(block), np.zeros((len(values), len(block)))
         for place, own in owns:
             total[place] = own(block, matrix)
-        for place, scores, forms in steps:
-            total[place] += scores(block, matrix, forms)
+        for place, scores, size, forms in steps:  # a step may know of the leading features only
+            total[place] += scores(block, matrix[:, :size], forms)
         return total.T
 
     sandwich = rows.sandwich(influence, width=2 * len(values))

@@ -14,6 +14,8 @@ Kept = TypeVar("Kept")
 TOLERANCE = 1e-10
 # A regular root takes under ten evaluations, and one at infinity (separation) about forty.
 MAX_EVALUATIONS = 100
+# Where a simpler model can stand in, a search ends after this many.
+BRIEF_SEARCH = 20
 # When even this share of the step brings no gain, the search has met a singular Jacobian.
 SMALLEST_FRACTION = 2.0**-20
 

@@ -42,7 +42,9 @@ class CurvedCovariates(Safeguard[HasCovariates]):
         found, layout = answer.fit.curvature, answer.fit.rows.layout
         if found is None:
             return None
-        fitted = layout.stated_width("covariates") < layout.width("covariates")
+        fitted = any(
+            layout.stated_width(role) < layout.width(role) for role in layout.roles if role.endswith("covariates")
+        )
         if found.curved:
             verdict = f"The data show a curve in {_names(found)}, which the model {'has' if fitted else 'lacks'}."
         else:

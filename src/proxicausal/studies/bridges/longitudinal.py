@@ -1,7 +1,7 @@
 """The public function for a treatment that changes over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Unpack
 
@@ -22,12 +22,15 @@ from ...data import (
     prepare,
 )
 from ...errors import DataError, NotIdentifiedError
+from ...features.curves import Curvature, with_curves
 from ...numerics.arrays import Array
 from ...periods import Period
 from ...results import Result
 from ...results.estimand import Contrast, Estimand, check_scale
 from ...results.wording import in_words
-from ...safeguards import SafeguardNames, Safeguards
+from ...safeguards import Refit, SafeguardNames, Safeguards
+from ...safeguards.curved_covariates import CurvedCovariates
+from ...safeguards.overlap import Extrapolation
 from ..calls import Methods, study
 from .linear.design import SPARSE_ROWS
 from .parametric.extremes import safeguarded
@@ -37,7 +40,7 @@ from .question import BridgeMethod, Question
 from .weighting.fit import RegimeFit
 from .weighting.methods import WeightingMethod
 from .weighting.regimes import Regimes, Visit
-from .weighting.rules import UNWEIGHTED
+from .weighting.rules import offered
 
 METHODS = Methods(
     __package__,
@@ -95,7 +98,7 @@ def proximal_longitudinal(
     weighted = isinstance(chosen, WeightingMethod)
     if weighted and chosen.by_arm:
         raise DataError("by_arm is for a single treatment; over several periods the weights share their slopes.")
-    guards = Safeguards.of(chosen.safeguards if weighted else UNWEIGHTED, safeguards)
+    guards = Safeguards.of(offered(CurvedHistories(), weighted), safeguards)
     roles = {"outcome": Role(outcome, "number", single=True), **_period_roles(periods, covariates)}
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_scale(rows.layout.variable("outcome"), scale)
@@ -108,9 +111,9 @@ def proximal_longitudinal(
     estimand = Estimand(*names, [*map(histories.label, wanted)], alpha, scale, pairs=pairs)
     regimes = Sequences(rows, estimand, wanted, chosen.omissions if weighted else ((), ()), histories=histories)
     if weighted:
-        answer = chosen.answer(regimes, question)
+        answer = chosen.answer(regimes, question, guards, SequenceFit)
     else:
-        stated = RegimeFit(chosen, rows, question, regimes, stated_rank(regimes, n_confounders), weighted=False)
+        stated = SequenceFit(chosen, rows, question, regimes, stated_rank(regimes, n_confounders), weighted=False)
         answer = safeguarded(stated, guards)
     notes, possible = answer.fit.notes, 2 ** len(periods)
     if rare := possible - len(wanted):
@@ -255,3 +258,59 @@ class Sequences(Regimes):
             histories = np.unique(so_far)
             found.append(Visit(_role(t, ""), histories, self.space.further @ (so_far[:, None] == histories)))
         return found
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceFit(RegimeFit):
+    """Each period's covariates are judged with that period's treatment."""
+
+    @property
+    def curvatures(self) -> list[Curvature | None]:
+        problem = self.straight or self.base.problem
+        assert isinstance(problem, Regimes)
+        return [view.factors.curvature for view in problem.columns[0]]
+
+    @property
+    def curvature(self) -> Curvature | None:
+        found = [each for each in self.curvatures if each]
+        least = min(found, key=lambda each: each.p_value, default=None)
+        curved = tuple(dict.fromkeys(variable for each in found for variable in each.curved))
+        return least and Curvature(least.statistic, min(1.0, least.p_value * len(found)), curved)
+
+    @cached_property
+    def extrapolation(self) -> Extrapolation:
+        """Earlier treatments are left out of who is alike, since one may rightly settle the next."""
+        views = (self.straight or self.base.problem).views
+        return max(
+            (v.factors.extrapolation(Question().estimand_in(v.factors.rows.layout)) for v in views),
+            key=lambda each: each.share,
+        )
+
+    def among_the_treated(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class CurvedHistories(CurvedCovariates):
+    """A covariate's curve enters at the first period that shows it."""
+
+    def choose(self, fit: SequenceFit) -> Refit[SequenceFit] | None:  # type: ignore[override]
+        layout, done = fit.rows.layout, []
+        for t, (view, curvature) in enumerate(zip(fit.problem.views, fit.curvatures, strict=True)):
+            curved = [each for each in curvature.curved if each not in done] if curvature else []
+            rows = view.factors.rows
+            if (
+                curved
+                and (larger := with_curves(rows, curved, fit.problem.sizes[fit.main_positions].min())) is not rows
+            ):
+                part, kept = larger.layout.parts["covariates"][-1]
+                own, role = replace(part, name=f"curves of period {t}"), _role(t, "covariates")
+                dropped = {(own.name, i) for i in range(len(part.labels)) if i not in kept}
+                layout = replace(
+                    layout,
+                    roles={**layout.roles, role: (*layout.roles[role], own)},
+                    redundant=layout.redundant | dropped,
+                )
+                done += curved
+        trigger = f"a curve in {in_words([each.name for each in done])}" if done else ""
+        return Refit(fit.on(replace(fit.rows, layout=layout)), trigger) if done else None

@@ -1,22 +1,16 @@
 """Proximal regressions for ratios: of means and rates, and of odds (Liu, Park, Li and Tchetgen Tchetgen 2024)."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
-import numpy as np
-
-from ...data import Rows, Variable, level_text
-from ...equations.m_estimation import Solution
+from ...data import Rows, level_text
 from ...errors import DataError
-from ...inference.intervals import Inference
-from ...numerics.arrays import Array
-from ...results import Effect, Result
+from ...results import Result
+from ...safeguards.ladder import Ladder
+from ...safeguards.overlap import Overlap
 from .parametric.extremes import ExtremeValues
 from .parametric.first_stage import count_proxies
-from .parametric.links import LOG, LOGIT, Response
-from .parametric.two_stage import Stages, TwoStageMethod
+from .parametric.ratios import OddsStages, RatioFit, RatioStages
+from .parametric.two_stage import FIRST_SAFEGUARDS, TwoStageMethod
 from .question import Question
 
 
@@ -33,7 +27,8 @@ class LogLinear(TwoStageMethod):
     title = "Proximal log-linear regression"
     scale = "ratio"
     honours = ("person_time", "contrast", "scale", "n_confounders")
-    safeguards = (*TwoStageMethod.safeguards, ExtremeValues())
+    safeguards = (*FIRST_SAFEGUARDS, Ladder(), ExtremeValues(), Overlap())
+    estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:
         self.require_scale(question)
@@ -68,6 +63,7 @@ class Logistic(TwoStageMethod):
     scale = "odds-ratio"
     honours = ("contrast", "scale", "n_confounders")
     safeguards = LogLinear.safeguards
+    estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:
         self.require_scale(question)
@@ -85,61 +81,3 @@ class Logistic(TwoStageMethod):
         )
         answer = self.answer(OddsStages(rows, self.interactions, count_proxies(rows, self.count_proxies)), question)
         return self.result(answer, [assumption], notes)
-
-
-def _as_rate(response: Response, person_time: Variable) -> Response:
-    if person_time.levels or person_time.low <= 0:
-        found = repr(person_time.levels[0]) if person_time.levels else f"{person_time.low:g}"
-        raise DataError(
-            f"The person_time column {person_time.name!r} holds {found}; times must be positive numbers. Correct "
-            "those cells, or leave them empty."
-        )
-    typical = person_time.centre
-    return replace(
-        response,
-        centre=response.centre - math.log(typical),
-        exposure=lambda block, _: block.values("person_time") / typical,
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class RatioStages(Stages):
-    """A second stage whose treatment coefficients are the logarithms of ratios."""
-
-    @cached_property
-    def response(self) -> Response:
-        response = Response.of(self.space, self.space.positions["outcome"][0], LOGIT if self.logistic else LOG)
-        layout = self.rows.layout
-        return _as_rate(response, layout.variable("person_time")) if "person_time" in layout.roles else response
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return self.response.notes
-
-    @property
-    def units(self) -> tuple[float, float]:
-        return self.response.centre, self.response.scale
-
-    def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
-        return [self.response.fit(self.space, regressors, near[0].fitted.form if near else None)]
-
-    def on_scale(self, difference: Inference) -> Inference:
-        with np.errstate(over="ignore"):
-            return difference.transformed(np.exp, float(np.exp(difference.estimate)))
-
-    def describe(self, equation: int, effect: Effect) -> Effect:
-        logged = effect.inference
-        return replace(
-            effect,
-            inference=self.on_scale(logged),
-            crude=effect.crude and self.on_scale(effect.crude),
-            adjusted=effect.adjusted and self.on_scale(effect.adjusted),
-            scale="odds-ratio" if self.logistic else "ratio",
-            estimand="conditional" if self.logistic else "ate",
-            extra={"log_estimate": logged.estimate, "log_std_error": logged.std_error},
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class OddsStages(RatioStages):
-    logistic = True

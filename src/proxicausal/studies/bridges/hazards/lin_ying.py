@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from ....data import Block, Rows
-from ....equations.m_estimation import Features, Predictor, Quantities, Solution, chained, summed
+from ....equations.m_estimation import Features, Predictor, Quantities, RowValues, Solution, chained, summed
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array, independent_columns, weighted_gram
 from ....numerics.merging import Mergeable, merge_all
@@ -116,6 +116,16 @@ class Cause:
     def baseline(self, form: Array) -> Array:
         """The increments of Λ₀ that go with a predictor."""
         return self.jumps - (form @ self.risk.means) * self.risk.gaps
+
+    def martingale(self, form: Array) -> RowValues:
+        """Each row's event less its cumulative hazard under a predictor."""
+        risk, event, cumulative = self.risk, self.event, np.cumsum(self.baseline(form))
+
+        def residuals(block: Block, features: Array) -> Array:
+            span = risk.rows.spans[risk.rows.position(block)]
+            return np.asarray(event[span] - cumulative[span] - (features @ form) * risk.time[span])
+
+        return residuals
 
     def solve(self, regressors: Array) -> Solution:
         risk = self.risk

@@ -7,14 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Level, Role, Rows
-from ....equations.m_estimation import Predictor, Quantities, Solution
+from ....equations.m_estimation import Predictor, Quantities, RowValues, Solution
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Effect, Result
 from ....safeguards import Answer
+from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, FewEvents
-from ..parametric.first_stage import count_proxies
-from ..parametric.two_stage import Stages, TwoStageFit, TwoStageMethod
+from ..parametric.first_stage import count_proxies, first_stage_space
+from ..parametric.space import Space, View
+from ..parametric.two_stage import FIRST_SAFEGUARDS, Stages, TwoStageFit, TwoStageMethod
 from ..question import Question
 from .events import Events, check_times
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
@@ -42,7 +44,7 @@ class AdditiveHazards(TwoStageMethod):
     title = "Proximal additive hazards"
     scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
-    safeguards = (*TwoStageMethod.safeguards[:4], FewEvents(), *TwoStageMethod.safeguards[4:])
+    safeguards = (*FIRST_SAFEGUARDS, FewEvents(), Overlap())
 
     cause: Level | None = None
     censored: Level | None = None
@@ -57,10 +59,11 @@ class AdditiveHazards(TwoStageMethod):
 
     def fit(self, rows: Rows, question: Question) -> Result:
         self.require_scale(question)
-        events, ordered = Events.read(rows.layout, self.censored, self.cause), SortedRows.of(rows, "outcome")
-        check_times(rows.layout.variable("outcome"), ordered.held.values("outcome"))
-        flags = events.flags(ordered.held)
-        stages = HazardStages(ordered, self.interactions, count_proxies(ordered, self.count_proxies), events)
+        events = Events.read(rows.layout, self.censored, self.cause)
+        stages = HazardStages(rows, self.interactions, count_proxies(rows, self.count_proxies), events)
+        held = stages.ordered.held
+        check_times(rows.layout.variable("outcome"), held.values("outcome"))
+        flags = events.flags(held)
         answer = self.answer(stages, question)
         assumptions = [
             "The treatment, the covariates and the confounder each add a constant amount to the hazard"
@@ -68,7 +71,7 @@ class AdditiveHazards(TwoStageMethod):
             "Censoring is unrelated to the risk, given the treatment, the covariates and the treatment proxies.",
         ]
         sizes = [
-            f"{ordered.held.count @ flag:,.0f} with {events.column}={each}"
+            f"{held.count @ flag:,.0f} with {events.column}={each}"
             for flag, each in zip(flags, events.causes, strict=True)
         ]
         curves = _curves(answer)
@@ -80,13 +83,28 @@ class AdditiveHazards(TwoStageMethod):
 class HazardStages(Stages):
     """A second stage with one equation for each cause."""
 
-    rows: SortedRows
     events: Events
 
     @cached_property
+    def ordered(self) -> SortedRows:
+        return SortedRows.of(self.rows, "outcome")
+
+    @cached_property
+    def space(self) -> Space:
+        return first_stage_space(self.ordered, self.interactions)
+
+    @cached_property
+    def views(self) -> Sequence[View]:
+        return [View(Space.of(self.rows))]
+
+    @cached_property
     def causes(self) -> list[Cause]:
-        risk = RiskSets.of(self.rows, self.space.features, self.rows.held.values("outcome").astype(float))
-        return [Cause.of(risk, flag) for flag in self.events.flags(self.rows.held)]
+        held = self.ordered.held
+        risk = RiskSets.of(self.ordered, self.space.features, held.values("outcome").astype(float))
+        return [Cause.of(risk, flag) for flag in self.events.flags(held)]
+
+    def residuals(self) -> list[RowValues]:
+        return [cause.martingale(fit.fitted.form) for cause, fit in zip(self.causes, self.crude, strict=True)]
 
     @property
     def units(self) -> tuple[None, float]:
@@ -122,7 +140,7 @@ class HazardStages(Stages):
 
         An event moves a coefficient by its row's leverage l. The added ones fall where Σ time · l² lies.
         """
-        rows, space, risk = self.rows, self.space, self.causes[0].risk
+        rows, space, risk = self.ordered, self.space, self.causes[0].risk
         forms = (self.plain @ np.linalg.inv(self.plain.T @ risk.exposure @ self.plain))[
             :, : space.layout.width("treatment")
         ]

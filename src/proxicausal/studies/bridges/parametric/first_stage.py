@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....data import Block, Rows, Variable, as_names, listing
-from ....equations.m_estimation import Predictor, solve_linear
+from ....equations.m_estimation import Predictor, Solution, solve_linear
 from ....errors import DataError
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....results.wording import in_words
 from ..linear.design import MAX_FEATURES
 from .links import IDENTITY, LOG, LOGIT, Link, Response
 from .loadings import Loadings
-from .space import Space
+from .space import Space, View
 
 
 def first_stage_space(rows: Rows, interactions: bool) -> Space:
@@ -40,13 +40,14 @@ class ProxyRegressions:
     """
 
     responses: Sequence[Response]
+    solutions: Sequence[Solution]
     predictions: Sequence[Predictor]
-    loadings: Loadings
+    loadings: View | Loadings
     held: Sequence[int]
     instruments: int
 
     @classmethod
-    def fit(cls, space: Space, counts: Sequence[str], logistic: bool) -> "ProxyRegressions":
+    def fit(cls, space: Space, view: View, counts: Sequence[str], logistic: bool) -> "ProxyRegressions":
         """In a `logistic` analysis each model also holds the outcome and the other 0/1 proxies, and predicts at 0."""
         adjusted = np.hstack([space.constant, space.forms("covariates")])
         treatment, treatment_proxies = space.forms("treatment"), space.forms("treatment_proxies")
@@ -57,7 +58,7 @@ class ProxyRegressions:
         space.rows.require(shared.shape[1] + len(positions))
         held = [i for i in positions if logistic and i in space.indicators]
         conditions = [*space.positions["outcome"].tolist(), *held] if logistic else []
-        responses, predictions = [], []
+        responses, solutions = [], []
         for i in positions:
             response = Response.of(space, i, LOGIT if i in held else LOG if space.owners[i] in counts else IDENTITY)
             siblings = [space.indicators[j] for j in held if j != i and space.owners[j] == response.name]
@@ -65,11 +66,13 @@ class ProxyRegressions:
                 inside = space.constant[:, 0] - np.sum(siblings, axis=0)
                 response = replace(response, exposure=lambda _, features, form=inside: features @ form)  # type: ignore[misc]
             others = [space.indicators[j] for j in conditions if space.owners[j] != response.name]
-            solution = response.fit(space, np.column_stack([shared, *others]))
             responses.append(response)
-            predictions.append(solution.part(slice(shared.shape[1])))
-        loadings = Loadings(space, predictions, adjusted, treatment, treatment_proxies)
-        return cls(responses, predictions, loadings, held, shared.shape[1] - adjusted.shape[1] - treatment.shape[1])
+            solutions.append(response.fit(space, np.column_stack([shared, *others])))
+        predictions = [each.part(slice(shared.shape[1])) for each in solutions]
+        linear = all(each.link is IDENTITY for each in responses)
+        loadings = view if linear else Loadings(space, predictions, adjusted, treatment, treatment_proxies)
+        instruments = shared.shape[1] - adjusted.shape[1] - treatment.shape[1]
+        return cls(responses, solutions, predictions, loadings, held, instruments)
 
     def scores(self, rank: int) -> list[Predictor]:
         """The stand-ins for the hidden factors."""
@@ -98,15 +101,12 @@ class ProxyRegressions:
 
         Squared errors are divided by the fitted mean plus the overall mean, so that a count's tail does not decide.
         """
-        pairs = [pair for pair in zip(self.responses, self.predictions, strict=True) if pair[0].link is LOG]
+        pairs = [pair for pair in zip(self.responses, self.solutions, strict=True) if pair[0].link is LOG]
         if not pairs:
             return []
-        solutions = [(response.form, next(iter(prediction.gradient))) for response, prediction in pairs]
-        lines = [
-            solve_linear(space.gram, each.regressors, each.regressors, Predictor(form)) for form, each in solutions
-        ]
+        lines = [solve_linear(space.gram, fit.regressors, fit.regressors, Predictor(each.form)) for each, fit in pairs]
         forms = np.array(
-            [[form, line.fitted.form, each.fitted.form] for (form, each), line in zip(solutions, lines, strict=True)]
+            [[each.form, line.fitted.form, fit.fitted.form] for (each, fit), line in zip(pairs, lines, strict=True)]
         )
         features = space.features
 

@@ -24,7 +24,8 @@ from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeFit
 from .loadings import Loadings
-from .space import Space
+from .rungs import FurtherTerms, Sieves
+from .space import Space, View
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ class Stack:
 
 @dataclass(frozen=True)
 class StackInference:
-    """A stack's `estimates`, followed by its further ones, and its other parts."""
+    """A stack's `estimates` with its further ones; the same model's without proxies; and the `change` from those."""
 
     estimates: Estimates
+    crude: Estimates
+    change: Estimates
     coefficients: Estimates
     overidentification: ChiSquare | None
 
@@ -71,9 +74,14 @@ class Problem:
         return Space.of(self.rows)
 
     @cached_property
-    def loadings(self) -> Sequence[Loadings]:
-        """One for each set of proxies that a bridge uses."""
+    def loadings(self) -> Sequence[View | Loadings]:
+        """What counts the factors in each set of proxies that a bridge uses."""
         raise NotImplementedError
+
+    @cached_property
+    def views(self) -> Sequence[View]:
+        """The outcome bridge's columns at each visit."""
+        return [View(self.space)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +90,24 @@ class StackedFit(BridgeFit):
 
     Attributes:
         distrusted: The position of a treatment proxy that acts as a covariate, free to affect the outcome.
+        rung: The further terms of a larger bridge. The `problem` is then on rows that have them.
+        line: The fit that such a rung builds on.
+        straight: The problem before any covariate was given a curve, if that is another.
     """
 
     problem: Problem
     rank: int
     distrusted: int | None = None
+    rung: FurtherTerms | None = None
+    line: Self | None = None
+    straight: Problem | None = None
 
     @cached_property
     def stack(self) -> Stack:
         raise NotImplementedError
 
-    def regression(self, on_proxies: bool) -> Sequence[Quantities]:
-        """The stack's estimates by ordinary adjustment: for the covariates, and perhaps the proxies."""
+    def regression(self, problem: Any, on_proxies: bool) -> Sequence[Quantities]:
+        """The stack's estimates in a problem by ordinary adjustment: for the covariates, and perhaps the proxies."""
         raise NotImplementedError
 
     def effects(self, *estimates: Estimates) -> list[Effect]:
@@ -120,50 +134,74 @@ class StackedFit(BridgeFit):
     def with_rows(self, rows: Rows) -> Self:
         return self.variant(rows=rows, problem=replace(self.problem, rows=rows))
 
+    def on(self, rows: Rows) -> Self:
+        return self.with_rows(rows).variant(straight=self.problem)
+
+    @property
+    def base(self) -> Self:
+        return self.line or self
+
+    @property
+    def form(self) -> str:
+        return self.rung.form if self.rung else "a line in the proxies"
+
+    @property
+    def compared(self) -> Estimates:
+        return self.main_difference(self.inference.estimates)
+
+    def rungs(self) -> Sequence[Self]:
+        every = self.base._ladder
+        return every[every.index(self) + 1 :] if self.line else every
+
+    @cached_property
+    def _ladder(self) -> list[Self]:
+        sieves = Sieves.of(self.problem.views, self.rank)
+        problem = replace(self.problem, rows=sieves.added_to(self.rows)) if any(sieves.sieves) else self.problem
+        return [
+            self.variant(problem=problem, rung=each, line=self) for each in self.larger(sieves.rungs(problem.space))
+        ]
+
+    def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
+        """The rungs of this method, given those of the sieve."""
+        return offered
+
     @cached_property
     def inference(self) -> StackInference:
-        stack = self.stack
-        groups = [*stack.estimates, *stack.further], stack.coefficients, stack.spare
-        joint, (own, coefficients, spare) = self._jointly(groups)
-        test = (
-            chi_square(joint.values[spare], joint.covariance[spare][:, spare], self.rows.units) if len(spare) else None
-        )
+        """One pass. The first stage of the estimates is the least certain of the stack's denominators."""
+        stack, problem = self.stack, self.base.problem
+        unaided = [each.among_first(len(problem.space.gram)) for each in self.regression(problem, on_proxies=False)]
+        groups = stack.estimates, stack.further, unaided, stack.coefficients, stack.denominators, stack.spare
+        joint, (own, further, crude, coefficients, denominators, spare) = _jointly(self.space, groups)
+        covariance, df, unit = joint.covariance, np.array(joint.df), np.eye(len(joint.values))
         # A point of a curve has degrees of freedom for the few events before it, which would spread to later ones.
-        df = np.array(joint.df)
-        df[own[sum(len(each.values) for each in stack.estimates) :]] = df[0]
-        return StackInference(replace(joint, df=df).take(own), joint.take(coefficients), test)
-
-    def _jointly(self, groups: Sequence[Sequence[Quantities]]) -> tuple[Estimates, list[Array]]:
-        """One pass: the groups' estimates, and the positions of each. Their first stage is the least certain one."""
-        stack = self.stack
-        groups = *groups, stack.denominators
-        joint = stacked_estimates(self.rows, self.space.features, [each for group in groups for each in group])
-        ends = np.cumsum([0, *(sum(len(each.values) for each in group) for group in groups)])
-        *positions, denominators = (np.arange(*pair) for pair in pairwise(ends))
-        weakest = denominators[np.diag(joint.covariance)[denominators].argmax()]
-        first_stage = FirstStage(float(joint.covariance[weakest, weakest]), joint.covariance[weakest], stack.excess)
-        inflation = self.rows.sampling.small_sample_factor(stack.size)
-        return replace(joint, first_stage=first_stage, inflation=inflation), positions
+        df[further] = df[0]
+        weakest = denominators[np.diag(covariance)[denominators].argmax()]
+        first_stage = FirstStage(float(covariance[weakest, weakest]), covariance[weakest], stack.excess)
+        full = Estimates(joint.values, covariance, df, first_stage, self.rows.sampling.small_sample_factor(stack.size))
+        test = chi_square(joint.values[spare], covariance[spare][:, spare], self.rows.units) if len(spare) else None
+        change = full.linear(unit[own] - unit[crude])
+        return StackInference(full.take(np.r_[own, further]), joint.take(crude), change, joint.take(coefficients), test)
 
     @property
     def estimates(self) -> Estimates:
-        return self.inference.estimates
+        own = self.inference.estimates
+        return own.with_denominator_of(self.line.estimates) if self.line else own
 
     def main(self, answer: Answer[Any]) -> Inference:
         return self.main_effect(answer.estimates(lambda fit: fit.estimates))
 
     @property
     def ranks(self) -> range:
-        return range(1, 1 + max(each.most for each in self.problem.loadings))
+        return range(1, 1 + max(each.most for each in self.base.problem.loadings))
 
     def test_beyond(self, rank: int) -> ChiSquare | None:
         """Of several sets of proxies, that with the most evidence, by Bonferroni's bound."""
-        tests = [test for each in self.problem.loadings if (test := each.test_beyond(min(rank, each.most)))]
+        tests = [test for each in self.base.problem.loadings if (test := each.test_beyond(min(rank, each.most)))]
         least = min(tests, key=lambda test: test.p_value, default=None)
         return least and replace(least, p_value=min(1.0, least.p_value * len(tests)))
 
     def with_rank(self, rank: int) -> Self:
-        return self.variant(rank=rank)
+        return self.variant(rank=rank, line=self.line and self.line.with_rank(rank))
 
     @property
     def strength(self) -> Strength:
@@ -174,20 +212,16 @@ class StackedFit(BridgeFit):
         return self.inference.overidentification
 
     def without_each_instrument(self) -> Iterator[Self]:
+        """On the line, since a rung's further instruments are made of all the treatment proxies."""
         roles = [role for role in self.space.roles if role.endswith("treatment_proxies")]
-        return (self.variant(distrusted=int(at)) for role in roles for at in self.space.positions[role])
+        return (self.base.variant(distrusted=int(at)) for role in roles for at in self.space.positions[role])
 
     def result_fields(self, answer: Answer[Any], *checks: Diagnostic) -> dict[str, Any]:
-        """The fields of a `Result` that every method fills alike. One more pass gives the comparators."""
-        groups = [self.stack.estimates, self.regression(on_proxies=False)]
-        with suppress(*UNFITTABLE):  # the proxies may be too many for the rows, or separate the outcome
-            groups.append(self.regression(on_proxies=True))
-        joint, (own, *others) = self._jointly(groups)
-        comparators = [answer.corrected(self._padded(joint, each)) for each in others]
-        effects = self.effects(answer.estimates(lambda fit: fit.estimates), *comparators)
-        unit = np.eye(len(joint.values))
-        change = joint.linear(unit[own] - unit[others[0]])
-        moved = confounding(self.main_difference(change).infer(self.alpha)[0], effects[0], self.alpha)
+        """The fields of a `Result` that every method fills alike."""
+        effects = self.effects(answer.estimates(lambda fit: fit.estimates), *map(answer.corrected, self._comparators()))
+        change = self.inference.change.with_denominator_of(self.base.inference.change)
+        unaided = replace(effects[0], crude=self.main_effect(self.inference.crude))
+        moved = confounding(self.main_difference(change).infer(self.alpha)[0], unaided, self.alpha)
         return {
             "method": self.method.name,
             "effects": tuple(effects),
@@ -202,11 +236,23 @@ class StackedFit(BridgeFit):
             },
         }
 
-    def _padded(self, joint: Estimates, positions: Array) -> Estimates:
-        """Zeros stand for the further estimates, so that a comparator takes the same corrections."""
-        return (
-            replace(joint, first_stage=None).take(positions).linear(np.eye(len(self.estimates.values), len(positions)))
-        )
+    def _comparators(self) -> list[Estimates]:
+        """One pass: the crude estimates and any adjusted ones, on the columns as they were given."""
+        problem = self.straight or self.base.problem
+        groups = [self.regression(problem, on_proxies=False)]
+        with suppress(*UNFITTABLE):  # the proxies may be too many for the rows, or separate the outcome
+            groups.append(self.regression(problem, on_proxies=True))
+        joint, positions = _jointly(problem.space, groups)
+        # Zeros stand for any further estimates, so that the same corrections apply.
+        padding = np.eye(len(self.estimates.values), len(positions[0]))
+        return [replace(joint, inflation=self.estimates.inflation).take(each).linear(padding) for each in positions]
+
+
+def _jointly(space: Space, groups: Sequence[Sequence[Quantities]]) -> tuple[Estimates, list[Array]]:
+    """One pass: the groups' estimates, and the positions of each among them."""
+    joint = stacked_estimates(space.rows, space.features, [each for group in groups for each in group])
+    ends = np.cumsum([0, *(sum(len(each.values) for each in group) for group in groups)])
+    return joint, [np.arange(*pair) for pair in pairwise(ends)]
 
 
 def stated_rank(problem: Problem, given: int | None) -> int:

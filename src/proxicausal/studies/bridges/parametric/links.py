@@ -84,6 +84,16 @@ class Response:
         self._check(space, search, regressors @ search.step)
         return equations.solution(space.rows, space.features, search)
 
+    def pearson(self, solution: Solution) -> RowValues:
+        """A fit's residuals, over their standard deviation up to a constant."""
+        mean, form, exposure, predictor = self.link.mean, self.form, self.exposure, solution.fitted.form
+
+        def residuals(block: Block, features: Array) -> Array:
+            expected = mean(Dual(features @ predictor, {0: 1.0})) * (exposure(block, features) if exposure else 1.0)
+            return np.asarray((features @ form - expected.value) / np.sqrt(expected.slopes[0] + DRIFT))
+
+        return residuals
+
     def _check(self, space: Space, search: Search[tuple[Array, Array]], drift: Array) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             share = float(drift @ space.gram @ drift)  # of the rows, where the step moves each by 1

@@ -1,4 +1,4 @@
-"""How the outcome proxies' predictions depend on (Z, A), on the scale of their links and given any history."""
+"""How the outcome proxies' predictions depend on (Z, A), on the scale of their links."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,40 +1,49 @@
 """The features that a parametric model is built from, and their names."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ....data import Block, Layout, Rows, Variable
 from ....equations.m_estimation import Features
+from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
+from ..factors import ROLES as FACTOR_ROLES
+from ..factors import Factors
 
 # The order in which `prepare` looks for copies, so that its Gram matrix is used again.
 ROLES = ("covariates", "outcome", "treatment", "treatment_proxies", "outcome_proxies")
+# Roles whose names begin so hold the further terms of a larger bridge.
+ADDED = "added "
 # A column is named as a cause of trouble when it carries this share of the largest column's part.
 INVOLVED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Space:
-    """Features that begin with `block.matrix(*roles)` and may go on, with their Gram matrix."""
+    """The features `block.matrix(*roles)`, `width` further ones and then any added roles', with their Gram matrix."""
 
     rows: Rows
     roles: Sequence[str]
     features: Features
     gram: Array
+    width: int
 
     @classmethod
     def of(cls, rows: Rows, roles: Sequence[str] = ROLES, further: Features | None = None, width: int = 0) -> "Space":
-        """`further` makes `width` features more."""
+        added = [role for role in rows.layout.roles if role.startswith(ADDED)]
+        roles = [role for role in roles if role not in added]
 
         def features(block: Block) -> Array:
-            matrix = block.matrix(*roles)
-            return matrix if further is None else np.vstack([matrix.T, further(block).T]).T
+            if further is None:
+                return block.matrix(*roles, *added)
+            return np.vstack([block.matrix(*roles).T, further(block).T, block.matrix(*added).T[1:]]).T
 
-        total = 1 + rows.layout.width(*roles) + width
-        return cls(rows, roles, features, rows.role_gram(*roles) if further is None else rows.gram(features, total))
+        total = 1 + rows.layout.width(*roles, *added) + width
+        gram = rows.gram(features, total) if further else rows.role_gram(*roles, *added)
+        return cls(rows, roles, features, gram, width)
 
     @property
     def layout(self) -> Layout:
@@ -46,7 +55,9 @@ class Space:
 
     @cached_property
     def positions(self) -> dict[str, Array]:
-        return self.layout.positions(*self.roles)
+        added = [role for role in self.layout.roles if role.startswith(ADDED)]
+        found = self.layout.positions(*self.roles, *added)
+        return found | {role: found[role] + self.width for role in added}
 
     @cached_property
     def owners(self) -> list[str]:
@@ -84,11 +95,12 @@ class Space:
 
     @property
     def further(self) -> Array:
-        return self._unit[:, len(self.owners) :]
+        return self._unit[:, len(self.owners) : len(self.owners) + self.width]
 
     def forms(self, *roles: str, without: Collection[str] = ()) -> Array:
         """The roles' features, but for those of the columns named in `without`."""
-        return self._unit[:, [i for role in roles for i in self.positions[role] if self.owners[i] not in without]]
+        omitted = {i for i, name in enumerate(self.owners) if name in without}
+        return self._unit[:, [i for role in roles for i in self.positions[role] if i not in omitted]]
 
     def in_own_units(self, position: int) -> Array:
         centre, scale = self.units[position]
@@ -107,3 +119,47 @@ class Space:
         """The columns that carry most of a form, or of its part in the features `among`."""
         part = form if among is None else among @ (among.T @ form)
         return list(dict.fromkeys(self.owners[i] for i in self.involved(part)))
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Some of a space's columns as a study of one treatment, for the shared count of factors and the sieve.
+
+    Attributes:
+        roles: For each role of such a study, the space's roles that make it up.
+    """
+
+    space: Space
+    roles: Mapping[str, Sequence[str]] = field(default_factory=lambda: {role: [role] for role in ROLES})
+    without: Collection[str] = ()
+
+    def forms(self, role: str) -> Array:
+        return self.space.forms(*self.roles[role], without=self.without)
+
+    @property
+    def gram(self) -> Array:
+        forms = np.hstack([self.space.constant, *map(self.forms, FACTOR_ROLES)])
+        return np.asarray(forms.T @ self.space.gram @ forms)
+
+    @cached_property
+    def factors(self) -> Factors:
+        rows, layout = self.space.rows, self.space.layout
+        roles = {
+            role: tuple(part for name in names for part in layout.roles[name] if part.name not in self.without)
+            for role, names in self.roles.items()
+        }
+        same = all(layout.roles.get(role) == parts for role, parts in roles.items())
+        return Factors.of(rows if same else replace(rows, layout=replace(layout, roles=roles)), self.gram)
+
+    @property
+    def most(self) -> int:
+        """The most factors that the proxies could stand for."""
+        return min(self.forms(role).shape[1] for role in ("treatment_proxies", "outcome_proxies"))
+
+    def test_beyond(self, rank: int) -> ChiSquare | None:
+        return self.factors.test_beyond(rank)
+
+    def leading(self, rank: int) -> Array:
+        """The best predicted combinations of the outcome proxies, one a column; they themselves if all are in use."""
+        count, width = min(rank, self.most), self.forms("outcome_proxies").shape[1]
+        return np.eye(width, count) if count in (0, width) else self.factors.directions[:, :count]

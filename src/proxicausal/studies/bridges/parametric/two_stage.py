@@ -8,17 +8,20 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ....data import as_names, listing
-from ....equations.m_estimation import Predictor, Quantities, Solution, chained, summed
+from ....data import Block, as_names, listing
+from ....equations.m_estimation import Quantities, RowValues, Solution, chained, summed
 from ....errors import DataError, NotIdentifiedError
+from ....features.curves import Curvature, numeric_covariates
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
 from ....results import Diagnostic, Effect, Result
 from ....results.estimand import Estimand
 from ....safeguards import Answer, Refit, Safeguard
+from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.overidentification import Overidentification
+from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import FewUnits, LeverageCorrection, SmallSample, may_be_scarce
 from ....safeguards.weak_proxies import WeakProxies
 from ..question import BridgeMethod, Question, proxy_assumptions
@@ -26,7 +29,7 @@ from .extremes import safeguarded
 from .first_stage import ProxyRegressions, first_stage_space
 from .fit import Problem, Stack, StackedFit, spare_moments, stated_rank
 from .loadings import Loadings
-from .space import Space
+from .space import Space, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,10 @@ class Stages(Problem):
         """Each equation, the main one first. A search may start from the fits `near`."""
         raise NotImplementedError
 
+    def residuals(self) -> list[RowValues]:
+        """Those of each equation without the proxies, with about equal variances."""
+        raise NotImplementedError
+
     def further(self, solutions: Sequence[Solution]) -> list[Quantities]:
         """Whatever else is to be estimated along with the coefficients."""
         return []
@@ -73,9 +80,7 @@ class Stages(Problem):
 
     @cached_property
     def space(self) -> Space:
-        space = first_stage_space(self.rows, self.interactions)
-        self.rows.require(len(space.owners))
-        return space
+        return first_stage_space(self.rows, self.interactions)
 
     @cached_property
     def plain(self) -> Array:
@@ -85,16 +90,40 @@ class Stages(Problem):
 
     @cached_property
     def crude(self) -> list[Solution]:
+        self.rows.require(len(self.space.owners))
         return self.solve(self.plain)
 
     @cached_property
     def first(self) -> ProxyRegressions:
         self.crude  # noqa: B018 (an outcome that cannot be fitted is the first thing to say)
-        return ProxyRegressions.fit(self.space, self.counts, self.logistic)
+        return ProxyRegressions.fit(self.space, self.views[0], self.counts, self.logistic)
 
     @cached_property
-    def loadings(self) -> Sequence[Loadings]:
-        return [self.first.loadings]
+    def loadings(self) -> Sequence[View | Loadings]:
+        """Weights cost a test its power, and a factor that is missed is taken as absent."""
+        own, plain = self.first.loadings, self.rows.unweighted()
+        alone = isinstance(own, View) or plain is self.rows or len(self.first.responses) == 1
+        return [own] if alone else [own, replace(self, rows=plain).first.loadings]
+
+    @cached_property
+    def curvature(self) -> Curvature | None:
+        """Whether the covariates act on a curve, on the scale of each model's link."""
+        space, first, size = self.space, self.first, 1 + self.rows.layout.width("covariates")
+        models = [
+            *self.residuals(),
+            *(each.pearson(fit) for each, fit in zip(first.responses, first.solutions, strict=True)),
+        ]
+        features, imbalance = (
+            space.features,
+            residual_forms(space.gram, space.forms("treatment"), np.eye(len(space.gram), size)),
+        )
+
+        def with_residuals(block: Block) -> Array:
+            matrix = features(block)
+            return np.vstack([matrix.T[:size], *(each(block, matrix) for each in models), imbalance.T @ matrix.T]).T
+
+        outcomes, treatment = np.hsplit(np.eye(size + len(models) + imbalance.shape[1])[:, size:], [len(models)])
+        return Curvature.of(space.rows, with_residuals, numeric_covariates(space.layout), outcomes, treatment)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,31 +147,43 @@ class TwoStageFit(StackedFit):
         )
 
     @cached_property
+    def solutions(self) -> list[Solution]:
+        self._denominator  # noqa: B018 (it refuses a singular first stage)
+        scores = self.problem.first.scores(self.rank)
+        solutions = self.problem.solve(np.hstack([self._fixed, self._predicted]), self.problem.crude)
+        return [each.with_generated(scores) for each in solutions]
+
+    @property
+    def _predicted(self) -> Array:
+        return np.column_stack([each.form for each in self.problem.first.scores(self.rank)])
+
+    @property
+    def _adjusted(self) -> Array:
+        return self._fixed if self.problem.units[0] is not None else np.hstack([self._fixed, self.space.constant])
+
+    @cached_property
     def stack(self) -> Stack:
-        space, stages, scores = self.space, self.problem, self.problem.first.scores(self.rank)
-        adjusted = self._fixed if stages.units[0] is not None else np.hstack([self._fixed, space.constant])
-        predicted, trusting = np.column_stack([each.form for each in scores]), self.distrusted is None
-        denominator = self._log_determinant(scores, residual_forms(space.gram, predicted, adjusted))
-        solutions = stages.solve(np.hstack([self._fixed, predicted]), stages.crude)
-        solutions = [each.with_generated(scores) for each in solutions]
+        space, stages, solutions, trusting = self.space, self.problem, self.solutions, self.distrusted is None
         size, proxies = len(solutions[0].coefficients), space.forms("treatment_proxies")
         return Stack(
             estimates=self._slopes(solutions),
-            denominators=[denominator],
+            denominators=[self._denominator],
             size=size,
-            excess=stages.first.instruments - (not trusting) - len(scores),
-            spare=spare_moments(space, solutions[0], adjusted, proxies, predicted) if trusting else [],
+            excess=stages.first.instruments - (not trusting) - self.rank,
+            spare=spare_moments(space, solutions[0], self._adjusted, proxies, self._predicted) if trusting else [],
             further=stages.further(solutions),
             coefficients=[solutions[0].linear(np.eye(size))],
         )
 
     def _slopes(self, solutions: Sequence[Solution]) -> list[Quantities]:
         width = self.rows.layout.width("treatment")
-        return [each.linear(self.problem.units[1] * np.eye(width, len(each.coefficients))) for each in solutions]
+        return [each.linear(self.base.problem.units[1] * np.eye(width, len(each.coefficients))) for each in solutions]
 
-    def _log_determinant(self, scores: Sequence[Predictor], net: Array) -> Quantities:
+    @cached_property
+    def _denominator(self) -> Quantities:
         """½ log det Eₙ SS' for the scores net of the other regressors; with one proxy of each kind, log |γ_Z|."""
-        gram, layout = self.space.gram, self.space.layout
+        gram, layout, scores = self.space.gram, self.space.layout, self.problem.first.scores(self.rank)
+        net = residual_forms(gram, self._predicted, self._adjusted)
         inner = net.T @ gram @ net
         if np.linalg.eigvalsh(inner)[0] <= COLLINEAR_SHARE**1.5 * max(1.0, inner.max()):
             raise NotIdentifiedError(
@@ -154,12 +195,22 @@ class TwoStageFit(StackedFit):
         gradients = [chained(slope[None], score.gradient) for slope, score in zip(slopes, scores, strict=True)]
         return Quantities(np.linalg.slogdet(inner)[1][None] / 2, summed(gradients))
 
-    def regression(self, on_proxies: bool) -> list[Quantities]:
-        stages = self.problem
+    def regression(self, problem: Stages, on_proxies: bool) -> list[Quantities]:
         if not on_proxies:
-            return self._slopes(stages.crude)
-        regressors = np.hstack([stages.plain, self.space.forms("treatment_proxies", "outcome_proxies")])
-        return self._slopes(stages.solve(regressors, list(self.stack.coefficients[0].gradient)))
+            return self._slopes(problem.crude)
+        regressors = np.hstack([problem.plain, problem.space.forms("treatment_proxies", "outcome_proxies")])
+        same = problem is self.base.problem
+        return self._slopes(problem.solve(regressors, self.base.solutions if same else problem.crude))
+
+    @property
+    def curvature(self) -> Curvature | None:
+        problem = self.straight or self.base.problem
+        assert isinstance(problem, Stages)
+        return problem.curvature
+
+    @cached_property
+    def extrapolation(self) -> Extrapolation:
+        return (self.straight or self.base.problem).views[0].factors.extrapolation(self.estimand)
 
     def encoded(self, values: Sequence[Any]) -> Array:
         """The treatment's columns at each of its levels, at some doses or, with none, for a step of one unit."""
@@ -177,7 +228,7 @@ class TwoStageFit(StackedFit):
 
     def effects(self, *estimates: Estimates) -> list[Effect]:
         found = []
-        for equation in range(len(self.problem.crude)):
+        for equation in range(len(self.base.problem.crude)):
             own, crude, *adjusted = (self._predictor(each, equation) for each in estimates)
             for pair in self.estimand.pairs:
                 found.append(self.problem.describe(equation, self.estimand.effect(own, crude, pair, None, *adjusted)))
@@ -201,6 +252,8 @@ class TwoStageFit(StackedFit):
     @cached_property
     def leverage(self) -> LeverageCorrection | None:
         """That of least squares on the treatment and the covariates. Further estimates share the scarcest one's."""
+        if self.line:
+            return self.line.leverage
         space, least = self.space, self.problem.least_variances()
         if least is None and not may_be_scarce(self.rows):
             return None
@@ -209,16 +262,21 @@ class TwoStageFit(StackedFit):
         )
         leverages = np.tile(net @ np.linalg.inv(net.T @ space.gram @ net), len(self.problem.crude))
         found, total = (
-            LeverageCorrection.of(self.rows, space.features, leverages, np.eye(leverages.shape[1])),
+            LeverageCorrection.of(space.rows, space.features, leverages, np.eye(leverages.shape[1])),
             len(self.estimates.values),
         )
         units, variances = np.full(total, found.units.min()), np.zeros(total)
         units[: len(found.units)], variances[: len(found.units)] = found.units, 0 if least is None else least
         return LeverageCorrection(units, found.allowed, np.eye(total), variances)
 
+    @property
+    def assumption(self) -> str:
+        return self.problem.first.assumption
+
     def coefficient_table(self) -> pd.DataFrame:
-        space, first, (centre, scale) = self.space, self.problem.first, self.problem.units
-        fixed = self.problem.plain.argmax(axis=0).tolist()
+        stages = self.base.problem
+        space, first, (centre, scale) = stages.space, stages.first, stages.units
+        fixed = stages.plain.argmax(axis=0).tolist()
         columns = [(space.labels[i], *space.units[i]) for i in fixed]
         columns += [(space.labels[i], 0.0, 1.0) for i in first.held] + first.score_units(space, self.rank)
         terms, centres, scales = zip(*columns, strict=True)
@@ -244,6 +302,18 @@ class CountLinks(Safeguard[TwoStageFit]):
             return None
         counts = [name for name in stages.counts if name not in scores]
         return Refit(fit.variant(problem=replace(stages, counts=counts)), f"a line fits {listing(scores)} better")
+
+
+# What every two-stage method begins with.
+FIRST_SAFEGUARDS = (
+    CountLinks(),
+    CurvedCovariates(),
+    SmallSample(),
+    WeakProxies(),
+    FewUnits(),
+    HiddenFactors(),
+    Overidentification(),
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -273,14 +343,7 @@ class TwoStageMethod(BridgeMethod):
 
     title: ClassVar[str]
     scale: ClassVar[str]
-    safeguards: ClassVar[Sequence[Safeguard[Any]]] = (
-        CountLinks(),
-        SmallSample(),
-        WeakProxies(),
-        FewUnits(),
-        Overidentification(),
-        HiddenFactors(),
-    )
+    estimator: ClassVar[type[TwoStageFit]] = TwoStageFit
 
     interactions: bool = False
     count_proxies: Sequence[str] | None = None
@@ -299,18 +362,18 @@ class TwoStageMethod(BridgeMethod):
             )
 
     def answer(self, stages: Stages, question: Question) -> Answer[TwoStageFit]:
-        stated = TwoStageFit(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
+        stated = self.estimator(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
         return safeguarded(stated, self.guards(question.safeguards))
 
     def result(
         self, answer: Answer[TwoStageFit], assumptions: Sequence[str], notes: Sequence[str], *checks: Diagnostic
     ) -> RegressionResult:
-        fit, first = answer.fit, answer.fit.problem.first
+        fit, first = answer.fit, answer.fit.base.problem.first
         return RegressionResult(
             title=self.title,
-            assumptions=(*proxy_assumptions(fit.rows.layout), *assumptions, first.assumption),
+            assumptions=(*proxy_assumptions(fit.rows.layout), *assumptions, fit.assumption),
             sample=fit.rows.summary.noting(
-                *notes, *fit.problem.notes, *(note for each in first.responses for note in each.notes)
+                *notes, *fit.base.problem.notes, *(note for each in first.responses for note in each.notes)
             ),
             coefficients=fit.coefficient_table(),
             **fit.result_fields(answer, *checks),

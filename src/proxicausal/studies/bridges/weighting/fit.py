@@ -11,18 +11,21 @@ import numpy as np
 from ....data import Block, level_text, listing
 from ....equations.m_estimation import Predictor, Quantities, means
 from ....errors import NotIdentifiedError
+from ....features.curves import Curvature
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from ....results import Effect
 from ....results.estimand import Estimand
+from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import LeverageCorrection
 from ..parametric.fit import Stack, StackedFit
+from ..parametric.space import View
+from ..parametric.terms import Terms
 from .balance import Weighting
-from .outcome_bridges import OutcomeBridges
+from .outcome_bridges import History, OutcomeBridges
 from .regimes import Regimes
-from .terms import Terms, VisitColumns
 from .treatment_bridges import TreatmentBridges
 
 
@@ -47,13 +50,23 @@ class RegimeFit(StackedFit):
     def estimand(self) -> Estimand:
         return self.problem.estimand
 
-    def _terms(self, columns: Sequence[VisitColumns], rank: int) -> list[Terms]:
-        """Each visit's terms, added to the earlier ones."""
-        return list(accumulate(each.terms(rank).distrusting(self.distrusted) for each in columns))
+    def _terms(self, views: Sequence[View], rank: int) -> list[Terms]:
+        """Each visit's terms, added to the earlier ones. Below rank 0 there are not even covariates."""
+        terms = [Terms.of(view, max(rank, 0)).distrusting(self.distrusted) for view in views]
+        return list(accumulate(terms if rank >= 0 else [Terms(*[self.space.constant[:, :0]] * 3) for _ in terms]))
+
+    @cached_property
+    def firm_histories(self) -> list[History]:
+        return OutcomeBridges(self.problem, self._terms(self.problem.columns[0], self.rank)).firm_histories()
 
     @cached_property
     def outcome_bridges(self) -> OutcomeBridges:
-        return OutcomeBridges(self.problem, self._terms(self.problem.columns[0], self.rank), self.own_slopes)
+        line = self.base
+        terms = line._terms(line.problem.columns[0], self.rank)
+        if self.rung:
+            further = accumulate(Terms(*forms) for forms in self.rung.visits)
+            terms = [own.padded(len(self.space.gram)) + more for own, more in zip(terms, further, strict=True)]
+        return OutcomeBridges(self.problem, terms, line.firm_histories if self.own_slopes else ())
 
     def _balancing(self, rank: int) -> tuple[TreatmentBridges, Weighting]:
         """Fits that differ only in their outcome bridges share the weights, or the failure to find any."""
@@ -71,22 +84,24 @@ class RegimeFit(StackedFit):
 
     @cached_property
     def balanced(self) -> int:
-        """The number of factors that the weights balance."""
+        """The number of factors that the weights balance; −1 if they do not balance the covariates either."""
+        if self.line:
+            return self.line.balanced
         if not (self.weighted and self.nearest) or self.problem.omissions[0]:
             return self.rank
-        for rank in range(self.rank, 0, -1):
+        for rank in range(self.rank, -1, -1):
             with suppress(NotIdentifiedError):
-                if not self._balancing(rank)[1].uneven:
+                if not self._balancing(rank)[1].uneven or rank == 0:
                     return rank
-        return 0
+        return -1
 
     @property
     def treatment_bridges(self) -> TreatmentBridges:
-        return self._balancing(self.balanced)[0]
+        return self.base._balancing(self.balanced)[0]
 
     @property
     def weighting(self) -> Weighting:
-        return self._balancing(self.balanced)[1]
+        return self.base._balancing(self.balanced)[1]
 
     @property
     def notes(self) -> list[str]:
@@ -96,11 +111,13 @@ class RegimeFit(StackedFit):
     @cached_property
     def stack(self) -> Stack:
         outcome, regimes = self.outcome_bridges, self.problem
-        widest = (
-            outcome if not regimes.omissions[0] else OutcomeBridges(regimes, self._terms(regimes.columns[1], self.rank))
-        )
+        widest = outcome
+        if regimes.omissions[0] and not self.line:
+            widest = OutcomeBridges(regimes, self._terms(regimes.columns[1], self.rank))
         if not self.weighted:
             found, denominators = outcome.standardised(), outcome.denominators
+        elif self.line:  # the line allows for the weights' first stage
+            found, denominators = self._weighted_means(*outcome.chains), outcome.denominators
         elif self.augmented or self.own_slopes or self.balanced < self.rank or self.treatment_bridges.unbalanced:
             denominators = [*outcome.denominators, *self.treatment_bridges.denominators]
             found = self._weighted_means(*outcome.chains)
@@ -114,10 +131,11 @@ class RegimeFit(StackedFit):
         """Any intercepts that the `levels` lack would cancel, since the weights of each history sum to Σ P."""
         regimes, bridges = self.problem, self.treatment_bridges
         weights, count, population = bridges.weights, len(bridges.predictors), regimes.population
+        size = len(self.base.space.gram)
         followers = np.array(regimes.followers).transpose(2, 0, 1)
 
         def values(block: Block, features: Array, *inputs: Dual) -> list[Dual]:
-            q, h, among = weights(features, inputs[:count]), inputs[count:], features @ population
+            q, h, among = weights(features[:, :size], inputs[:count]), inputs[count:], features @ population
             steps = {(t, *pair) for chain in chains.tolist() for t, pair in enumerate(pairwise(chain))}
             changes = {(t, now): q[t] * (h[later] - h[now]) for t, now, later in steps}
             found = []
@@ -126,15 +144,30 @@ class RegimeFit(StackedFit):
                 found.append(sum(corrections, h[chain[0]] * among))
             return found
 
-        inputs = [*bridges.predictors, *levels]
+        inputs = [*(each.padded(len(self.space.gram)) for each in bridges.predictors), *levels]
         return means(
-            self.rows, self.space.features, values, inputs, population, len(chains) * (2 + 2 * len(followers[0]))
+            self.space.rows, self.space.features, values, inputs, population, len(chains) * (2 + 2 * len(followers[0]))
         )
 
-    def regression(self, on_proxies: bool) -> list[Quantities]:
-        every = (each.everything for each in self.problem.columns[0])
-        terms = [each.adjusting_for_proxies() if on_proxies else each.without_proxies() for each in accumulate(every)]
-        return [OutcomeBridges(self.problem, terms).standardised()]
+    def regression(self, problem: Regimes, on_proxies: bool) -> list[Quantities]:
+        if ("regression", on_proxies) not in problem.solved:
+            every = accumulate(map(Terms.of, problem.columns[0]))
+            terms = [each.adjusting_for_proxies() if on_proxies else each.without_proxies() for each in every]
+            problem.solved["regression", on_proxies] = OutcomeBridges(problem, terms).standardised()
+        return [problem.solved["regression", on_proxies]]
+
+    @property
+    def curvature(self) -> Curvature | None:
+        problem = self.straight or self.base.problem
+        return problem.views[0].factors.curvature
+
+    @cached_property
+    def extrapolation(self) -> Extrapolation:
+        return (
+            (self.straight or self.base.problem)
+            .views[0]
+            .factors.extrapolation(self.question.estimand_in(self.rows.layout))
+        )
 
     def _in_own_units(self, means: Estimates) -> Estimates:
         outcome = self.rows.layout.variable("outcome")
@@ -157,6 +190,8 @@ class RegimeFit(StackedFit):
     @cached_property
     def leverage(self) -> LeverageCorrection:
         """A row's leverage on its regime's mean is its weight."""
+        if self.line:
+            return self.line.leverage
         features, groups = self.space.features, self.problem.followers[-1]
         weights = self.treatment_bridges.final if self.weighted else lambda block, _: np.ones(len(block))
         totals, each = self.weighting.totals if self.weighted else self.problem.sizes, np.eye(groups.shape[1])

@@ -11,7 +11,8 @@ from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import FittedBridge, Result
 from ....results.estimand import Estimand, arm_pairs
-from ....safeguards import Answer
+from ....safeguards import Answer, Safeguards
+from ....safeguards.curved_covariates import CurvedCovariates
 from ..linear.design import SPARSE_ROWS
 from ..parametric.extremes import safeguarded
 from ..parametric.fit import stated_rank
@@ -19,9 +20,8 @@ from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import RegimeFit
 from .regimes import Regimes
 from .result import BALANCE_ROWS, WeightingResult, balance_table
-from .rules import WEIGHTED, NearestWeights
+from .rules import NearestWeights, offered
 
-BRIDGE_ROLES = ("covariates", "treatment", "outcome_proxies")
 BALANCE_TITLE = "Balance: the largest differences between the arms, in standard deviations"
 
 
@@ -35,7 +35,7 @@ class WeightingMethod(BridgeMethod):
     """
 
     honours = ("estimand", "contrast", "scale", "n_confounders")
-    safeguards = WEIGHTED
+    safeguards = offered(CurvedCovariates())
     augmented: ClassVar[bool]
     title: ClassVar[str]
     assumption: ClassVar[str]
@@ -50,15 +50,17 @@ class WeightingMethod(BridgeMethod):
     def omissions(self) -> tuple[Sequence[str], Sequence[str]]:
         return (), ()
 
-    def answer(self, regimes: Regimes, question: Question) -> Answer[RegimeFit]:
-        guards, rank = self.guards(question.safeguards), stated_rank(regimes, question.n_confounders)
-        stated = RegimeFit(self, regimes.rows, question, regimes, rank, augmented=self.augmented)
+    def answer(
+        self, regimes: Regimes, question: Question, guards: Safeguards, kind: type[RegimeFit] = RegimeFit
+    ) -> Answer[RegimeFit]:
+        rank = stated_rank(regimes, question.n_confounders)
+        stated = kind(self, regimes.rows, question, regimes, rank, augmented=self.augmented)
         return safeguarded(replace(stated, nearest=NearestWeights.name in guards), guards)
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        answer = self.answer(self._arms(rows, question), question)
+        answer = self.answer(self._arms(rows, question), question, self.guards(question.safeguards))
         fit = answer.fit
-        balance = balance_table(fit.space, fit.weighting, fit.estimand.pairs[0])
+        balance = balance_table(fit.base.space, fit.weighting, fit.estimand.pairs[0])
         return WeightingResult(
             title=self.title,
             assumptions=(
@@ -149,16 +151,18 @@ class DoublyRobust(WeightingMethod):
 
 @dataclass(frozen=True)
 class ArmBridges:
-    """h(w, a, x) = slopes[a]' (1, x, a, w), in the outcome's units."""
+    """h(w, a, x) = slopes[a]' (1, the `roles`), in the outcome's units."""
 
+    roles: Sequence[str]
     slopes: Array
 
     def __call__(self, block: Block) -> Array:
-        return np.vecdot(block.matrix(*BRIDGE_ROLES), self.slopes[block.values("treatment")])
+        return np.vecdot(block.matrix(*self.roles), self.slopes[block.values("treatment")])
 
 
 def _outcome_bridge(fit: RegimeFit) -> FittedBridge:
     space, outcome = fit.space, fit.rows.layout.variable("outcome")
-    slopes = fit.outcome_bridges.arm_forms @ np.hstack([space.constant, space.forms(*BRIDGE_ROLES)]) * outcome.scale
+    roles = [role for role in space.positions if "treatment_proxies" not in role and role != "outcome"]
+    slopes = fit.outcome_bridges.arm_forms @ np.hstack([space.constant, space.forms(*roles)]) * outcome.scale
     slopes[:, 0] += outcome.centre
-    return FittedBridge(space.layout, BRIDGE_ROLES, ArmBridges(slopes))
+    return FittedBridge(space.layout, roles, ArmBridges(roles, slopes))

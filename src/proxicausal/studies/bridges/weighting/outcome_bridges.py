@@ -4,7 +4,7 @@ From h = Y after the last visit, each visit's h = b'(1, X̄, W̄) solves Eₙ (1
 The histories have an intercept each, and share their slopes unless they are given their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,8 +16,8 @@ from ....safeguards.weak_proxies import STRONG_F
 from ..linear.design import SPARSE_ROWS
 from ..parametric.fit import spare_moments
 from ..parametric.space import Space
+from ..parametric.terms import NO_ROWS, Terms, log_determinant
 from .regimes import Regimes
-from .terms import NO_ROWS, Terms, log_determinant
 
 # The usual least for a regression that is to predict other rows (Harrell 2015).
 ROWS_A_COEFFICIENT = 10
@@ -85,11 +85,11 @@ class OwnBridge:
 
 @dataclass(frozen=True)
 class OutcomeBridges:
-    """Every regime's bridges. With `own_slopes`, each history that can carry them has them, if the one before did."""
+    """Every regime's bridges. The histories in `separate` have slopes of their own."""
 
     regimes: Regimes
     terms: Sequence[Terms]
-    own_slopes: bool = False
+    separate: Collection[History] = ()
 
     @cached_property
     def _instruments(self) -> list[Array]:
@@ -120,17 +120,23 @@ class OutcomeBridges:
             found.insert(0, (solution, solution.part(slice(len(self.regimes.visits[t].histories), None))))
         return found
 
+    def _within(self, history: History) -> OwnBridge:
+        return OwnBridge.of(self.regimes, history, self.terms[history[0]], self._instruments[history[0]])
+
+    def firm_histories(self) -> list[History]:
+        """Those that can carry slopes of their own, as all before them could."""
+        firm: dict[History, bool] = {}
+        for regime in self.regimes.separable:
+            for history in enumerate(self.regimes.followed[regime].tolist()):
+                if history not in firm:
+                    firm[history] = self._within(history).is_firm(self.regimes.rows.effective_n)
+                if not firm[history]:
+                    break
+        return [history for history in firm if firm[history]]
+
     @cached_property
     def own(self) -> dict[History, OwnBridge]:
-        regimes, found = self.regimes, {}
-        for regime in regimes.separable if self.own_slopes or regimes.apart else ():
-            for t, at in enumerate(regimes.followed[regime].tolist()):
-                if (t, at) not in found:
-                    bridge = OwnBridge.of(regimes, (t, at), self.terms[t], self._instruments[t])
-                    if not (regimes.apart or bridge.is_firm(regimes.rows.effective_n)):
-                        break
-                    found[t, at] = bridge
-        return found
+        return {each: self._within(each) for each in (self.regimes.grams if self.regimes.apart else self.separate)}
 
     @cached_property
     def chains(self) -> tuple[list[Predictor], Array]:

@@ -12,8 +12,7 @@ from ....errors import DataError
 from ....numerics.arrays import Array, weighted_gram
 from ....results.estimand import Estimand
 from ..parametric.fit import Problem
-from ..parametric.loadings import Loadings
-from .terms import VisitColumns
+from ..parametric.space import View
 
 # Each regime with slopes of its own costs a chain of fits. Four periods have this many regimes.
 MAX_OWN_REGIMES = 16
@@ -103,27 +102,37 @@ class Regimes(Problem):
 
         return dict(zip(keys, self.rows.reduce(sums) / self.rows.n, strict=True))
 
-    @cached_property
-    def columns(self) -> tuple[list[VisitColumns], list[VisitColumns]]:
-        """What each visit adds to the outcome bridge, and to the treatment bridge."""
-        found = {names: self._columns(names) for names in dict.fromkeys(self.omissions)}
-        return found[self.omissions[0]], found[self.omissions[1]]
-
-    def _columns(self, omitted: Sequence[str]) -> list[VisitColumns]:
-        space = self.space
+    def _views(self, omitted: Sequence[str], history: bool = False) -> list[View]:
+        """Each visit's proxies and treatment, given the covariates so far and perhaps the `history` of treatments."""
+        space, found = self.space, []
         optional = space.layout.names(*(role for role in space.roles if role.endswith(("proxies", "covariates"))))
         if unknown := [name for name in omitted if name not in optional]:
             raise DataError(f"Cannot omit {listing(unknown)} from a bridge; choose from {listing(optional)}.")
-        found, history, known = [], space.constant, space.constant[:, :0]
-        for visit in self.visits:
-            found.append(VisitColumns.of(space, visit.prefix, history, omitted))
-            known = np.hstack([known, found[-1].everything.covariates, found[-1].everything.treatment_proxies])
-            history = np.hstack([visit.indicators, known])
+        for t, visit in enumerate(self.visits):
+            roles = {role: [visit.prefix + role] for role in ("treatment", "treatment_proxies", "outcome_proxies")}
+            given = [f"{each.prefix}treatment" for each in self.visits[: t * history]]
+            given += [f"{each.prefix}covariates" for each in self.visits[: t + 1]]
+            found.append(view := View(space, {"covariates": given, "outcome": ["outcome"], **roles}, omitted))
+            if bool(view.forms("outcome_proxies").size) != bool(view.forms("treatment_proxies").size):
+                raise DataError(
+                    f"A bridge needs both kinds of proxy or neither, but has only one kind out of "
+                    f"{listing(space.layout.names(*roles['outcome_proxies'], *roles['treatment_proxies']))}."
+                )
         return found
 
     @cached_property
-    def loadings(self) -> Sequence[Loadings]:
-        found = dict.fromkeys(each.loadings for columns in self.columns for each in columns if each.loadings)
+    def columns(self) -> tuple[list[View], list[View]]:
+        """The outcome bridge's at each visit, and the treatment bridge's."""
+        found = {names: self._views(names, history=True) for names in dict.fromkeys(self.omissions)}
+        return found[self.omissions[0]], found[self.omissions[1]]
+
+    @cached_property
+    def views(self) -> Sequence[View]:
+        return [self.columns[0][0], *self._views(self.omissions[0])[1:]]
+
+    @cached_property
+    def loadings(self) -> Sequence[View]:
+        found = dict.fromkeys(view for views in self.columns for view in views if view.most)
         if not found:
             raise DataError("The proxies are omitted from both bridges; keep them in at least one.")
         return list(found)

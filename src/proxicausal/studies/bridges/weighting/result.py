@@ -23,6 +23,7 @@ def balance_table(space: Space, weighting: Weighting, pair: tuple[int, int]) -> 
     """The gap between two arms' means, in standard deviations of the whole sample."""
     spread = np.sqrt(np.maximum(np.diag(space.gram) - space.gram[0] ** 2, 0))
     proxies, covariates = space.positions["outcome_proxies"], space.positions["covariates"]
+    covariates = covariates[: space.layout.stated_width("covariates")]
     before, after = (means[pair[1]] - means[pair[0]] for means in (weighting.before, weighting.after))
     order = np.concatenate([proxies, covariates[np.argsort(-np.abs(before[covariates]) / spread[covariates])]])
     return pd.DataFrame(

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from ....data import listing
 from ....results import Diagnostic
 from ....results.wording import number, plural
 from ....safeguards import Answer, Finding, Refit, Safeguard
 from ....safeguards.hidden_factors import HiddenFactors
+from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
+from ....safeguards.overlap import Overlap
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ....safeguards.weak_proxies import WeakProxies
@@ -29,21 +32,22 @@ class OwnSlopes(Safeguard[RegimeFit]):
     def choose(self, fit: RegimeFit) -> Refit[RegimeFit] | None:
         if fit.problem.apart:
             return None
-        other = fit.variant(own_slopes=True)
-        count = len(other.outcome_bridges.own)
-        return Refit(other, f"{count} of the treatment histories can carry them") if count else None
+        count = len(fit.firm_histories)
+        return (
+            Refit(fit.variant(own_slopes=True), f"{count} of the treatment histories can carry them") if count else None
+        )
 
     def check(self, answer: Answer[RegimeFit]) -> Finding | None:
-        fit = answer.fit
+        fit = answer.fit.base
         if fit.problem.apart:
             return None
+        if not fit.firm_histories:
+            verdict = "The arms are too small, or the proxies too weak in them, to let the effect vary."
+            return Finding(Diagnostic.untested("varying_effect", verdict))
         try:
             shared, own = (fit.main_difference(fit.variant(own_slopes=each).estimates) for each in (False, True))
         except UNFITTABLE:
             return None
-        if not fit.variant(own_slopes=True).outcome_bridges.own:
-            verdict = "The arms are too small, or the proxies too weak in them, to let the effect vary."
-            return Finding(Diagnostic.untested("varying_effect", verdict))
         moved = float(abs(own.values - shared.values)[0] / shared.std_errors[0])
         verdict = (
             "Letting the effect vary with the covariates and the confounder moves the estimate by "
@@ -56,8 +60,8 @@ class OwnSlopes(Safeguard[RegimeFit]):
 class NearestWeights(Safeguard[RegimeFit]):
     """Where exact weights do not exist, or rest on a few rows, they balance less, and a linear term does the rest.
 
-    They give up one hidden factor after another, and any covariate level that an arm lacks. A term linear in
-    (X, Z) that restores the balance gives the same estimate as the outcome bridge's correction, which is used.
+    They give up any covariate level that an arm lacks, then each hidden factor, and last the covariates. A term linear
+    in (X, Z) that restores the balance gives the same estimate as the outcome bridge's correction, which is used.
     """
 
     name = "nearest-weights"
@@ -65,7 +69,7 @@ class NearestWeights(Safeguard[RegimeFit]):
 
     def choose(self, fit: RegimeFit) -> Refit[RegimeFit] | None:
         if fit.balanced < fit.rank:
-            return Refit(fit, f"the weights balance {fit.balanced} of {plural(fit.rank, 'hidden factor')}")
+            return Refit(fit, f"the weights balance {_balanced(fit)}")
         absent = fit.treatment_bridges.unbalanced
         return Refit(fit, f"absent from one arm: {listing(absent)}") if absent else None
 
@@ -73,21 +77,18 @@ class NearestWeights(Safeguard[RegimeFit]):
         fit = answer.fit
         share, verdict = fit.weighting.verdict()
         if fit.balanced < fit.rank:
-            verdict += (
-                f" No usable weights balance {plural(fit.rank, 'hidden factor')}, so these balance the covariates and "
-                f"{fit.balanced or 'none'} of them. The rest of the adjustment needs a linear outcome bridge."
-            )
+            verdict += f" Usable weights balance only {_balanced(fit)}; the rest is left to the outcome bridge."
         return Finding(Diagnostic("weights", share, math.nan, verdict, fit.weighting.uneven or fit.balanced < fit.rank))
 
 
-UNWEIGHTED = (
-    SmallSample(),
-    WeakProxies(),
-    FewUnits(),
-    FewEvents(),
-    Overidentification(),
-    HiddenFactors(),
-    OwnSlopes(),
-    ExtremeValues(),
-)
-WEIGHTED = (*UNWEIGHTED, NearestWeights())
+def _balanced(fit: RegimeFit) -> str:
+    if fit.balanced < 0:
+        return "the sizes of the arms"
+    return f"the covariates and {fit.balanced} of {plural(fit.rank, 'hidden factor')}"
+
+
+def offered(curves: Safeguard[Any], weighted: bool = True) -> tuple[Safeguard[Any], ...]:
+    """`curves` is the safeguard that bends the covariates."""
+    intervals = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
+    models = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
+    return curves, *intervals, *models, ExtremeValues(), Overlap()

@@ -18,11 +18,9 @@ from ....equations.m_estimation import Equations, Predictor, Quantities, RowFunc
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
+from ....numerics.newton import BRIEF_SEARCH
+from ..parametric.terms import NO_ROWS, Terms, log_determinant
 from .regimes import Regimes, Visit
-from .terms import NO_ROWS, Terms, log_determinant
-
-# Weights that exist take under ten trials. Where simpler ones can stand in, a search ends after this many.
-BRIEF_SEARCH = 25
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Balancer:
             terms = self._without_absent_levels(terms, groups)
         adjusted, instruments = np.hstack([intercepts, terms.covariates]), terms.instruments(space, visit.indicators)
         equations = write(np.hstack([adjusted, instruments]), np.hstack([adjusted, terms.outcome_proxies]))
-        root = equations.search(space.rows, space.features, BRIEF_SEARCH if self.lenient and terms.factors else None)
+        root = equations.search(space.rows, space.features, BRIEF_SEARCH if self.lenient else None)
         if not root.converged:
             raise NotIdentifiedError(self._obstacle(terms, equations.regressors @ root.point, subject))
         solution, slope = equations.solution(space.rows, space.features, root), equations.at(root.point).slope
@@ -107,7 +105,7 @@ class Balancer:
         return (
             f"The treatment bridge has no solution: no weights balance {subject} even on the covariates, because of "
             f"separation or extreme values in {listing(space.names(predictor, among=terms.covariates))}. Keep the "
-            "rows where the arms overlap, or try estimand='att'."
+            "rows where the arms overlap, or use method='g-formula'."
         )
 
 

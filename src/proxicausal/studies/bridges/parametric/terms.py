@@ -1,17 +1,15 @@
 """The columns that enter a bridge."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ....data import Block, listing
 from ....equations.iv import LinearIV
-from ....equations.m_estimation import Predictor, Quantities, RowValues, solve_linear
-from ....errors import DataError, NotIdentifiedError
+from ....equations.m_estimation import Quantities, RowValues
+from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array, canonical_forms, residual_forms
-from ..parametric.loadings import Loadings
-from ..parametric.space import Space
+from .space import Space, View
 
 # Fewer rows than this are rounding error in an empty cell.
 NO_ROWS = 1e-4
@@ -24,6 +22,17 @@ class Terms:
     covariates: Array
     outcome_proxies: Array
     treatment_proxies: Array
+
+    @classmethod
+    def of(cls, view: View, rank: int | None = None) -> "Terms":
+        """What a visit adds, with a direction of its outcome proxies for each of `rank` factors, or with all."""
+        covariates = view.space.forms(*view.roles["covariates"][-1:], without=view.without)
+        w, z = view.forms("outcome_proxies"), view.forms("treatment_proxies")
+        return cls(covariates, w if rank is None else w @ view.leading(rank), z)
+
+    def padded(self, size: int) -> "Terms":
+        """Among `size` features that begin with its own."""
+        return Terms(*(np.eye(size, len(forms)) @ forms for forms in vars(self).values()))
 
     def __add__(self, other: "Terms") -> "Terms":
         return Terms(*(np.hstack(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -70,43 +79,6 @@ class Terms:
         return found
 
 
-@dataclass(frozen=True)
-class VisitColumns:
-    """The columns that one visit adds, and the loadings of its proxies, if it has any."""
-
-    everything: Terms
-    loadings: Loadings | None
-
-    @classmethod
-    def of(cls, space: Space, prefix: str, history: Array, without: Collection[str]) -> "VisitColumns":
-        """The visit's roles begin with `prefix`, and `history` spans whatever is known before them."""
-        roles = [prefix + role for role in ("covariates", "outcome_proxies", "treatment_proxies")]
-        terms, treatment = (
-            Terms(*(space.forms(role, without=without) for role in roles)),
-            space.forms(f"{prefix}treatment"),
-        )
-        if bool(terms.outcome_proxies.size) != bool(terms.treatment_proxies.size):
-            raise DataError(
-                f"A bridge needs both kinds of proxy or neither, but has only one kind out of "
-                f"{listing(space.layout.names(*roles[1:]))}."
-            )
-        if not terms.factors:
-            return cls(terms, None)
-        adjusted = np.hstack([history, terms.covariates])
-        regressors = np.hstack([adjusted, treatment, terms.treatment_proxies])
-        space.rows.require(regressors.shape[1])
-        predictions = [
-            solve_linear(space.gram, regressors, regressors, Predictor(form)).fitted for form in terms.outcome_proxies.T
-        ]
-        return cls(terms, Loadings(space, predictions, adjusted, treatment, terms.treatment_proxies))
-
-    def terms(self, rank: int) -> Terms:
-        """With one direction of the outcome proxies for each factor."""
-        if self.loadings is None:
-            return self.everything
-        return replace(self.everything, outcome_proxies=self.everything.outcome_proxies @ self.loadings.leading(rank))
-
-
 def log_determinant(
     space: Space, gram: Array, adjusted: Array, terms: Terms, instruments: Array, weight: RowValues | None = None
 ) -> list[Quantities]:
@@ -119,7 +91,7 @@ def log_determinant(
     try:
         first_stage = LinearIV.solve(gram, np.zeros(len(gram)), adjusted, terms.outcome_proxies, instruments)
     except NotIdentifiedError as error:
-        names = listing([name for form in terms.outcome_proxies.T for name in space.names(form)])
+        names = listing(list(dict.fromkeys(name for form in terms.outcome_proxies.T for name in space.names(form))))
         raise NotIdentifiedError(
             f"The outcome proxies ({names}) must vary with the treatment proxies, beyond the treatment and the "
             "covariates, and here they do not at all."
