@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import proxicausal as pc
-from proxicausal.studies.bridges import regression
+from proxicausal.studies.bridges.parametric import ratios
 from proxicausal.studies.bridges.parametric.links import IDENTITY
 
 ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w", "covariates": ["x1", "x2"]}
@@ -67,7 +67,7 @@ def test_every_coefficient_of_the_two_stage_regressions(stored, name, method, ke
 @pytest.mark.parametrize(("name", "interactions"), [("linear_main", False), ("linear_default", True)])
 def test_the_stacked_sandwich_with_an_identity_link(stored, monkeypatch, name, interactions):
     case, data = stored(name)
-    monkeypatch.setattr(regression, "LOG", IDENTITY)
+    monkeypatch.setattr(ratios, "LOG", IDENTITY)
     shifted = data.eval("y = y + 100")  # past the check that a ratio's outcome is not negative
     fit = pc.proximal(
         shifted,
@@ -129,7 +129,9 @@ def test_haematocrit_cannot_be_balanced_but_the_nearest_weights_answer(rhc, meth
         rhc(**call, safeguards="none")
     found = rhc(**call)
     assert "nearest-weights" in set(found.adjustments.name)
-    assert main(found).estimate == pytest.approx(-1.7, abs=0.3)
+    assert main(found).estimate == pytest.approx(
+        main(rhc(**call | {"method": "g-formula"})).estimate, abs=main(found).std_error
+    )
     assert rhc(method=method, estimand=estimand, **ALL_FOUR).confidence_set.bounded
 
 

@@ -29,13 +29,14 @@ def test_rates_agree_with_two_glms(count_proxies):
     def poisson(*more):
         return sm.GLM(data.y, data[["a", "one", "x1", "x2", *more]], sm.families.Poisson(), exposure=data.years)
 
-    found = fit(COUNTS, method=pc.bridges.LogLinear(count_proxies=count_proxies))
+    found = fit(COUNTS, method=pc.bridges.LogLinear(count_proxies=count_proxies), safeguards="none")
     assert found.coefficients.estimate.tolist() == pytest.approx(poisson("score").fit().params.tolist(), abs=1e-7)
     crude, row = poisson().fit(cov_type="HC0"), found.tidy().iloc[0]
     assert (np.log(row.crude_estimate), row.crude_std_error / row.crude_estimate) == pytest.approx(
         (crude.params["a"], crude.bse["a"])
     )
     assert row.estimate == pytest.approx(np.exp(row.log_estimate))
+    assert np.log(row.adjusted_estimate) == pytest.approx(poisson("z", "w").fit().params["a"])
 
 
 def test_doses_and_arms():

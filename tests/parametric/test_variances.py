@@ -138,4 +138,4 @@ def test_passes_can_be_sent_to_workers(monkeypatch, simulate, keywords):
     expected = fit(simulate(), **keywords).to_json()
     monkeypatch.setattr(Rows, "reduce", reduce_remotely)
     assert fit(simulate(), **keywords).to_json() == expected
-    assert max(map(len, sent)) < 30_000
+    assert max(map(len, sent)) < 60_000

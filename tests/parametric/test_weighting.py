@@ -116,9 +116,13 @@ def test_a_level_in_one_arm_is_named(study, estimand):
     assert "not balanced: 'ward=icu'" in with_level(3).summary()
 
 
-def test_a_covariate_that_separates_the_arms_is_named(study):
-    with pytest.raises(pc.NotIdentifiedError, match="separation or extreme values in 'x2'"):
-        fit(study, study.data.assign(a=study.data.x2 > 0.25))
+def test_a_covariate_that_separates_the_arms_bounds_nothing(study):
+    data = study.data.assign(a=study.data.x2 > 0.25)
+    with pytest.raises(pc.NotIdentifiedError, match="no solution"):
+        fit(study, data, safeguards="none")
+    found = fit(study, data)
+    assert found.diagnostics["overlap"].concern
+    assert not found.confidence_set.bounded
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ and so leaves the interval valid.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from scipy import special
 
@@ -47,6 +48,9 @@ class HasRungs(Fit, Protocol):
         """The main effect alone, on a scale where it is about normal, with this model's own first stage."""
 
 
+R = TypeVar("R", bound=HasRungs)
+
+
 @dataclass(frozen=True)
 class Ladder(Safeguard[HasRungs]):
     """Climb to a more flexible model where that costs little precision, or moves the estimate.
@@ -58,13 +62,12 @@ class Ladder(Safeguard[HasRungs]):
     source = "Lepski (1991); Chen and Christensen (2018); limits from simulations of curved confounding"
 
     def choose(self, fit: HasRungs) -> Refit[HasRungs] | None:
-        limit = AFFORDABLE * (fit.rows.units / USUAL_UNITS) ** LIMIT_GROWTH
         reached, reason, least = fit, "", math.inf
         for rung in _fittable(fit):
             least = min(least, _error(reached))
             if rung.compared.strength < LEAST_STRENGTH:
                 continue
-            if _error(rung) <= limit * least:
+            if _error(rung) <= _limit(fit) * least:
                 reached, reason = rung, "which costs little"
             elif (p_value := _move(reached, rung)) < CLEAR_MOVE:
                 reached, reason = rung, f"which moves the estimate, {p_equals(p_value)}"
@@ -84,6 +87,19 @@ class Ladder(Safeguard[HasRungs]):
         return Finding(
             diagnostic, Union(lambda: [rung]) if moves else None, trigger, "The interval holds that one too."
         )
+
+
+def from_highest_affordable(line: HasRungs, rungs: Sequence[R]) -> Sequence[R]:
+    """Where each rung costs passes: without those below one that the ladder would reach anyway."""
+    for i, rung in reversed(list(enumerate(rungs))):
+        with suppress(*UNFITTABLE):
+            if rung.compared.strength >= LEAST_STRENGTH and _error(rung) <= _limit(line) * _error(line):
+                return rungs[i:]
+    return rungs
+
+
+def _limit(fit: HasRungs) -> float:
+    return float(AFFORDABLE * (fit.rows.units / USUAL_UNITS) ** LIMIT_GROWTH)
 
 
 def _move(lower: HasRungs, upper: HasRungs) -> float:

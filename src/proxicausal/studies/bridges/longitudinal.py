@@ -35,6 +35,7 @@ from ..calls import Methods, study
 from .linear.design import SPARSE_ROWS
 from .parametric.extremes import safeguarded
 from .parametric.fit import stated_rank
+from .parametric.rungs import FurtherTerms
 from .parametric.space import Space
 from .question import BridgeMethod, Question
 from .weighting.fit import RegimeFit
@@ -285,6 +286,10 @@ class SequenceFit(RegimeFit):
             (v.factors.extrapolation(Question().estimand_in(v.factors.rows.layout)) for v in views),
             key=lambda each: each.share,
         )
+
+    def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
+        """Only the first bend, since every history fits each term again."""
+        return [each for each in offered if each.bends][:1] or offered
 
     def among_the_treated(self) -> None:
         return None

@@ -141,6 +141,10 @@ class HazardStages(Stages):
         An event moves a coefficient by its row's leverage l. The added ones fall where Σ time · l² lies.
         """
         rows, space, risk = self.ordered, self.space, self.causes[0].risk
+        if (arms := len(space.layout.variable("treatment").levels)) and rows.effective_n == rows.n:
+            arm = rows.held.values("treatment")
+            if min(np.bincount(arm, rows.held.count * each.event, arms).min() for each in self.causes) >= PLENTY:
+                return None
         forms = (self.plain @ np.linalg.inv(self.plain.T @ risk.exposure @ self.plain))[
             :, : space.layout.width("treatment")
         ]
@@ -158,8 +162,7 @@ class HazardStages(Stages):
             return seen @ squares, time @ squares, time @ np.square(squares)
 
         seen, spread, fourths = rows.reduce(sums)
-        one_event = fourths / spread
-        return (seen + FEWEST_EVENTS * one_event).ravel() if (seen < PLENTY * one_event).any() else None
+        return np.ravel(seen + FEWEST_EVENTS * fourths / spread)
 
     def describe(self, equation: int, effect: Effect) -> Effect:
         effect = replace(effect, scale="hazard-difference")

@@ -20,6 +20,7 @@ from ....results import Diagnostic, Diagnostics, Effect
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
 from ....safeguards.hidden_factors import with_one_more
+from ....safeguards.ladder import from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeFit
@@ -151,15 +152,14 @@ class StackedFit(BridgeFit):
 
     def rungs(self) -> Sequence[Self]:
         every = self.base._ladder
-        return every[every.index(self) + 1 :] if self.line else every
+        return [each for each in every if each.rung and each.rung.height > self.rung.height] if self.rung else every
 
     @cached_property
-    def _ladder(self) -> list[Self]:
+    def _ladder(self) -> Sequence[Self]:
         sieves = Sieves.of(self.problem.views, self.rank)
         problem = replace(self.problem, rows=sieves.added_to(self.rows)) if any(sieves.sieves) else self.problem
-        return [
-            self.variant(problem=problem, rung=each, line=self) for each in self.larger(sieves.rungs(problem.space))
-        ]
+        offered = self.larger(sieves.rungs(problem.space))
+        return from_highest_affordable(self, [self.variant(problem=problem, rung=each, line=self) for each in offered])
 
     def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
         """The rungs of this method, given those of the sieve."""

@@ -18,6 +18,7 @@ class FurtherTerms:
 
     form: str
     visits: Sequence[tuple[Array, Array, Array]]
+    height: int = -1
     bends: bool = False
 
 
@@ -49,6 +50,7 @@ class Sieves:
             FurtherTerms(
                 rung.form,
                 [_forms(space, t, each[: j + 1][-1]) if each else nothing for t, each in enumerate(ladders)],
+                j,
                 "bend" in rung.form,
             )
             for j, rung in enumerate(longest)

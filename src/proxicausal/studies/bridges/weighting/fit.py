@@ -114,10 +114,11 @@ class RegimeFit(StackedFit):
         widest = outcome
         if regimes.omissions[0] and not self.line:
             widest = OutcomeBridges(regimes, self._terms(regimes.columns[1], self.rank))
-        if not self.weighted:
+        if self.line:  # its sets allow for the first stages in each history, and in the weights
+            found = self._weighted_means(*outcome.chains) if self.weighted else outcome.standardised()
+            denominators = outcome.last_denominators
+        elif not self.weighted:
             found, denominators = outcome.standardised(), outcome.denominators
-        elif self.line:  # the line allows for the weights' first stage
-            found, denominators = self._weighted_means(*outcome.chains), outcome.denominators
         elif self.augmented or self.own_slopes or self.balanced < self.rank or self.treatment_bridges.unbalanced:
             denominators = [*outcome.denominators, *self.treatment_bridges.denominators]
             found = self._weighted_means(*outcome.chains)

@@ -165,6 +165,10 @@ class OutcomeBridges:
         return own + [each for t in np.flatnonzero(self._sharing.any(axis=0)) for each in self._shared_denominators[t]]
 
     @property
+    def last_denominators(self) -> list[Quantities]:
+        return self._shared_denominators[-1]
+
+    @property
     def size(self) -> float:
         return max([self._adjusted(-1).shape[1] + self.terms[-1].factors, *(each.size for each in self.own.values())])
 

@@ -19,6 +19,9 @@ from ..parametric.extremes import ExtremeValues
 from .fit import RegimeFit
 
 
+Rules = tuple[Safeguard[Any], ...]
+
+
 @dataclass(frozen=True)
 class OwnSlopes(Safeguard[RegimeFit]):
     """Each arm or history that can carry them gets slopes of its own, since an effect that varies biases shared ones.
@@ -87,8 +90,8 @@ def _balanced(fit: RegimeFit) -> str:
     return f"the covariates and {fit.balanced} of {plural(fit.rank, 'hidden factor')}"
 
 
-def offered(curves: Safeguard[Any], weighted: bool = True) -> tuple[Safeguard[Any], ...]:
+def offered(curves: Safeguard[Any], weighted: bool = True) -> Rules:
     """`curves` is the safeguard that bends the covariates."""
-    intervals = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
-    models = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
+    intervals: Rules = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
+    models: Rules = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
     return curves, *intervals, *models, ExtremeValues(), Overlap()
