@@ -33,7 +33,6 @@ from ...safeguards.curved_covariates import CurvedCovariates
 from ...safeguards.overlap import Extrapolation
 from ..calls import Methods, study
 from .linear.design import SPARSE_ROWS
-from .parametric.extremes import safeguarded
 from .parametric.fit import stated_rank
 from .parametric.rungs import FurtherTerms
 from .parametric.space import Space
@@ -115,7 +114,7 @@ def proximal_longitudinal(
         answer = chosen.answer(regimes, question, guards, SequenceFit)
     else:
         stated = SequenceFit(chosen, rows, question, regimes, stated_rank(regimes, n_confounders), weighted=False)
-        answer = safeguarded(stated, guards)
+        answer = guards.apply(stated.variant())
     notes, possible = answer.fit.notes, 2 ** len(periods)
     if rare := possible - len(wanted):
         notes.append(f"{rare:,} of the {possible:,} regimes are followed by under {SPARSE_ROWS} rows, and not shown.")

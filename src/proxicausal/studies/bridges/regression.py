@@ -7,7 +7,6 @@ from ...errors import DataError
 from ...results import Result
 from ...safeguards.ladder import Ladder
 from ...safeguards.overlap import Overlap
-from .parametric.extremes import ExtremeValues
 from .parametric.first_stage import count_proxies
 from .parametric.ratios import OddsStages, RatioFit, RatioStages
 from .parametric.two_stage import FIRST_SAFEGUARDS, TwoStageMethod
@@ -27,7 +26,7 @@ class LogLinear(TwoStageMethod):
     title = "Proximal log-linear regression"
     scale = "ratio"
     honours = ("person_time", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, Ladder(), ExtremeValues(), Overlap())
+    safeguards = (*FIRST_SAFEGUARDS, Ladder(), Overlap())
     estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:

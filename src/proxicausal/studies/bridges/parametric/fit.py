@@ -132,11 +132,8 @@ class StackedFit(BridgeFit):
         choices = tuple(getattr(other, each.name) for each in fields(self)[len(fields(BridgeFit)) :])
         return other.problem.solved.setdefault(choices, other)  # type: ignore[no-any-return]
 
-    def with_rows(self, rows: Rows) -> Self:
-        return self.variant(rows=rows, problem=replace(self.problem, rows=rows))
-
     def on(self, rows: Rows) -> Self:
-        return self.with_rows(rows).variant(straight=self.problem)
+        return self.variant(rows=rows, problem=replace(self.problem, rows=rows), straight=self.problem)
 
     @property
     def base(self) -> Self:

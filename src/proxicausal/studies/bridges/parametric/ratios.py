@@ -22,6 +22,10 @@ from .rungs import FurtherTerms
 from .terms import Terms, log_determinant
 from .two_stage import Stages, TwoStageFit
 
+# In standard deviations, above the two stages' predictor. Further out, exp of one heavy-tailed proxy would outweigh
+# all the other rows. Where the two stages are right the cap costs nothing, as the departure is unrelated to (A, X, Z).
+FURTHEST_DEPARTURE = 4
+
 
 def _as_rate(response: Response, person_time: Variable) -> Response:
     if person_time.levels or person_time.low <= 0:
@@ -138,13 +142,17 @@ class RatioFit(TwoStageFit):
     def _bridge(self, regressors: Array, tests: Array, index: Array) -> Solution:
         space, response, odds = self.space, self.problem.response, self.problem.logistic
         form, exposure = response.form, response.exposure
+        start = solve_linear(space.gram, tests, regressors, Predictor(index)).coefficients
+        departure = regressors @ start - index
+        reach = FURTHEST_DEPARTURE * math.sqrt(departure @ space.gram @ departure)
 
         def residuals(block: Block, features: Array, predictor: Dual) -> list[Dual]:
-            outcome, weight = features @ form, special.expit(-features @ index)
+            outcome, usual = features @ form, features @ index
             time = 1 - outcome if odds else exposure(block, features) if exposure else 1.0
-            return [predictor.exp() * (time * weight) - outcome * weight]
+            within, weight = predictor.value < usual + reach, special.expit(-usual)
+            capped = predictor * within + (usual + reach) * ~within
+            return [capped.exp() * (time * weight) - outcome * weight]
 
-        start = solve_linear(space.gram, tests, regressors, Predictor(index)).coefficients
         equations = Equations(regressors, [tests], residuals, start)
         root = equations.search(space.rows, space.features, BRIEF_SEARCH)
         if not root.converged:

@@ -25,7 +25,6 @@ from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import FewUnits, LeverageCorrection, SmallSample, may_be_scarce
 from ....safeguards.weak_proxies import WeakProxies
 from ..question import BridgeMethod, Question, proxy_assumptions
-from .extremes import safeguarded
 from .first_stage import ProxyRegressions, first_stage_space
 from .fit import Problem, Stack, StackedFit, spare_moments, stated_rank
 from .loadings import Loadings
@@ -363,7 +362,7 @@ class TwoStageMethod(BridgeMethod):
 
     def answer(self, stages: Stages, question: Question) -> Answer[TwoStageFit]:
         stated = self.estimator(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
-        return safeguarded(stated, self.guards(question.safeguards))
+        return self.guards(question.safeguards).apply(stated.variant())
 
     def result(
         self, answer: Answer[TwoStageFit], assumptions: Sequence[str], notes: Sequence[str], *checks: Diagnostic

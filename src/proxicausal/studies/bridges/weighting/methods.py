@@ -1,7 +1,7 @@
 """The two weighting methods (Cui, Pu, Shi, Miao and Tchetgen Tchetgen 2023)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +14,6 @@ from ....results.estimand import Estimand, arm_pairs
 from ....safeguards import Answer, Safeguards
 from ....safeguards.curved_covariates import CurvedCovariates
 from ..linear.design import SPARSE_ROWS
-from ..parametric.extremes import safeguarded
 from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import RegimeFit
@@ -55,7 +54,7 @@ class WeightingMethod(BridgeMethod):
     ) -> Answer[RegimeFit]:
         rank = stated_rank(regimes, question.n_confounders)
         stated = kind(self, regimes.rows, question, regimes, rank, augmented=self.augmented)
-        return safeguarded(replace(stated, nearest=NearestWeights.name in guards), guards)
+        return guards.apply(stated.variant(nearest=NearestWeights.name in guards))
 
     def fit(self, rows: Rows, question: Question) -> Result:
         answer = self.answer(self._arms(rows, question), question, self.guards(question.safeguards))

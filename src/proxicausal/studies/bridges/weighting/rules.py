@@ -15,9 +15,7 @@ from ....safeguards.overlap import Overlap
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ....safeguards.weak_proxies import WeakProxies
-from ..parametric.extremes import ExtremeValues
 from .fit import RegimeFit
-
 
 Rules = tuple[Safeguard[Any], ...]
 
@@ -94,4 +92,4 @@ def offered(curves: Safeguard[Any], weighted: bool = True) -> Rules:
     """`curves` is the safeguard that bends the covariates."""
     intervals: Rules = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
     models: Rules = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
-    return curves, *intervals, *models, ExtremeValues(), Overlap()
+    return curves, *intervals, *models, Overlap()
