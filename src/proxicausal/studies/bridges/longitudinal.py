@@ -120,7 +120,7 @@ def proximal_longitudinal(
         notes.append(f"{rare:,} of the {possible:,} regimes are followed by under {SPARSE_ROWS} rows, and not shown.")
     return Result(
         title=f"{chosen.title} over time",
-        assumptions=_assumptions(rows.layout, len(periods), chosen, answer.fit.own_slopes),
+        assumptions=_assumptions(rows.layout, len(periods), answer.fit),
         sample=rows.summary.noting(*notes),
         tables={"Weights": answer.fit.weighting.sizes()} if weighted else {},
         **answer.fit.result_fields(answer),
@@ -150,14 +150,13 @@ def _period_roles(periods: Sequence[Period], baseline: Columns | None) -> dict[s
     return roles
 
 
-def _assumptions(layout: Layout, periods: int, method: BridgeMethod, own_slopes: bool) -> tuple[str, ...]:
+def _assumptions(layout: Layout, periods: int, fit: RegimeFit) -> tuple[str, ...]:
     outcome = layout.variable("outcome").name
     z, w = (
         in_words(layout.names(*(_role(t, keyword) for t in range(periods))))
         for keyword in ("treatment_proxies", "outcome_proxies")
     )
-    linear = "The outcome bridge is linear in the outcome proxies and the covariates."
-    sharing = "histories with too few rows share their slopes" if own_slopes else "all histories share their slopes"
+    sharing = "histories with too few rows share their slopes" if fit.own_slopes else "all histories share their slopes"
     return (
         f"In each period, the earlier treatments, the covariates and the hidden confounder so far account for all "
         f"confounding of that period's treatment and {outcome}.",
@@ -166,7 +165,7 @@ def _assumptions(layout: Layout, periods: int, method: BridgeMethod, own_slopes:
         f"Outcome proxies ({w}): not affected by the treatment of their own period or a later one, and linked to "
         "it only through the confounder and the history.",
         "In each period, both kinds of proxy so far reflect every part of the confounder so far.",
-        f"{getattr(method, 'assumption', linear)[:-1]}, in every period; {sharing}.",
+        f"{fit.assumption}, in every period; {sharing}.",
     )
 
 

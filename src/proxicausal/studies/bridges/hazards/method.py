@@ -13,7 +13,7 @@ from ....numerics.arrays import Array
 from ....results import Effect, Result
 from ....safeguards import Answer
 from ....safeguards.overlap import Overlap
-from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, FewEvents
+from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, FewEvents, LeverageCorrection
 from ..parametric.first_stage import count_proxies, first_stage_space
 from ..parametric.space import Space, View
 from ..parametric.two_stage import FIRST_SAFEGUARDS, Stages, TwoStageFit, TwoStageMethod
@@ -135,20 +135,23 @@ class HazardStages(Stages):
         population = Standardisation(self.causes[0].risk, self.nodes, untreated)
         return [population.cumulative_hazard(i, self.causes[i], each.fitted) for i, each in enumerate(solutions)]
 
-    def least_variances(self) -> Array | None:
+    @property
+    def may_be_scarce(self) -> bool:
+        held, arms = self.ordered.held, len(self.rows.layout.variable("treatment").levels)
+        events = (np.bincount(held.values("treatment"), held.count * each.event, arms).min() for each in self.causes)
+        return super().may_be_scarce or not arms or min(events) < PLENTY
+
+    def with_few_events(self, leverage: LeverageCorrection) -> LeverageCorrection:
         """As if each coefficient had `FEWEST_EVENTS` more events, which makes a Poisson count's upper limit exact.
 
         An event moves a coefficient by its row's leverage l. The added ones fall where Σ time · l² lies.
         """
         rows, space, risk = self.ordered, self.space, self.causes[0].risk
-        if (arms := len(space.layout.variable("treatment").levels)) and rows.effective_n == rows.n:
-            arm = rows.held.values("treatment")
-            if min(np.bincount(arm, rows.held.count * each.event, arms).min() for each in self.causes) >= PLENTY:
-                return None
         forms = (self.plain @ np.linalg.inv(self.plain.T @ risk.exposure @ self.plain))[
             :, : space.layout.width("treatment")
         ]
-        centres = (risk.means @ (risk.at_risk * risk.gaps) / (risk.at_risk @ risk.gaps)) @ forms
+        means = risk.means @ (risk.at_risk * risk.gaps) / (risk.at_risk @ risk.gaps)
+        centres = means @ forms
 
         def sums(block: Block) -> tuple[Array, Array, Array]:
             span = rows.spans[rows.position(block)]
@@ -162,7 +165,11 @@ class HazardStages(Stages):
             return seen @ squares, time @ squares, time @ np.square(squares)
 
         seen, spread, fourths = rows.reduce(sums)
-        return np.ravel(seen + FEWEST_EVENTS * fourths / spread)
+        least, to_means = np.ravel(seen + FEWEST_EVENTS * fourths / spread), leverage.to_means.copy()
+        # They hardly move everyone's hazard, so the baseline gives way as a coefficient rises.
+        everyone = np.outer(risk.time[self.nodes], means @ space.forms("treatment"))
+        to_means[len(least) :, : len(least)] = np.kron(np.eye(len(self.causes)), everyone)
+        return replace(leverage, to_means=to_means, least_variances=np.pad(least, (0, len(to_means) - len(least))))
 
     def describe(self, equation: int, effect: Effect) -> Effect:
         effect = replace(effect, scale="hazard-difference")

@@ -78,12 +78,13 @@ class ProxyRegressions:
         """The stand-ins for the hidden factors."""
         return [Predictor.combination(self.predictions, direction) for direction in self.loadings.leading(rank).T]
 
-    def score_units(self, space: Space, rank: int) -> list[tuple[str, float, float]]:
+    def score_units(self, space: Space, rank: int, predicted: bool) -> list[tuple[str, float, float]]:
         """Each score's label, with the centre and the scale that put it in its proxy's own units."""
+        prefix, positions = "predicted " * predicted, space.positions["outcome_proxies"]
         if rank < len(self.responses):
-            return [(f"predicted factor {j + 1}", 0.0, 1.0) for j in range(rank)]
-        labels = space.layout.labels("outcome_proxies")
-        return [(f"predicted {at}", each.centre, each.scale) for at, each in zip(labels, self.responses, strict=True)]
+            return [(f"{prefix}factor {j + 1}", 0.0, 1.0) for j in range(rank)]
+        units = [(each.centre, each.scale) for each in self.responses] if predicted else space.units[positions].tolist()
+        return [(prefix + space.labels[i], *own) for i, own in zip(positions, units, strict=True)]
 
     @property
     def assumption(self) -> str:

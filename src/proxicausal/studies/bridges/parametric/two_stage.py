@@ -69,9 +69,13 @@ class Stages(Problem):
         """A row of `tidy()`, from the difference in one equation's predictor."""
         raise NotImplementedError
 
-    def least_variances(self) -> Array | None:
-        """For each treatment coefficient of each equation, where some may rest on few events."""
-        return None
+    def with_few_events(self, leverage: LeverageCorrection) -> LeverageCorrection:
+        """The correction of the estimates, with least variances if the model's intervals need them."""
+        return leverage
+
+    @property
+    def may_be_scarce(self) -> bool:
+        return may_be_scarce(self.rows)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -253,20 +257,16 @@ class TwoStageFit(StackedFit):
         """That of least squares on the treatment and the covariates. Further estimates share the scarcest one's."""
         if self.line:
             return self.line.leverage
-        space, least = self.space, self.problem.least_variances()
-        if least is None and not may_be_scarce(self.rows):
+        space, stages, total = self.space, self.problem, len(self.estimates.values)
+        if not stages.may_be_scarce:
             return None
         net = residual_forms(
             space.gram, space.forms("treatment"), np.hstack([space.constant, space.forms("covariates")])
         )
-        leverages = np.tile(net @ np.linalg.inv(net.T @ space.gram @ net), len(self.problem.crude))
-        found, total = (
-            LeverageCorrection.of(space.rows, space.features, leverages, np.eye(leverages.shape[1])),
-            len(self.estimates.values),
-        )
-        units, variances = np.full(total, found.units.min()), np.zeros(total)
-        units[: len(found.units)], variances[: len(found.units)] = found.units, 0 if least is None else least
-        return LeverageCorrection(units, found.allowed, np.eye(total), variances)
+        leverages = net @ np.linalg.inv(net.T @ space.gram @ net)
+        found = LeverageCorrection.of(space.rows, space.features, leverages, np.eye(leverages.shape[1]))
+        units = np.r_[np.tile(found.units, len(stages.crude)), np.full(total, found.units.min())][:total]
+        return stages.with_few_events(LeverageCorrection(units, found.allowed, np.eye(total), np.zeros(total)))
 
     @property
     def assumption(self) -> str:
@@ -277,7 +277,9 @@ class TwoStageFit(StackedFit):
         space, first, (centre, scale) = stages.space, stages.first, stages.units
         fixed = stages.plain.argmax(axis=0).tolist()
         columns = [(space.labels[i], *space.units[i]) for i in fixed]
-        columns += [(space.labels[i], 0.0, 1.0) for i in first.held] + first.score_units(space, self.rank)
+        columns += [(space.labels[i], 0.0, 1.0) for i in first.held] + first.score_units(
+            space, self.rank, not self.rung
+        )
         terms, centres, scales = zip(*columns, strict=True)
         to_units, offset = np.diag(scale / np.array(scales)), np.zeros(len(terms))
         if centre is not None:

@@ -14,8 +14,6 @@ from ..parametric.space import Space
 
 # The histogram's bins: eight to each doubling, from 2⁻¹⁰ to 2²⁰. Weights beyond fall in the end bins.
 WEIGHT_EDGES = 2.0 ** (np.arange(-80, 161) / 8)
-# The usual rule of thumb: weights that leave under a tenth of a group's rows rest on too few of them.
-SMALL_EFFECTIVE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,11 +54,6 @@ class Weighting:
         effective, unweighted = np.square([totals[:, 0], plain[:, 0] * space.rows.n]) / squares
         before, after = plain / plain[:, :1], totals / totals[:, :1]
         return cls(names, before, after, totals[:, 0], effective, effective / unweighted, histogram)
-
-    @property
-    def uneven(self) -> bool:
-        """Whether a few rows carry the weights. The sample then lacks their tail, and the sandwich is too small."""
-        return bool(self.effective_shares.min() < SMALL_EFFECTIVE_SHARE)
 
     def sizes(self) -> pd.DataFrame:
         rows = np.rint(self.histogram.sum(axis=1)).astype(int)

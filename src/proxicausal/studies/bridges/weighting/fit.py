@@ -19,6 +19,7 @@ from ....numerics.dual import Dual
 from ....results import Effect
 from ....results.estimand import Estimand
 from ....safeguards.overlap import Extrapolation
+from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
 from ..parametric.fit import Stack, StackedFit
 from ..parametric.space import View
@@ -68,14 +69,12 @@ class RegimeFit(StackedFit):
             terms = [own.padded(len(self.space.gram)) + more for own, more in zip(terms, further, strict=True)]
         return OutcomeBridges(self.problem, terms, line.firm_histories if self.own_slopes else ())
 
-    def _balancing(self, rank: int) -> tuple[TreatmentBridges, Weighting]:
+    def _balancing(self, rank: int) -> TreatmentBridges:
         """Fits that differ only in their outcome bridges share the weights, or the failure to find any."""
         regimes, key = self.problem, ("weights", rank, self.distrusted, self.nearest)
         if key not in regimes.solved:
             try:
-                bridges = TreatmentBridges.fit(regimes, self._terms(regimes.columns[1], rank), self.nearest)
-                names = [f"{self.estimand.treatment}={level_text(value)}" for value in self.estimand.values]
-                regimes.solved[key] = bridges, Weighting.of(self.space, names, regimes.followers[-1], bridges.final)
+                regimes.solved[key] = TreatmentBridges.fit(regimes, self._terms(regimes.columns[1], rank), self.nearest)
             except NotIdentifiedError as error:
                 regimes.solved[key] = error
         if isinstance(regimes.solved[key], NotIdentifiedError):
@@ -90,18 +89,36 @@ class RegimeFit(StackedFit):
         if not (self.weighted and self.nearest) or self.problem.omissions[0]:
             return self.rank
         for rank in range(self.rank, -1, -1):
-            with suppress(NotIdentifiedError):
-                if not self._balancing(rank)[1].uneven or rank == 0:
+            with suppress(*UNFITTABLE):
+                if self._balancing(rank).are_firm:
                     return rank
         return -1
 
     @property
     def treatment_bridges(self) -> TreatmentBridges:
-        return self.base._balancing(self.balanced)[0]
+        return self.base._balancing(self.balanced)
+
+    @cached_property
+    def weighting(self) -> Weighting:
+        if self.line:
+            return self.line.weighting
+        names = [f"{self.estimand.treatment}={level_text(value)}" for value in self.estimand.values]
+        return Weighting.of(self.space, names, self.problem.followers[-1], self.treatment_bridges.final)
 
     @property
-    def weighting(self) -> Weighting:
-        return self.base._balancing(self.balanced)[1]
+    def uses_outcome_bridges(self) -> bool:
+        """Plain weighting does where a safeguard has it balance more than its exponential weights do."""
+        if self.augmented or self.own_slopes or self.line:
+            return True
+        return self.balanced < self.rank or bool(self.treatment_bridges.unbalanced)
+
+    @property
+    def assumption(self) -> str:
+        outcome = f"an outcome bridge with {self.form} follows the confounder's effect on the outcome"
+        treatment = "the log of the treatment bridge's odds is linear in the treatment proxies and the covariates"
+        if not self.weighted or self.balanced < self.rank:
+            return outcome.capitalize()
+        return f"Either {outcome}, or {treatment}" if self.uses_outcome_bridges else treatment.capitalize()
 
     @property
     def notes(self) -> list[str]:
@@ -119,7 +136,7 @@ class RegimeFit(StackedFit):
             denominators = outcome.last_denominators
         elif not self.weighted:
             found, denominators = outcome.standardised(), outcome.denominators
-        elif self.augmented or self.own_slopes or self.balanced < self.rank or self.treatment_bridges.unbalanced:
+        elif self.uses_outcome_bridges:
             denominators = [*outcome.denominators, *self.treatment_bridges.denominators]
             found = self._weighted_means(*outcome.chains)
         else:

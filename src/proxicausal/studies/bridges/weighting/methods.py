@@ -37,7 +37,6 @@ class WeightingMethod(BridgeMethod):
     safeguards = offered(CurvedCovariates())
     augmented: ClassVar[bool]
     title: ClassVar[str]
-    assumption: ClassVar[str]
 
     by_arm: bool = False
 
@@ -65,7 +64,7 @@ class WeightingMethod(BridgeMethod):
             assumptions=(
                 *proxy_assumptions(rows.layout),
                 "Every treatment is possible at every value of the confounder and the covariates.",
-                self.assumption,
+                f"{fit.assumption}.",
             ),
             sample=rows.summary.noting(*fit.notes),
             tables={"Weights": fit.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
@@ -113,7 +112,6 @@ class InverseWeighting(WeightingMethod):
     name = "ipw"
     augmented = False
     title = "Proximal inverse weighting"
-    assumption = "The log of the treatment bridge's odds is linear in the treatment proxies and the covariates."
 
 
 @dataclass(frozen=True)
@@ -130,10 +128,6 @@ class DoublyRobust(WeightingMethod):
     name = "doubly-robust"
     augmented = True
     title = "Proximal doubly robust estimate"
-    assumption = (
-        "Either the outcome bridge is linear in the outcome proxies and the covariates, or the log of the "
-        "treatment bridge's odds is linear in the treatment proxies and the covariates."
-    )
 
     omit_from_outcome_bridge: Sequence[str] = ()
     omit_from_treatment_bridge: Sequence[str] = ()

@@ -59,7 +59,7 @@ class OwnSlopes(Safeguard[RegimeFit]):
 
 @dataclass(frozen=True)
 class NearestWeights(Safeguard[RegimeFit]):
-    """Where exact weights do not exist, or rest on a few rows, they balance less, and a linear term does the rest.
+    """Where exact weights do not exist, or are barely identified, they balance less, and a linear term does the rest.
 
     They give up any covariate level that an arm lacks, then each hidden factor, and last the covariates. A term linear
     in (X, Z) that restores the balance gives the same estimate as the outcome bridge's correction, which is used.
@@ -79,7 +79,7 @@ class NearestWeights(Safeguard[RegimeFit]):
         share, verdict = fit.weighting.verdict()
         if fit.balanced < fit.rank:
             verdict += f" Usable weights balance only {_balanced(fit)}; the rest is left to the outcome bridge."
-        return Finding(Diagnostic("weights", share, math.nan, verdict, fit.weighting.uneven or fit.balanced < fit.rank))
+        return Finding(Diagnostic("weights", share, math.nan, verdict, fit.balanced < fit.rank))
 
 
 def _balanced(fit: RegimeFit) -> str:

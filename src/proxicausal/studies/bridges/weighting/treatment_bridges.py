@@ -7,20 +7,24 @@ Ying et al. 2023). An arm apart has weights P + exp(η), where P marks the popul
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from operator import mul
 
 import numpy as np
 
 from ....data import Block, level_text, listing
-from ....equations.m_estimation import Equations, Predictor, Quantities, RowFunction, RowValues
+from ....equations.m_estimation import Equations, Predictor, Quantities, RowFunction, RowValues, stacked_estimates
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from ....numerics.newton import BRIEF_SEARCH
+from ....safeguards.weak_proxies import STRONG_F
+from ..parametric.space import Space
 from ..parametric.terms import NO_ROWS, Terms, log_determinant
 from .regimes import Regimes, Visit
+
+Weights = Callable[[Array, Sequence[Dual]], list[Dual]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class TreatmentBridges:
         unbalanced: The covariate levels that were left out because an arm lacks them.
     """
 
-    weights: Callable[[Array, Sequence[Dual]], list[Dual]]
+    space: Space
+    weights: Weights
     predictors: Sequence[Predictor]
     denominators: Sequence[Quantities]
     unbalanced: Sequence[str]
@@ -42,7 +47,17 @@ class TreatmentBridges:
         """A `lenient` fit leaves out the levels that an arm lacks, and gives up soon."""
         solver = Balancer(regimes, lenient, [], [], [])
         weights = _apart(solver, terms[0]) if regimes.apart else _shared(solver, terms)
-        return cls(weights, solver.predictors, solver.denominators, list(dict.fromkeys(solver.unbalanced)))
+        return cls(
+            regimes.space, weights, solver.predictors, solver.denominators, list(dict.fromkeys(solver.unbalanced))
+        )
+
+    @cached_property
+    def are_firm(self) -> bool:
+        """One pass: whether every first stage is strong, also under the weights, of which a few may dominate."""
+        if not self.denominators:
+            return True
+        found = stacked_estimates(self.space.rows, self.space.features, self.denominators)
+        return bool(np.diag(found.covariance).max() * STRONG_F < 1)
 
     @property
     def final(self) -> RowValues:
@@ -109,7 +124,7 @@ class Balancer:
         )
 
 
-def _shared(solver: Balancer, terms: Sequence[Terms]) -> Callable[[Array, Sequence[Dual]], list[Dual]]:
+def _shared(solver: Balancer, terms: Sequence[Terms]) -> Weights:
     regimes, signs = solver.regimes, []
     for visit, own in zip(regimes.visits, terms, strict=True):
         siblings = visit.histories[:, None] ^ 1 == visit.histories
@@ -143,7 +158,7 @@ def _running_weights(signs: Array, features: Array, predictors: Sequence[Dual]) 
     return list(accumulate(((predictor * sign).exp() * np.abs(sign) + 1.0 for predictor, sign in pairs), mul))
 
 
-def _apart(solver: Balancer, terms: Terms) -> Callable[[Array, Sequence[Dual]], list[Dual]]:
+def _apart(solver: Balancer, terms: Terms) -> Weights:
     regimes, estimand = solver.regimes, solver.regimes.estimand
     space, population, arms = regimes.space, regimes.population, regimes.followers[0].T[regimes.separable]
     for regime, inside in zip(regimes.separable, arms, strict=True):
