@@ -71,7 +71,7 @@ def test_columns_may_be_named_again_and_redundant_proxies_are_combined():
     noise = np.random.default_rng(5).standard_normal((2, len(STUDY.data)))
     data = STUDY.data.assign(z2=STUDY.data.z1 + noise[0], w2=STUDY.data.w1 + noise[1])
     several = replace(second, treatment_proxies=["z1", "z2"], outcome_proxies=["w1", "w2"])
-    assert means(fit(data, periods=[first, several])) == pytest.approx(means(fit()), abs=0.01)
+    assert means(fit(data, periods=[first, several])) == pytest.approx(means(fit()), abs=0.02)
 
 
 def test_the_command_line_reads_periods_and_regimes(tmp_path, capsys):

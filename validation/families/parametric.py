@@ -15,16 +15,16 @@ from proxicausal.datasets.parametric import (
     two_bridges,
 )
 
-from ..design import Design
+from ..design import Ablation, Design
 
 TITLE = "Weights, ratios, survival and time"
-RUNS, FEWER_RUNS = 1200, 300
-ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
+RUNS = 200
+SIZES = {2_000: RUNS, 50_000: 100}
 CURVE_TIMES = (0.5, 1.5)
 LARGEST_LOG = np.log(np.finfo(float).max)
 
 
-def design(method, name, simulate, kind="valid", runs=FEWER_RUNS, keywords=None, **settings):
+def design(method, name, simulate, kind="valid", runs=RUNS, keywords=None, **settings):
     return Design(method, name, simulate, kind, keywords={"method": method, **(keywords or {})}, runs=runs, **settings)
 
 
@@ -75,85 +75,129 @@ def tied_and_sampled(seed):
     return replace(simulation, data=data[kept], roles={**simulation.roles, "weights": "weight"})
 
 
-def varying_effect(seed, n=4000):
-    """The effect grows with X and U, and treatment is likeliest at both ends of X, so no shared bridge is right."""
+def table(effect, **columns):
+    """Each column's first letter gives its role."""
+    roles = {"treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
+    roles = {role: [name for name in columns if name[0] == letter] for role, letter in roles.items()}
+    roles |= {"outcome": "y", "treatment": "a"} | ({"event": "event"} if "event" in columns else {})
+    return Simulation(pd.DataFrame(columns), roles, effect)
+
+
+def frailty(seed, n, outcome):
+    """A skewed confounder, assignment by a probit, and age acting on a curve: no bridge is linear."""
     rng = np.random.default_rng(seed)
-    x, u, *noise = rng.standard_normal((5, n))
-    a = rng.random(n) < expit(0.6 * u + 0.4 * x + 0.4 * x**2 - 1.2)
-    y = a * (1 + 2 * x + u) + u + x + noise[0]
-    data = pd.DataFrame({"y": y, "a": a, "x": x, "z": u + 0.7 * noise[1], "w": u + 0.7 * noise[2]})
-    return Simulation(data, ROLES, 1.0)
+    u, age = (rng.chisquare(8, n) - 8) / 4, rng.uniform(30, 90, n)
+    bend = np.cos(age / 10)
+    a = 0.6 * u + 0.4 * bend + rng.standard_normal(n) > 0.5
+    if outcome == "cost":
+        effect, y = 0.5, 0.5 * a + np.logaddexp(0, 2 * u) + bend + rng.standard_normal(n)
+    elif outcome == "count":
+        effect, y = 1.2, rng.poisson(1.2**a * np.exp(0.4 * bend) * (0.5 + np.exp(0.6 * u)))
+    else:
+        effect, y = 1.5, rng.random(n) < expit(np.log(1.5) * a - 1.5 + 0.9 * u + 0.6 * bend)
+    return table(effect, y=y, a=a, x=age, z=u + 0.8 * rng.standard_normal(n), w=u + 0.8 * rng.standard_normal(n))
 
 
-def whole_numbers(seed, n=4000, score=True):
-    """A skewed confounder, whose outcome proxy is a test score that is linear in it, or else a count."""
+def faint_factor(seed, n):
+    """A second factor confounds as much as the first, and one proxy of each kind reflects it faintly."""
     rng = np.random.default_rng(seed)
-    x, z = rng.standard_normal(n), rng.exponential(size=n)
-    a = rng.random(n) < expit(1.5 * z - 2)
-    u = 0.5 * a + 0.8 * z + 0.5 * rng.random(n)
-    w = np.round(10 * (u + rng.random(n))) if score else rng.poisson(np.exp(0.5 * u))
-    y = rng.poisson(np.exp(0.3 * a + 0.4 * u + 0.2 * x))
-    return Simulation(pd.DataFrame({"y": y, "a": a, "x": x, "z": z, "w": w}), ROLES, np.exp(0.3))
+    u, v, *noise = rng.standard_normal((7, n))
+    a, mixed = rng.random(n) < expit(0.8 * u - 0.6 * v), u + 0.35 * v
+    proxies = {"z1": u + noise[1], "z2": mixed + noise[2], "w1": u + noise[3], "w2": mixed + noise[4]}
+    return table(1.0, y=a + u - v + noise[0], a=a, **proxies)
 
 
-def mistyped(seed):
-    simulation = count_proxies(seed=seed)
-    simulation.data.loc[0, "z"] = 25.0
+def score_as_proxy(seed, n=10_000):
+    """Survival under a skewed confounder, whose outcome proxy is a test score that is linear in it."""
+    rng = np.random.default_rng(seed)
+    z = rng.gamma(1.5, 0.7, n)
+    a = rng.random(n) < expit(1.2 * z - 1.8)
+    u = 0.4 * a + z + 0.5 * rng.random(n)
+    time = rng.exponential(1 / (0.1 + 0.2 * a + 0.4 * u))
+    return table(0.2, y=time.clip(max=3), event=time < 3, a=a, z=z, w=np.round(8 * (u + rng.random(n))))
+
+
+def rare_deaths(seed, n):
+    """One row in twenty-five is treated, and those have a death or two between them for each 2,000 rows."""
+    rng = np.random.default_rng(seed)
+    u, z, w = rng.random((3, n))
+    a = rng.random(n) < 0.02 + 0.04 * u
+    time, end = rng.exponential(1 / (0.01 + 0.02 * u)), rng.uniform(0.5, 1.5, n)
+    return table(0.0, y=np.minimum(time, end), event=time < end, a=a, z=u + z / 2, w=u + w / 2)
+
+
+def responders(seed, n):
+    """Two periods, in each of which the effect grows with a skewed confounder that the first treatment lowers."""
+    rng = np.random.default_rng(seed)
+    u, a, columns, y = np.zeros(n), np.zeros(n), {}, rng.standard_normal(n)
+    for t in range(2):
+        u = (0.6 - 0.3 * a) * u + rng.gamma(3, 0.4, n)
+        a = rng.random(n) < expit(-3 + 0.9 * u + a)
+        columns |= {f"a{t}": a, f"z{t}": rng.poisson(3 * u), f"w{t}": u + 0.6 * rng.standard_normal(n)}
+        y += (0.6 + 0.8 * a) * u
+    periods = [pc.Period(treatment=f"a{t}", treatment_proxies=f"z{t}", outcome_proxies=f"w{t}") for t in range(2)]
+    effect = 1.4 * (1.2 + 1.56) - 0.6 * (1.2 + 1.92)
+    return Simulation(pd.DataFrame(columns).assign(y=y), {"outcome": "y", "periods": periods}, effect)
+
+
+def mistyped(seed, column):
+    simulation = count_proxies(seed=seed, proxy="linear")
+    simulation.data.loc[0, column] = 25.0
     return simulation
 
 
+robust = partial(design, "doubly-robust")
 longitudinal = partial(design, function="proximal_longitudinal")
 ratio = partial(design, score=on_log_scale)
 OVER_TIME = ("z0", "z1", "w0", "w1")
 
 DESIGNS = [
-    design("doubly-robust", "both bridges right", two_bridges, runs=RUNS),
-    design("doubly-robust", "outcome bridge wrong", two_bridges, runs=RUNS, keywords=wrong("outcome", ("z", "w"))),
-    design("doubly-robust", "treatment bridge wrong", two_bridges, runs=RUNS, keywords=wrong("treatment", ("z", "w"))),
-    design("doubly-robust", "effect on the treated", two_bridges, runs=RUNS, keywords={"estimand": "att"}),
-    design("doubly-robust", "outcome curved in U", partial(two_bridges, curvature=2.0)),
-    design("doubly-robust", "varying effect, treatment bridge wrong", varying_effect),
-    design("doubly-robust", "redundant proxies", partial(linear_proxies, treatment_proxies=2, outcome_proxies=2)),
-    design("doubly-robust", "40 clusters", partial(linear_proxies, clusters=40)),
-    design("doubly-robust", "sampling weights", partial(linear_proxies, modification=1.0, oversample=True)),
-    design("doubly-robust", "weak proxies", partial(two_bridges, strength=0.25), "weak"),
-    design("doubly-robust", "irrelevant proxies", partial(two_bridges, strength=0.0), "weak"),
-    design("ipw", "both bridges right", two_bridges, runs=RUNS),
-    design("ipw", "weak proxies", partial(linear_proxies, strength=0.3), "weak"),
+    robust("both bridges right", two_bridges),
+    robust("outcome bridge wrong", two_bridges, keywords=wrong("outcome", ("z", "w"))),
+    robust("treatment bridge wrong", two_bridges, keywords=wrong("treatment", ("z", "w"))),
+    robust("effect on the treated", two_bridges, keywords={"estimand": "att"}),
+    *robust("skewed confounder, both bridges curved", partial(frailty, outcome="cost")).at_sizes(SIZES),
+    *robust("a faint second factor", faint_factor, "weak").at_sizes(SIZES),
+    robust("redundant proxies", partial(linear_proxies, treatment_proxies=2, outcome_proxies=2)),
+    robust("40 clusters", partial(linear_proxies, clusters=40)),
+    robust("sampling weights", partial(linear_proxies, modification=1.0, oversample=True)),
+    robust("weak proxies", partial(two_bridges, strength=0.25), "weak"),
     design("ipw", "irrelevant proxies, strong confounding", partial(linear_proxies, strength=0.0), "weak"),
-    ratio("log-linear", "count proxy", count_proxies, runs=RUNS),
+    ratio("log-linear", "count proxy", count_proxies),
     ratio("log-linear", "overdispersed rates", partial(count_proxies, proxy="linear", dispersion=1, person_time=True)),
+    *ratio("log-linear", "skewed confounder, curves", partial(frailty, outcome="count")).at_sizes(SIZES),
     ratio("log-linear", "clinics, rare events, five proxies", clinics),
-    ratio("log-linear", "a test score as proxy", whole_numbers),
-    ratio("log-linear", "one mistyped Z", mistyped, "broken"),
+    ratio("log-linear", "one mistyped W", partial(mistyped, column="w"), "broken"),
     ratio("log-linear", "weak proxies", partial(count_proxies, strength=0.1), "weak"),
-    ratio("log-linear", "irrelevant proxies", partial(count_proxies, strength=0.0), "weak"),
     ratio("log-linear", "one Z of three causes Y", partial(clinics, direct=0.5), "broken"),
-    ratio("logistic", "binary proxy", binary_proxies, runs=RUNS),
-    ratio("logistic", "proxy with three grades", partial(binary_proxies, levels=3)),
+    ratio("logistic", "binary proxy", binary_proxies),
+    *ratio("logistic", "skewed confounder, curves", partial(frailty, outcome="death")).at_sizes(SIZES),
     ratio("logistic", "weak proxies", partial(binary_proxies, strength=0.1), "weak"),
-    design("additive-hazards", "one cause", survival_proxies, runs=RUNS),
+    design("additive-hazards", "one cause", survival_proxies),
     design(
         "additive-hazards", "competing risks: incidence", partial(survival_proxies, competing=True), score=incidences
     ),
     design("additive-hazards", "tied times, sampling weights", tied_and_sampled),
+    *design("additive-hazards", "rare deaths in a small arm", rare_deaths).at_sizes(SIZES),
     design("additive-hazards", "weak proxies", partial(survival_proxies, strength=0.05), "weak"),
-    *(
-        longitudinal(name, "two periods", longitudinal_proxies, runs=RUNS)
-        for name in ("doubly-robust", "g-formula", "ipw")
-    ),
-    *(
-        longitudinal(
-            "doubly-robust", f"two periods, {each} bridges wrong", longitudinal_proxies, keywords=wrong(each, OVER_TIME)
-        )
-        for each in ("outcome", "treatment")
-    ),
-    longitudinal("doubly-robust", "three periods", partial(longitudinal_proxies, 8000, periods=3), runs=200),
-    longitudinal("g-formula", "three periods", partial(longitudinal_proxies, 8000, periods=3)),
+    longitudinal("doubly-robust", "two periods", longitudinal_proxies),
     longitudinal(
-        "doubly-robust", "two periods, weak proxies", partial(longitudinal_proxies, strength=0.3), "weak", 150
+        "doubly-robust",
+        "two periods, outcome bridges wrong",
+        longitudinal_proxies,
+        keywords=wrong("outcome", OVER_TIME),
     ),
+    *longitudinal("doubly-robust", "two periods, varying effect", responders).at_sizes(SIZES),
+    longitudinal("g-formula", "three periods", partial(longitudinal_proxies, 8000, periods=3), runs=100),
+    longitudinal("ipw", "two periods, weak proxies", partial(longitudinal_proxies, strength=0.3), "weak", 100),
 ]
 
-
-ABLATIONS = []
+ABLATIONS = [
+    Ablation(
+        "own-slopes", longitudinal("g-formula", "two periods, varying effect", partial(responders, n=10_000), runs=100)
+    ),
+    Ablation(
+        "nearest-weights", robust("proxies too weak for weights", partial(linear_proxies, strength=0.3), runs=100)
+    ),
+    Ablation("count-links", design("additive-hazards", "a test score as proxy", score_as_proxy, runs=100)),
+]

@@ -13,7 +13,7 @@ from ....numerics.arrays import Array
 from ....results import Effect, Result
 from ....safeguards import Answer
 from ....safeguards.overlap import Overlap
-from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, FewEvents, LeverageCorrection
+from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, LeverageCorrection
 from ..parametric.first_stage import count_proxies, first_stage_space
 from ..parametric.space import Space, View
 from ..parametric.two_stage import FIRST_SAFEGUARDS, Stages, TwoStageFit, TwoStageMethod
@@ -44,7 +44,7 @@ class AdditiveHazards(TwoStageMethod):
     title = "Proximal additive hazards"
     scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, FewEvents(), Overlap())
+    safeguards = (*FIRST_SAFEGUARDS, Overlap())
 
     cause: Level | None = None
     censored: Level | None = None
@@ -141,7 +141,7 @@ class HazardStages(Stages):
         events = (np.bincount(held.values("treatment"), held.count * each.event, arms).min() for each in self.causes)
         return super().may_be_scarce or not arms or min(events) < PLENTY
 
-    def with_few_events(self, leverage: LeverageCorrection) -> LeverageCorrection:
+    def correction(self, leverages: Array) -> LeverageCorrection:
         """As if each coefficient had `FEWEST_EVENTS` more events, which makes a Poisson count's upper limit exact.
 
         An event moves a coefficient by its row's leverage l. The added ones fall where Σ time · l² lies.
@@ -165,11 +165,15 @@ class HazardStages(Stages):
             return seen @ squares, time @ squares, time @ np.square(squares)
 
         seen, spread, fourths = rows.reduce(sums)
-        least, to_means = np.ravel(seen + FEWEST_EVENTS * fourths / spread), leverage.to_means.copy()
+        least = np.ravel(seen + FEWEST_EVENTS * fourths / spread)
+        to_means = np.eye(len(least) + len(self.causes) * len(self.nodes))
         # They hardly move everyone's hazard, so the baseline gives way as a coefficient rises.
         everyone = np.outer(risk.time[self.nodes], means @ space.forms("treatment"))
         to_means[len(least) :, : len(least)] = np.kron(np.eye(len(self.causes)), everyone)
-        return replace(leverage, to_means=to_means, least_variances=np.pad(least, (0, len(to_means) - len(least))))
+        found = LeverageCorrection.of(rows, space.features, leverages, np.eye(forms.shape[1]))
+        points = 0, len(to_means) - len(least)
+        units = np.pad(np.tile(found.units, len(self.causes)), points, "minimum")
+        return LeverageCorrection(units, found.allowed, to_means, np.pad(least, points))
 
     def describe(self, equation: int, effect: Effect) -> Effect:
         effect = replace(effect, scale="hazard-difference")

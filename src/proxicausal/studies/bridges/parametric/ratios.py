@@ -16,6 +16,7 @@ from ....numerics.arrays import Array
 from ....numerics.dual import Dual
 from ....numerics.newton import BRIEF_SEARCH
 from ....results import Effect
+from ....safeguards.small_samples import LeverageCorrection
 from .fit import Stack, spare_moments
 from .links import IDENTITY, LOG, LOGIT, Response
 from .rungs import FurtherTerms
@@ -66,6 +67,13 @@ class RatioStages(Stages):
     def residuals(self) -> list[RowValues]:
         return [self.response.pearson(self.crude[0])]
 
+    def correction(self, leverages: Array) -> LeverageCorrection:
+        """A small arm may borrow everyone's noise, as the link at the overall mean would see it."""
+        space, mean = self.space, self.space.mean(self.response.form)
+        noise = (self.response.form - mean * space.constant[:, 0]) / (mean * (1 - mean) if self.logistic else mean)
+        found = LeverageCorrection.of(self.rows, space.features, leverages, np.eye(leverages.shape[1]), noise)
+        return replace(found, least_variances=0 * found.least_variances)
+
     def on_scale(self, difference: Inference) -> Inference:
         with np.errstate(over="ignore"):
             return difference.transformed(np.exp, float(np.exp(difference.estimate)))
@@ -105,8 +113,7 @@ class RatioFit(TwoStageFit):
         if first.held:
             return []
         if all(each.link is IDENTITY for each in first.responses):
-            size = len(offered[0].visits[0][0]) if offered else len(self.space.gram)
-            return [FurtherTerms("a bridge in the proxies", [(np.zeros((size, 0)),) * 3]), *offered]
+            return [FurtherTerms("a bridge in the proxies", [(self.space.constant[:, :0],) * 3]), *offered]
         return [each for each in offered if each.bends]
 
     @property
@@ -125,7 +132,7 @@ class RatioFit(TwoStageFit):
             return super().stack
         line, space, view = self.base, self.space, self.base.problem.views[0]
         size, own = len(space.gram), Terms.of(view, self.rank).padded(len(space.gram))
-        terms, index = own + Terms(*self.rung.visits[0]), line.solutions[0].fitted.padded(size).form
+        terms, index = own + Terms(*self.rung.visits[0]).padded(size), line.solutions[0].fitted.padded(size).form
         intercepts = np.hstack([space.forms("treatment"), space.constant])
         adjusted, instruments = np.hstack([intercepts, terms.covariates]), terms.instruments(space, intercepts)
         solution = self._bridge(np.hstack([adjusted, terms.outcome_proxies]), np.hstack([adjusted, instruments]), index)

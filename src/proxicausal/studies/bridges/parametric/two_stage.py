@@ -22,7 +22,7 @@ from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Extrapolation
-from ....safeguards.small_samples import FewUnits, LeverageCorrection, SmallSample, may_be_scarce
+from ....safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, SmallSample, may_be_scarce
 from ....safeguards.weak_proxies import WeakProxies
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .first_stage import ProxyRegressions, first_stage_space
@@ -69,9 +69,9 @@ class Stages(Problem):
         """A row of `tidy()`, from the difference in one equation's predictor."""
         raise NotImplementedError
 
-    def with_few_events(self, leverage: LeverageCorrection) -> LeverageCorrection:
-        """The correction of the estimates, with least variances if the model's intervals need them."""
-        return leverage
+    def correction(self, leverages: Array) -> LeverageCorrection:
+        """That of all the estimates, from the leverage form of each treatment coefficient."""
+        raise NotImplementedError
 
     @property
     def may_be_scarce(self) -> bool:
@@ -254,19 +254,15 @@ class TwoStageFit(StackedFit):
 
     @cached_property
     def leverage(self) -> LeverageCorrection | None:
-        """That of least squares on the treatment and the covariates. Further estimates share the scarcest one's."""
+        """That of least squares on the treatment and the covariates."""
         if self.line:
             return self.line.leverage
-        space, stages, total = self.space, self.problem, len(self.estimates.values)
-        if not stages.may_be_scarce:
+        if not self.problem.may_be_scarce:
             return None
-        net = residual_forms(
-            space.gram, space.forms("treatment"), np.hstack([space.constant, space.forms("covariates")])
-        )
-        leverages = net @ np.linalg.inv(net.T @ space.gram @ net)
-        found = LeverageCorrection.of(space.rows, space.features, leverages, np.eye(leverages.shape[1]))
-        units = np.r_[np.tile(found.units, len(stages.crude)), np.full(total, found.units.min())][:total]
-        return stages.with_few_events(LeverageCorrection(units, found.allowed, np.eye(total), np.zeros(total)))
+        space = self.space
+        given = np.hstack([space.constant, space.forms("covariates")])
+        net = residual_forms(space.gram, space.forms("treatment"), given)
+        return self.problem.correction(net @ np.linalg.inv(net.T @ space.gram @ net))
 
     @property
     def assumption(self) -> str:
@@ -312,6 +308,7 @@ FIRST_SAFEGUARDS = (
     SmallSample(),
     WeakProxies(),
     FewUnits(),
+    FewEvents(),
     HiddenFactors(),
     Overidentification(),
 )
