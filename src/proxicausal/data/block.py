@@ -75,7 +75,8 @@ class Block:
                 for part, kept in self.layout.parts[role]:
                     if isinstance(part, Derived):
                         view = self.under(part.source)
-                        if role == roles[0] and start == 1 + part.source.width(role) > 1:  # just encoded, so shared
+                        first = role == roles[0] and role in part.source.roles
+                        if first and start == 1 + part.source.width(role) > 1:  # just encoded, so shared
                             view._matrices.setdefault((role,), out[:start].T)
                         values = part.values(view).T
                         out[start : start + len(kept)] = values if len(kept) == len(values) else values[kept]

@@ -98,7 +98,7 @@ def proximal_longitudinal(
     weighted = isinstance(chosen, WeightingMethod)
     if weighted and chosen.by_arm:
         raise DataError("by_arm is for a single treatment; over several periods the weights share their slopes.")
-    guards = Safeguards.of(offered(CurvedHistories(), weighted), safeguards)
+    guards = Safeguards.of(offered(CurvedHistories(), weighted, offers_att=False), safeguards)
     roles = {"outcome": Role(outcome, "number", single=True), **_period_roles(periods, covariates)}
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_scale(rows.layout.variable("outcome"), scale)

@@ -26,7 +26,7 @@ class LogLinear(TwoStageMethod):
     title = "Proximal log-linear regression"
     scale = "ratio"
     honours = ("person_time", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, Ladder(), Overlap())
+    safeguards = (*FIRST_SAFEGUARDS, Ladder(), Overlap(offers_att=False))
     estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:

@@ -44,7 +44,7 @@ class AdditiveHazards(TwoStageMethod):
     title = "Proximal additive hazards"
     scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, Overlap())
+    safeguards = (*FIRST_SAFEGUARDS, Overlap(offers_att=False))
 
     cause: Level | None = None
     censored: Level | None = None

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ....data import Block, listing
+from ....data import Block, Derived, listing
 from ....equations.m_estimation import Predictor
 from ....errors import DataError
 from ....numerics.arrays import Array, weighted_gram
@@ -108,6 +108,8 @@ class Regimes(Problem):
         optional = space.layout.names(*(role for role in space.roles if role.endswith(("proxies", "covariates"))))
         if unknown := [name for name in omitted if name not in optional]:
             raise DataError(f"Cannot omit {listing(unknown)} from a bridge; choose from {listing(optional)}.")
+        curves = (part for parts in space.layout.roles.values() for part in parts if isinstance(part, Derived))
+        omitted = [*omitted, *(part.name for part in curves if set(part.inputs) & set(omitted))]
         for t, visit in enumerate(self.visits):
             roles = {role: [visit.prefix + role] for role in ("treatment", "treatment_proxies", "outcome_proxies")}
             given = [f"{each.prefix}treatment" for each in self.visits[: t * history]]

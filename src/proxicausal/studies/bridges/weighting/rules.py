@@ -88,8 +88,8 @@ def _balanced(fit: RegimeFit) -> str:
     return f"the covariates and {fit.balanced} of {plural(fit.rank, 'hidden factor')}"
 
 
-def offered(curves: Safeguard[Any], weighted: bool = True) -> Rules:
+def offered(curves: Safeguard[Any], weighted: bool = True, offers_att: bool = True) -> Rules:
     """`curves` is the safeguard that bends the covariates."""
     intervals: Rules = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
     models: Rules = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
-    return curves, *intervals, *models, Overlap()
+    return curves, *intervals, *models, Overlap(offers_att)
