@@ -16,36 +16,18 @@ def matern(left, right, length):
     return (1 + t) * np.exp(-t)
 
 
-def ridge(kernel, target, shift, free=None, weight=None):
-    """The (α, b) that minimise r'Qr + shift · α'Kα, for r = target − Kα − Fb. Q is `weight`, or I."""
-    n = len(kernel)
-    free = np.empty((n, 0)) if free is None else free
-    if weight is not None:
-        kernel, target, weighted_free = weight @ kernel, weight @ target, weight @ free
-    else:
-        weighted_free = free
-    system = np.block([[kernel + shift * np.eye(n), weighted_free], [free.T, np.zeros((free.shape[1],) * 2)]])
-    solution = np.linalg.solve(system, np.concatenate([target, np.zeros((free.shape[1], *target.shape[1:]))]))
-    return solution[:n], solution[n:]
-
-
-def pmmr(dose_kernel, proxy_kernel, test_kernel, y, penalty, at, whitened=False, intercept=False):
-    """The curve, from the n × n kernel matrices of A, W and (A, Z). `at` holds k(dose, Aᵢ), one row a dose."""
+def pmmr(dose_kernel, proxy_kernel, instrument_kernel, y, penalty, at, whitened=False):
+    """The curve, from the n × n kernel matrices of A, (W, X) and (A, Z, X). `at` holds k(dose, Aᵢ), one row a dose."""
     n = len(y)
-    weight = np.linalg.solve(test_kernel + np.eye(n), test_kernel) if whitened else test_kernel / n
-    alpha, level = ridge(dose_kernel * proxy_kernel, y, n * penalty, np.ones((n, int(intercept))), weight)
-    return at @ (alpha * proxy_kernel.mean(axis=1)) + level.sum()
+    weight = np.linalg.solve(instrument_kernel + np.eye(n), instrument_kernel) if whitened else instrument_kernel / n
+    alpha = np.linalg.solve(weight @ (dose_kernel * proxy_kernel) + n * penalty * np.eye(n), weight @ y)
+    return at @ (alpha * proxy_kernel.mean(axis=1))
 
 
-def kpv(dose_kernel, proxy_kernel, test_kernel, y, penalties, at, linear=None):
-    """The curve, with both stages on all the rows.
-
-    `linear` is a pair of matrices: unpenalised regressors for the first stage, and unpenalised terms of the bridge.
-    """
+def kpv(dose_kernel, proxy_kernel, instrument_kernel, y, penalties, at, covariate_kernel=1.0):
+    """The curve, with both stages on all the rows. `proxy_kernel` is that of W alone."""
     n = len(y)
-    first_free, second_free = linear or (np.empty((n, 0)), np.empty((n, 0)))
-    alpha, slopes = ridge(test_kernel, np.eye(n), n * penalties[0], first_free)
-    smoother = test_kernel @ alpha + first_free @ slopes
+    smoother = np.linalg.solve(instrument_kernel + n * penalties[0] * np.eye(n), instrument_kernel)
     embedded = smoother @ proxy_kernel
-    alpha, slopes = ridge(dose_kernel * (embedded @ smoother.T), y, n * penalties[1], smoother @ second_free)
-    return at @ (alpha * embedded.mean(axis=1)) + second_free.mean(axis=0) @ slopes
+    alpha = np.linalg.solve(dose_kernel * covariate_kernel * (embedded @ smoother) + n * penalties[1] * np.eye(n), y)
+    return at @ (alpha * (embedded * covariate_kernel).mean(axis=1))

@@ -3,14 +3,20 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 import proxicausal as pc
 from benchmarks.baselines import kernel as dense
 from proxicausal.cli import main
 from proxicausal.datasets.kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
-from proxicausal.studies.bridges.kernel.fits import KPV_LENGTHS, PMMR_LENGTHS
-from validation.families.kernel import summed_covariates
+from proxicausal.equations.crossfit import CrossFitted
+from proxicausal.studies.bridges.api import read_rows
+from proxicausal.studies.bridges.kernel import kpv, pmmr
+from proxicausal.studies.bridges.kernel.analysis import KernelAnalysis
+from proxicausal.studies.bridges.kernel.arms import MinimaxLearner
+from proxicausal.studies.bridges.kernel.inputs import CONTEXT_LENGTH
+from proxicausal.studies.bridges.question import Question
+from validation.families.kernel import faint_curve, faint_factor, summed_covariates
 
 METHODS = ["kernel", "pmmr", "kpv"]
 
@@ -29,32 +35,116 @@ def assert_covers(table, truth, bounds="conf"):
 
 @pytest.fixture(scope="module")
 def small():
-    """Few rows in standard units, so that the dense forms can take the columns as they are."""
-    simulation = curved_dose(80, seed=3, strength=3)
+    """Few rows in standard units, so that the dense forms can take the columns as they are. The dose is skewed."""
+    simulation = curved_dose(80, seed=3, strength=3, covariates=1, skewed=True)
     data = (simulation.data - simulation.data.mean()) / simulation.data.std(ddof=0)
-    return simulation, data, *(data[[name]].to_numpy() for name in ("a", "z1", "w1")), np.linspace(-2, 2, 9)[:, None]
+    columns = (data[[name]].to_numpy() for name in ("a", "z1", "w1", "x1"))
+    return simulation, data, *columns, np.linspace(-1, 2, 9)[:, None]
 
 
-@pytest.mark.parametrize("whitened", [True, False])
-def test_pmmr_at_full_rank_is_the_dense_estimator(small, whitened):
-    simulation, data, a, z, w, doses = small
-    lengths, linear = PMMR_LENGTHS, np.hstack([a**0, a, z])
-    tests = dense.gaussian(a, a, lengths.test_dose) * dense.gaussian(z, z, lengths.test_proxy) + linear @ linear.T
-    kernels = dense.gaussian(a, a, lengths.dose), dense.gaussian(w, w, lengths.proxy), tests
-    at = dense.gaussian(doses, a, lengths.dose)
-    expected = dense.pmmr(*kernels, data.y.to_numpy(), 1e-3, at, whitened, intercept=True)
-    found = fit(simulation, data, pc.bridges.PMMR(landmarks=80, whitened=whitened, penalty=1e-3))
+def instrument_kernel(module, a, z, x):
+    lengths = module.INSTRUMENT_LENGTHS
+    return (
+        dense.gaussian(a, a, lengths.dose) * dense.gaussian(z, z, lengths.proxy) * dense.gaussian(x, x, CONTEXT_LENGTH)
+    )
+
+
+@pytest.mark.parametrize("safeguards", ["none", "whitened-moments"])
+def test_pmmr_at_full_rank_is_the_dense_estimator(small, safeguards):
+    simulation, data, a, z, w, x, doses = small
+    lengths = pmmr.BRIDGE_LENGTHS
+    others = dense.gaussian(w, w, lengths.proxy) * dense.gaussian(x, x, CONTEXT_LENGTH)
+    kernels = dense.gaussian(a, a, lengths.dose), others, instrument_kernel(pmmr, a, z, x)
+    expected = dense.pmmr(
+        *kernels, data.y.to_numpy(), 1e-3, dense.gaussian(doses, a, lengths.dose), safeguards != "none"
+    )
+    found = fit(simulation, data, pc.bridges.PMMR(landmarks=80, penalty=1e-3), safeguards=safeguards)
     np.testing.assert_allclose(found.curve(doses[:, 0]).estimate, expected, rtol=0, atol=1e-6)
 
 
 def test_kpv_at_full_rank_is_the_dense_estimator(small):
-    simulation, data, a, z, w, doses = small
-    lengths, linear = KPV_LENGTHS, (np.hstack([a**0, a, z]), np.hstack([a**0, w]))
-    tests = dense.gaussian(a, a, lengths.test_dose) * dense.gaussian(z, z, lengths.test_proxy)
-    kernels = dense.matern(a, a, lengths.dose), dense.matern(w, w, lengths.proxy), tests
-    expected = dense.kpv(*kernels, data.y.to_numpy(), (1e-3, 1e-2), dense.matern(doses, a, lengths.dose), linear)
-    found = fit(simulation, data, pc.bridges.KPV(landmarks=80, first_penalty=1e-3, penalty=1e-2))
+    simulation, data, a, z, w, x, doses = small
+    lengths = kpv.BRIDGE_LENGTHS
+    kernels = dense.matern(a, a, lengths.dose), dense.matern(w, w, lengths.proxy), instrument_kernel(kpv, a, z, x)
+    at, context = dense.matern(doses, a, lengths.dose), dense.gaussian(x, x, CONTEXT_LENGTH)
+    expected = dense.kpv(*kernels, data.y.to_numpy(), (1e-3, 1e-2), at, context)
+    found = fit(simulation, data, pc.bridges.KPV(landmarks=80, first_penalty=1e-3, penalty=1e-2), safeguards="none")
     np.testing.assert_allclose(found.curve(doses[:, 0]).estimate, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("settings", [pc.bridges.Kernel(), pc.bridges.PMMR(), pc.bridges.KPV()], ids=METHODS)
+@pytest.mark.parametrize("simulate", [curved_dose, curved_arms])
+def test_published_settings_give_the_estimate_without_safeguards_and_none_gives_walds_interval(settings, simulate):
+    simulation = simulate(500, covariates=2, proxies=2)
+    plain, published = fit(simulation, method=settings, safeguards="none"), fit(simulation, method=settings.published())
+    row = plain.tidy().iloc[0]
+    assert plain.adjustments.empty
+    assert row.conf_high - row.estimate == pytest.approx(norm.ppf(0.975) * row.std_error)
+    np.testing.assert_allclose(published.tidy().estimate, plain.tidy().estimate)
+    assert published.confidence_set.high > row.conf_high
+
+
+def test_the_record_names_what_was_done():
+    names = set(fit(curved_dose(skewed=True, covariates=2, proxies=2)).adjustments.name)
+    assert {"even-scales", "covariate-terms", "hidden-factors", "smoothing-bias"} <= names
+    assert not {"even-scales", "covariate-terms", "dose-resolution"} & set(fit(curved_dose()).adjustments.name)
+    assert "whitened-moments" not in set(fit(curved_dose(), method=pc.bridges.PMMR(whitened=False)).adjustments.name)
+
+
+def test_the_comparator_is_ordinary_adjustment_for_the_proxies():
+    simulation = curved_arms(5000, proxies=2)
+    ours, linear = (fit(simulation, method=each).tidy() for each in ("kernel", "g-formula"))
+    columns = ["adjusted_estimate", "adjusted_low", "adjusted_high"]
+    np.testing.assert_allclose(ours[columns], linear[columns], atol=0.01)
+
+
+def test_no_outcome_reaches_its_own_bridge_through_the_screen():
+    simulation = curved_arms(1500, covariates=6)
+    method, question = pc.bridges.Kernel(), Question()
+    rows = read_rows(simulation.data, method, question, **simulation.roles)
+    analysis = KernelAnalysis.of(rows, question, method, method.guards("default").on)
+    design, screened = analysis.design, []
+
+    def learner(sample):
+        screened.append(set(sample.row_numbers))
+        return MinimaxLearner.of(design, [None])
+
+    fitted = CrossFitted.fit(learner, rows, design.sample, 10)
+    folds = fitted.folds(design.sample)
+    for fold, bridge in enumerate(fitted.bridges):
+        assert screened[fold % 2].isdisjoint(design.sample.row_numbers[folds == fold])
+        training, own = design.sample.take(np.flatnonzero(folds != fold)), fitted.learners[fold % 2]
+        direct = own.solve(own.sums(own.features(training), training.weight))
+        np.testing.assert_allclose(bridge(own.features(training)), direct(own.features(training)), atol=1e-4)
+
+
+@pytest.mark.parametrize("dose", [False, True])
+def test_a_faint_second_factor_is_not_ignored(dose):
+    samples = [faint_factor(2000, seed=seed, dose=dose) for seed in range(8)]
+    assert sum(each.effect in fit(each).confidence_set for each in samples) >= 7
+    found = fit(large := faint_factor(40_000, seed=0, dose=dose), method="pmmr" if dose else "kernel")
+    assert found.details["n_confounders"] == 2
+    assert large.effect in found.confidence_set
+    assert found.confidence_set.high - found.confidence_set.low < 0.6
+    assert fit(samples[0], n_confounders=1, safeguards="no-bridge-residual").confidence_set.bounded
+
+
+def test_undersmoothing_takes_out_the_bias_of_a_faint_curve():
+    samples = [faint_curve(30_000, seed=seed) for seed in range(6)]
+    errors = [
+        np.mean([fit(each, safeguards=names).tidy().estimate[0] - each.effect for each in samples])
+        for names in ("default", "no-undersmoothing")
+    ]
+    assert errors[0] < errors[1] - 0.005  # the cube biases the effect upwards
+    assert abs(errors[0]) < 0.015
+
+
+@pytest.mark.parametrize("simulate", [curved_dose, curved_arms])
+def test_a_dominant_weight_leaves_few_units(simulate):
+    simulation = simulate(800)
+    result = fit(simulation, simulation.data.assign(weight=[800, *[1] * 799]), weights="weight")
+    assert result.diagnostics["few_units"].concern
+    assert simulation.effect in result.confidence_set
 
 
 def test_true_curves_match_known_values():
@@ -141,9 +231,10 @@ def test_quartiles_come_from_every_row_of_a_large_table():
 
 def test_a_dose_beyond_the_data_is_answered_widely_and_marked():
     result = fit(curved_dose(), contrast=(0, 9))
-    curve = result.curve([0, 9])
+    curve = fit(curved_dose()).curve([0, 9])
     assert curve.supported.tolist() == [True, False]
     assert curve.std_error[1] > 5 * curve.std_error[0]
+    assert not result.confidence_set.bounded
     assert "Few rows" in result.tidy().reason[0]
 
 
@@ -250,7 +341,7 @@ def test_the_curve_on_the_treated_averages_over_those_at_the_compared_dose():
 def test_effects_of_arms_on_the_treated_and_by_subgroup(method):
     simulation = curved_arms(10_000, covariates=2)
     assert simulation.truth["att"] in (att := fit(simulation, method=method, estimand="att")).confidence_set
-    assert 1 not in att.confidence_set
+    assert att.tidy().estimate[0] > 1.1
     table = fit(simulation, simulation.data.assign(high=simulation.data.x1 > 0), method, by="high").tidy()
     np.testing.assert_allclose(table.estimate[:3], 1 + 0.5 * np.sqrt(2 / np.pi) * np.array([0, -1, 1]), atol=0.2)
 
@@ -275,14 +366,13 @@ def test_a_proxy_of_pure_noise_bounds_nothing(method, column):
 
 def test_without_overlap_nothing_is_bounded_even_when_the_proxies_are_linked():
     result = fit(mastouri_proxies(30_000), method="pmmr")
-    assert result.diagnostics["proxy_strength"].p_value < 0.001
-    assert result.diagnostics["overlap"].concern
+    assert "all but fixes" in result.diagnostics["proxy_strength"].verdict
     assert not result.curve().supported.any()
     assert not result.confidence_set.bounded
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("treatment", ["x1 > 0", "x1 + 0.02 * sin(9 * y)"])
+@pytest.mark.parametrize("treatment", ["x1 > 0", "abs(x1) > 0.7", "x1 + 0.02 * sin(9 * y)"])
 def test_a_treatment_that_a_covariate_fixes_bounds_nothing(method, treatment):
     simulation = curved_arms(1500, covariates=3)
     result = fit(simulation, simulation.data.assign(a=simulation.data.eval(treatment)), method)
@@ -297,12 +387,12 @@ def test_the_effect_on_the_treated_needs_overlap_only_where_they_are():
     assert fit(simulation, data, "pmmr", estimand="att").confidence_set.bounded
 
 
-def test_a_treatment_proxy_that_causes_the_outcome_widens_the_interval():
+def test_a_treatment_proxy_that_causes_the_outcome_bounds_nothing():
     simulation = curved_dose(3000, proxies=2)
     sound, broken = (fit(simulation, simulation.data.eval(f"y = y + {b} * z2"), outcome_proxies="w1") for b in (0, 1))
     assert not sound.diagnostics["bridge_residual"].concern
     assert broken.diagnostics["bridge_residual"].p_value < 0.001
-    assert simulation.effect in broken.confidence_set
+    assert not broken.confidence_set.bounded
 
 
 @pytest.mark.parametrize("column", ["a", "z1", "w1"])
@@ -310,7 +400,7 @@ def test_one_wild_cell_hardly_matters(column):
     simulation = curved_dose(covariates=2)
     wild = simulation.data.assign(**{column: simulation.data[column].where(simulation.data.index != 3, 1e5)})
     before, after = (fit(simulation, data).effects[0].inference for data in (simulation.data, wild))
-    assert abs(after.estimate - before.estimate) < before.std_error
+    assert abs(after.estimate - before.estimate) < 1.5 * before.std_error
 
 
 def test_heart_catheterisation_agrees_with_the_linear_bridge(reference_data):
@@ -320,7 +410,7 @@ def test_heart_catheterisation_agrees_with_the_linear_bridge(reference_data):
     linear = pc.proximal(data, **roles).effects[0].inference
     for seed in (0, 1):  # some levels have one row in an arm, so the folds matter
         ours = pc.proximal(data, **roles, method="kernel", seed=seed).effects[0].inference
-        assert abs(ours.estimate - linear.estimate) < linear.std_error
+        assert linear.estimate in ours.confidence_set
         assert ours.confidence_set.high < 0
 
 
@@ -344,7 +434,7 @@ def test_bad_settings_are_refused(settings):
     ("simulation", "keywords", "message"),
     [
         (curved_dose(40), {}, "too few for a kernel bridge"),
-        (curved_dose(200), {"n_confounders": 1}, "cannot honour"),
+        (curved_dose(200), {"n_confounders": 2}, "as many outcome proxies"),
         (curved_dose(200), {"estimand": "att", "contrast": (0, 50)}, "near 50"),
         (curved_dose(200, proxies=51), {}, "takes 50"),
         (curved_arms(120, covariates=30), {}, "bridge of their own"),

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy.interpolate import CubicSpline
 from scipy.stats import multivariate_normal
 
 from benchmarks.baselines import kernel as dense
@@ -13,7 +12,6 @@ from proxicausal.features.transforms import Warp, tail_imbalance
 from proxicausal.numerics.order_statistics import weighted_quantiles
 from proxicausal.numerics.ridge import RidgePath
 from proxicausal.results.dose_response import Doses
-from proxicausal.studies.bridges.kernel.interpolation import spline_weights
 
 
 @pytest.fixture
@@ -105,13 +103,6 @@ def test_a_warp_evens_out_a_skewed_column_and_can_be_undone(rng, sign):
     assert tail_imbalance(warp(values), weight) == pytest.approx(0, abs=1e-3)
     assert np.all(np.diff(warp(anywhere)) > 0)
     np.testing.assert_allclose(warp.inverse(warp(anywhere)), anywhere, atol=1e-9)
-
-
-def test_spline_weights_give_the_natural_spline_and_its_tangents(rng):
-    knots, values, points = np.linspace(-3, 3, 12), rng.normal(size=12), np.linspace(-3, 3, 50)
-    spline = CubicSpline(knots, values, bc_type="natural")
-    np.testing.assert_allclose(spline_weights(knots, points) @ values, spline(points), atol=1e-9)
-    assert spline_weights(knots, np.array([13.0])) @ values == pytest.approx(values[-1] + 10 * spline(3, 1))
 
 
 def test_doses_in_a_gap_or_beyond_the_data_are_not_supported(rng):

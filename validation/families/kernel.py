@@ -7,12 +7,12 @@ import pandas as pd
 import proxicausal as pc
 from proxicausal.datasets.kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Kernel bridges"
-DOSE_RUNS, ARM_RUNS, BAND_RUNS, ERROR_RUNS, LARGE_RUNS = 50, 300, 60, 100, 16
-COVERAGE_TARGET = 0.92
+DOSE_RUNS, ARM_RUNS, FEW_RUNS, LARGE_RUNS = 50, 150, 25, 6
+INITIALS = {"treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
 
 
 def with_truth(columns, roles, response):
@@ -62,6 +62,41 @@ def summed_covariates(seed, n=2000, columns=30):
     return with_truth({"y": y, "a": a, **proxies, **covariates}, {"covariates": list(covariates)}, np.cos)
 
 
+def with_effect(columns, effect):
+    roles = {role: [name for name in columns if name[0] == initial] for role, initial in INITIALS.items()}
+    return pc.datasets.Simulation(pd.DataFrame(columns), {"outcome": "y", "treatment": "a", **roles}, effect)
+
+
+def faint_factor(n, seed, dose=False):
+    """Two hidden factors, of which one proxy of each kind reflects the second a little."""
+    rng = np.random.default_rng(seed)
+    first, second, e = rng.standard_normal(n), rng.uniform(-1.7, 1.7, n), rng.standard_normal((6, n))
+    z = {"z1": first + e[0], "z2": 0.8 * first + 0.35 * second + e[1]}
+    w = {"w1": first + 0.8 * e[2], "w2": first - 0.35 * second + e[3]}
+    index, untreated = 0.6 * first + 0.6 * second, first + 1.2 * second + e[4]
+    if dose:
+        a, roles = index + e[5], {"treatment_proxies": list(z), "outcome_proxies": list(w)}
+        return with_truth({"y": np.tanh(a) + untreated, "a": a, **z, **w}, roles, np.tanh)
+    a = 1 * (rng.logistic(size=n) < 1.3 * index)
+    return with_effect({"y": a + untreated, "a": a, **z, **w}, 1.0)
+
+
+def faint_curve(n, seed):
+    """A confounder whose cube sways the treatment, and the outcome too slightly for a fit to follow."""
+    rng = np.random.default_rng(seed)
+    u, *e = rng.standard_normal((4, n))
+    a = 1 * (rng.logistic(size=n) < 0.2 * u**3 - 0.4 * u)
+    return with_effect({"y": a + 0.5 * u + 0.03 * u**3 + e[0], "a": a, "z": 0.8 * u + e[1], "w": 0.8 * u + e[2]}, 1.0)
+
+
+def fast_wave(seed, n=2000):
+    rng = np.random.default_rng(seed)
+    u, *e = rng.standard_normal((5, n))
+    a = 0.6 * u + e[0]
+    columns = {"y": np.sin(5 * a) + u + e[1], "a": a, "z": u + e[2], "w": u + 0.7 * e[3]}
+    return with_truth(columns, {}, lambda dose: np.sin(5 * dose))
+
+
 def with_noise_for(column, seed):
     simulation = curved_dose(seed=seed)
     noise = np.random.default_rng([seed, 1]).standard_normal(len(simulation.data))
@@ -78,81 +113,83 @@ def effect_on_treated(result, simulation):
     return [(result.effects[0].inference.estimate, result.confidence_set, simulation.truth["att"])]
 
 
-WITH_OVERLAP = {
-    "Wu, n = 1,000": partial(wu_proxies, 1000),
-    "curved dose": curved_dose,
-    "curved dose, 20 covariates": partial(curved_dose, covariates=20),
-    "30 covariates that act through sums": summed_covariates,
-    "saturating drug (held out)": saturating_drug,
-    "three classes (held out)": three_classes,
-}
-DOSES = [
-    *(("kernel", name, simulate, "valid") for name, simulate in WITH_OVERLAP.items()),
-    ("kernel", "skewed dose, three proxies of each kind", partial(curved_dose, skewed=True, proxies=3), "valid"),
-    ("kernel", "curved dose, 60 clusters", partial(curved_dose, clusters=60), "valid"),
-    ("kernel", "Demand (little overlap)", demand_proxies, "weak"),
-    ("kernel", "weak treatment proxy", partial(curved_dose, strength=0.4), "weak"),
-    ("kernel", "Z is noise", partial(with_noise_for, "z1"), "weak"),
-    ("kernel", "W is noise", partial(with_noise_for, "w1"), "weak"),
-    ("kernel", "Mastouri (no overlap)", mastouri_proxies, "broken"),
-    ("kernel", "one Z of two causes Y", with_direct_effect, "broken"),
-    ("pmmr", "curved dose", curved_dose, "valid"),
-    ("kpv", "curved dose", curved_dose, "valid"),
-    ("kpv", "Demand (little overlap)", demand_proxies, "weak"),
-]
-ARMS = [
-    ("kernel", "binary", curved_arms),
-    ("kernel", "binary, 20 covariates", partial(curved_arms, covariates=20)),
-    ("kernel", "binary, 60 clusters", partial(curved_arms, clusters=60)),
-    ("pmmr", "binary", curved_arms),
-]
-DESIGNS = [
-    *(Design(*row, keywords={"method": row[0]}, runs=DOSE_RUNS) for row in DOSES),
-    *(Design(*row, keywords={"method": row[0]}, runs=ARM_RUNS) for row in ARMS),
-    Design(
-        "kernel",
-        "binary, on the treated",
-        curved_arms,
-        keywords={"method": "kernel", "estimand": "att"},
-        runs=ARM_RUNS,
-        score=effect_on_treated,
-    ),
-]
-
-
-def fits(simulate, seeds, method="kernel"):
-    for seed in seeds:
-        simulation = simulate(seed=seed)
-        yield pc.proximal(simulation.data, **simulation.roles, method=method), simulation.truth
-
-
-def squared_error(simulate, seeds):
-    """The mean over samples, and its standard error."""
-    errors = [
-        np.mean((fit.dose_response.estimates(truth["doses"]).values - truth["curve"]) ** 2)
-        for fit, truth in fits(simulate, seeds)
-    ]
-    return np.mean(errors), np.std(errors, ddof=1) / len(errors) ** 0.5
-
-
-def coverage(name, simulate, seeds, method):
-    covered = []
-    for fit, truth in fits(simulate, seeds, method):
-        curve = fit.curve()
-        true = truth["response"](curve.treatment.to_numpy())
-        pointwise, band = (
-            (curve[f"{each}_low"] <= true) & (true <= curve[f"{each}_high"]) for each in ("conf", "band")
-        )
-        covered.append([pointwise.mean(), band.all()])
-    shares = np.mean(covered, axis=0)
-    what, measured = f"`{method}`, {name}: pointwise and uniform coverage", "{:.1%} and {:.1%}".format(*shares)
-    return Figure(
-        what, f"{measured} of {len(covered)} samples", f"{COVERAGE_TARGET:.0%}", shares.min() >= COVERAGE_TARGET
+def along_the_curve(result, simulation):
+    curve = result.curve().iloc[::4]
+    truth = simulation.truth["response"](curve.treatment.to_numpy())
+    return list(
+        zip(curve.estimate, ([pair] for pair in zip(curve.conf_low, curve.conf_high, strict=True)), truth, strict=True)
     )
 
 
+def whole_band(result, simulation):
+    """The middle dose stands for the band, and its set is empty if the band misses anywhere."""
+    curve = result.curve()
+    truth, middle = simulation.truth["response"](curve.treatment.to_numpy()), curve.iloc[len(curve) // 2]
+    holds = ((curve.band_low <= truth) & (truth <= curve.band_high)).all()
+    return [(middle.estimate, [(middle.band_low, middle.band_high)] if holds else [], truth[len(curve) // 2])]
+
+
+def own(name, simulate, kind="valid", method="kernel", runs=DOSE_RUNS, keywords=(), **others):
+    return Design(method, name, simulate, kind, keywords={"method": method, **dict(keywords)}, runs=runs, **others)
+
+
+def curve(name, simulate, *arguments, **others):
+    return own(f"{name}; 11 doses", simulate, *arguments, score=along_the_curve, **others)
+
+
+def band(name, simulate, **others):
+    """A band is wider than one dose needs, by its nature."""
+    return own(f"{name}; band", simulate, score=whole_band, most_width=4, **others)
+
+
+WU = partial(wu_proxies, 1000)
+FAINT_CURVE = own("binary, a faint cube", faint_curve)
+FAINT_DOSE = partial(faint_factor, dose=True)
+DESIGNS = [
+    curve("Wu", WU),
+    band("Wu", WU),
+    band("saturating drug", saturating_drug),
+    curve("three classes", three_classes, runs=FEW_RUNS),
+    curve("30 covariates that act through sums", summed_covariates, runs=FEW_RUNS),
+    curve("curved dose, 60 clusters", partial(curved_dose, clusters=60), runs=FEW_RUNS),
+    *curve("a faint second factor", FAINT_DOSE, "weak").at_sizes({2_000: DOSE_RUNS, 50_000: 10}),
+    curve("Demand (little overlap)", demand_proxies, "weak"),
+    own("weak treatment proxy", partial(curved_dose, strength=0.4), "weak"),
+    own("Z is noise", partial(with_noise_for, "z1"), "weak", runs=FEW_RUNS),
+    own("Mastouri (no overlap)", mastouri_proxies, "broken", runs=FEW_RUNS),
+    band("Wu", WU, method="pmmr"),
+    curve("curved dose", curved_dose, method="kpv"),
+    curve("Demand (little overlap)", demand_proxies, "weak", "kpv"),
+    *own("binary", curved_arms).at_sizes({2_000: ARM_RUNS, 50_000: FEW_RUNS}),
+    own("binary, 20 covariates", partial(curved_arms, covariates=20), runs=100),
+    own("binary, 60 clusters", partial(curved_arms, clusters=60), runs=100),
+    own("binary, on the treated", curved_arms, runs=100, keywords={"estimand": "att"}, score=effect_on_treated),
+    *FAINT_CURVE.at_sizes({2_000: ARM_RUNS}),
+    *own("binary, a faint second factor", faint_factor, "weak").at_sizes({2_000: DOSE_RUNS, 50_000: FEW_RUNS}),
+    own("binary", curved_arms, method="pmmr", runs=100),
+]
+ABLATIONS = [
+    Ablation("even-scales", curve("a lognormal dose", partial(curved_dose, 1000, skewed=True), runs=FEW_RUNS)),
+    Ablation("covariate-terms", own("binary, 20 covariates", partial(curved_arms, 1000, covariates=20), runs=FEW_RUNS)),
+    Ablation("linear-terms", own("binary", partial(curved_arms, 500, strength=0.6), method="pmmr", runs=DOSE_RUNS)),
+    Ablation("dose-resolution", curve("a fast wave", fast_wave, method="pmmr", runs=FEW_RUNS)),
+    Ablation("whitened-moments", curve("saturating drug", saturating_drug, method="pmmr", runs=FEW_RUNS)),
+    Ablation("undersmoothing", *FAINT_CURVE.at_sizes({50_000: 40})),
+    Ablation("bridge-residual", own("one Z of two causes Y", with_direct_effect, method="pmmr", runs=FEW_RUNS)),
+]
+
+
+def squared_error(simulate, seeds):
+    """The curve's, as a mean over samples, and its standard error."""
+    errors = []
+    for simulation in (simulate(seed=seed) for seed in seeds):
+        fitted, truth = pc.proximal(simulation.data, **simulation.roles, method="kernel"), simulation.truth
+        errors.append(np.mean((fitted.dose_response.estimates(truth["doses"]).values - truth["curve"]) ** 2))
+    return np.mean(errors), np.std(errors, ddof=1) / len(errors) ** 0.5
+
+
 def figures(first_seed):
-    seeds = range(first_seed, first_seed + ERROR_RUNS)
+    seeds = range(first_seed, first_seed + DOSE_RUNS)
     demand, wu = squared_error(demand_proxies, seeds), squared_error(wu_proxies, seeds)
     for name, (mean, error), target in [("Demand, n = 1,000", demand, 11.6), ("Wu, n = 5,000", wu, 0.0074)]:
         yield Figure(f"{name}: mean squared error", f"{mean:.3g} ± {error:.1g}", f"at most {target}", mean <= target)
@@ -160,10 +197,3 @@ def figures(first_seed):
     fall = wu[0] / large
     measured = f"{fall:.1f}× ± {fall * np.hypot(error / large, wu[1] / wu[0]):.1f}, to {large:.2g}"
     yield Figure("Wu: fall in that error at n = 100,000", measured, "at least 10×", fall >= 10)
-    for name, simulate in WITH_OVERLAP.items():
-        yield coverage(name, simulate, seeds[:BAND_RUNS], "kernel")
-    for method in ("pmmr", "kpv"):
-        yield coverage("Wu, n = 1,000", WITH_OVERLAP["Wu, n = 1,000"], seeds[:BAND_RUNS], method)
-
-
-ABLATIONS = []

@@ -1,23 +1,25 @@
-"""The penalised solution of a conditional moment equation E[y − φ'θ | test variables] = 0.
+"""The penalised solution of a conditional moment equation E[y − φ'θ | instruments] = 0.
 
-With test features ψ, the solution minimises |Eₙ ψ (y − φ'θ)|²_Ω + λ θ'D⁻¹θ. The maximum moment
+With instruments ψ, the solution minimises |Eₙ ψ (y − φ'θ)|²_Ω + λ θ'D⁻¹θ. The maximum moment
 restriction, its whitened form, two-stage kernel regression and ordinary kernel ridge regression
 differ only in ψ and Ω.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, orthonormal_forms
 from ..numerics.ridge import PENALTIES, RidgePath, select_penalty
 
 # A residual variance below this share of the target's is rounding error in the sums.
 SMALLEST_NOISE = 1e-10
+# A moment with this many times the weight of the others holds as good as exactly, and costs few digits.
+BINDING_WEIGHT = 1e3
 
 
 @dataclass(frozen=True)
-class Solution:
+class PenalisedSolution:
     """A fitted θ and what its uncertainty needs.
 
     Attributes:
@@ -58,40 +60,52 @@ class MomentEquations:
 
     @classmethod
     def weighted(
-        cls, test_gram: Array, cross: Array, residual_gram: Array, weight: Array, n: float
+        cls, instrument_gram: Array, cross: Array, residual_gram: Array, weight: Array, n: float
     ) -> "MomentEquations":
         """From Eₙ ψψ', Eₙ ψ(φ, y)', Eₙ (φ, y)(φ, y)' and Ω."""
         lever = cross.T @ weight
         loss = lever @ cross
-        directions = float(np.sum(weight * test_gram))
+        directions = float(np.sum(weight * instrument_gram))
         return cls(loss[:-1, :-1], loss[:-1, -1], lever[:-1], float(loss[-1, -1]), directions, residual_gram, n)
 
     @classmethod
     def whitened(
-        cls, test_gram: Array, cross: Array, residual_gram: Array, n: float, ridge: Array | float | None = None
+        cls, instrument_gram: Array, cross: Array, residual_gram: Array, n: float, ridge: Array | float | None = None
     ) -> "MomentEquations":
         """Ω = (Eₙ ψψ' + ridge)⁻¹, the minimax form. `ridge` is 1/n unless given, for all of ψ or for each."""
-        shift = np.broadcast_to(1 / n if ridge is None else ridge, len(test_gram))
-        return cls.weighted(test_gram, cross, residual_gram, np.linalg.inv(test_gram + np.diag(shift)), n)
+        shift = np.broadcast_to(1 / n if ridge is None else ridge, len(instrument_gram))
+        return cls.weighted(instrument_gram, cross, residual_gram, np.linalg.inv(instrument_gram + np.diag(shift)), n)
 
     @classmethod
     def regression(cls, residual_gram: Array, n: float) -> "MomentEquations":
-        """Least squares of y on φ, from Eₙ (φ, y)(φ, y)': φ is its own test feature, and every row a moment."""
+        """Least squares of y on φ, from Eₙ (φ, y)(φ, y)': φ is its own instrument, and every row a moment."""
         gram, target, total = residual_gram[:-1, :-1], residual_gram[:-1, -1], float(residual_gram[-1, -1])
         return cls(gram, target, np.eye(len(gram)), total, n, residual_gram, n)
 
-    def solve(self, prior: Array | None = None, penalty: float | None = None, relax: float = 1.0) -> Solution:
+    def binding(self, instrument_gram: Array, cross: Array, forms: Array) -> "MomentEquations":
+        """With the moments of some combinations of ψ made to hold. Each needs an unpenalised coefficient."""
+        own = orthonormal_forms(instrument_gram, forms)
+        added = self.weighted(instrument_gram, cross, self.residual_gram, BINDING_WEIGHT * own @ own.T, self.n)
+        names = "gram", "target", "lever", "total"
+        return replace(self, **{name: getattr(self, name) + getattr(added, name) for name in names})
+
+    def solve(
+        self, prior: Array | None = None, penalty: float | None = None, relax: float = 1.0, growth: float = 1.0
+    ) -> PenalisedSolution:
         """Solve at `penalty`, or else at the one that the marginal likelihood favours, divided by `relax`.
 
+        With `growth`, the penalty is then lowered until the mean squared residual has grown by that factor.
         `prior` is the diagonal of D, as in `RidgePath.of`. The likelihood takes the moments as
         normal, with the variance that they have when the residual's is constant.
         """
         path = RidgePath.of(self.gram, self.target, prior)
         if penalty is None:
             penalty = select_penalty(self._deviance(path)) / relax
+        if growth > 1:
+            penalty = self._undersmoothed(path, penalty, growth)
         at = np.array([penalty])
         noise = float(self._noise(path, at)[0])
-        return Solution(
+        return PenalisedSolution(
             coefficients=path.coefficients(penalty),
             gain=path.inverse(penalty) @ self.lever,
             bias_root=path.shrinkage_root(penalty) * np.sqrt(noise / self.n),
@@ -99,6 +113,11 @@ class MomentEquations:
             amplitude=noise / (self.n * penalty),
             degrees_of_freedom=float(path.degrees_of_freedom(at)[0]),
         )
+
+    def _undersmoothed(self, path: RidgePath, penalty: float, growth: float) -> float:
+        smaller = np.append(penalty, PENALTIES[penalty > PENALTIES][::-1])
+        noise = np.maximum.accumulate(self._noise(path, smaller))
+        return float(np.exp(np.interp(growth * noise[0], noise, np.log(smaller))))
 
     def _noise(self, path: RidgePath, penalties: Array) -> Array:
         """The residual variance at each penalty."""

@@ -27,13 +27,13 @@ NORMALITY_LEVEL = 1e-3
 NORMAL_NODES = 60
 
 
-def bend(values: Array) -> Array:
+def tanh_feature(values: Array) -> Array:
     return 2 * np.tanh(values / 2)
 
 
 def bent_features(values: Array) -> Array:
     """The rows of `values`, then t of each, then t² of each."""
-    bent = bend(values)
+    bent = tanh_feature(values)
     return np.vstack([values, bent, bent**2])
 
 
@@ -46,7 +46,7 @@ def paired_features(variables: Standardiser, first: Array, second: Array, block:
 
 def mean_slopes(values: Array) -> Array:
     """The derivatives of t and of t², whose means say how far each feature acts as a linear term."""
-    bent = bend(values)
+    bent = tanh_feature(values)
     slope = 1 - bent**2 / 4
     return np.vstack([slope, 2 * bent * slope])
 

@@ -1,188 +1,140 @@
-"""From fitted bridges to a result."""
+"""What the fits of one call share, whatever their number of hidden factors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
-from ....data import Block
+from ....data import Block, Rows, level_text
+from ....equations.minimax import MomentEquations
 from ....errors import DataError
-from ....inference.estimates import Estimates
+from ....features.nystrom import Gaussian
 from ....numerics.arrays import Array
-from ....results import Effect, FittedBridge, Result
 from ....results.dose_response import Doses
-from ....results.estimand import Estimand, arm_pairs, dose_pair
-from ....results.populations import Population, subgroups
-from ....results.subgroup_curves import SubgroupCurves
-from ..question import proxy_assumptions
-from .arms import FOLDS, ArmMeans, CrossFit
+from ....results.estimand import Estimand
+from ....results.populations import Population
+from ..question import Question
 from .averaging import Membership, average
-from .covariates import least_squares
-from .curves import KernelBridge
-from .design import Design
+from .bridges import SolvedBridge, whitened_gram
+from .correlations import CanonicalCorrelations
+from .curves import PlugInMeans
+from .design import SAMPLE_ROWS, KernelDesign, KernelSettings
 from .doses import AtDose, dose_distribution
-from .fits import Columns, Fit, fit_crude
-from .verdicts import Checks
+from .inputs import KernelInputs
+from .pilot import dose_resolution, screened_by_design, screened_by_outcome
+from .pmmr import BRIDGE_LENGTHS
+from .safeguards import DoseResolution, EvenScales, LinearProxies, ScreenedCovariates
 
-BRIDGE_ROLES = ("treatment", "outcome_proxies", "covariates")
+# The search for factors multiplies the two kinds of proxy, and the screen pairs all covariates.
+MAX_COLUMNS = {"treatment_proxies": 50, "outcome_proxies": 50, "covariates": 500}
+# No flexible fit says anything on fewer rows, in all or in one arm.
+FEWEST_ROWS, FEWEST_ARM_ROWS = 50, 20
 # A subgroup with fewer rows than this, in all or in an arm, has no variance to speak of.
 FEWEST_SUBGROUP_ROWS = 10
-# Rows of one category have one chance of treatment; closer scores than this differ only by rounding.
-TIED_SCORES = 1e-8
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """The treatment values that are compared, and in which populations.
+@dataclass(frozen=True, eq=False)
+class KernelAnalysis:
+    """The question, and a design that has not seen the outcome. `doses` is `None` for treatment arms."""
 
-    Attributes:
-        doses: `None` for treatment arms.
-        at: The compared doses, or the arms' positions.
-        group_rows: For each population, its whole subgroup's rows in each arm, or in all for a dose.
-    """
-
-    design: Design
+    design: KernelDesign
+    estimand: Estimand
     doses: Doses | None
-    at: Array
-    pairs: Sequence[tuple[int, int]]
-    populations: list[Population]
-    group_rows: Array
 
     @classmethod
-    def of(cls, design: Design) -> "Analysis":
-        rows, question = design.rows, design.question
-        treatment, populations = rows.layout.variable("treatment"), subgroups(rows.layout, question.by)
-        if treatment.levels:
-            doses, at, pairs = None, np.arange(len(treatment.levels)), arm_pairs(treatment, question.contrast)
-            if question.estimand == "att":
-                populations = [replace(group, arm=arm) for group in populations for _, arm in pairs]
-        else:
-            doses, pairs = dose_distribution(design), [(0, 1)]
-            at = np.array(doses.quartiles if question.contrast is None else dose_pair(question.contrast))
-            if question.estimand == "att" and not doses.supported(at[1:]).all():
-                raise DataError(
-                    f"estimand='att' averages over rows with {treatment.name} near {at[1]:g}; there are too few."
-                )
-        arms = len(treatment.levels)
-        sizes = rows.reduce(partial(_group_rows, populations, arms)) if question.by else np.zeros((len(populations), 0))
-        return cls(design, doses, at, pairs, populations, sizes)
-
-    def plug_in(self, title: str, method: str, fits: Mapping[str, Fit]) -> Result:
-        """The mean of the fitted bridges, averaged over each population."""
-        design = self.design
-        (own, crude), residual = average(
-            design, [list(fits.values()), [fit_crude(design)]], self._members(), self.doses
+    def of(cls, rows: Rows, question: Question, settings: KernelSettings, on: Collection[str]) -> "KernelAnalysis":
+        _check_size(rows)
+        sample = rows.sample(SAMPLE_ROWS)
+        inputs = KernelInputs.of(sample, EvenScales.name in on)
+        if ScreenedCovariates.name in on and rows.layout.width("covariates"):
+            inputs = screened_by_design(inputs, sample, question.by)
+        design = KernelDesign(rows, settings, on, sample, inputs)
+        if inputs.arms:
+            return cls(design, question.estimand_in(rows.layout), None)
+        doses = dose_distribution(design)
+        asked = replace(
+            question, estimand="ate", contrast=doses.quartiles if question.contrast is None else question.contrast
         )
-        checks = Checks(design.links, residual, self._reach())
-        own = [replace(curve, doubts=checks.doubts) for curve in own]
-        effects = self._effects(checks, *([curve.estimates(self.at) for curve in curves] for curves in (own, crude)))
-        details = {
-            name: {
-                "landmarks": len(fit.features.doses),
-                "penalty": fit.solution.penalty,
-                "degrees_of_freedom": fit.solution.degrees_of_freedom,
-            }
-            for name, fit in fits.items()
-        }
-        common = self._common(title, method, effects, checks, list(fits.values()), details)
-        if self.doses is None:
-            return Result(**common)
-        named = zip(self.populations[1:], own[1:], self.group_rows[1:], strict=True)
-        groups = {str(each.group): curve for each, curve, rows in named if rows.sum() >= FEWEST_SUBGROUP_ROWS}
-        return SubgroupCurves(**common, doses=self.doses, dose_response=own[0], crude_curve=crude[0], subgroups=groups)
+        analysis = cls(design, replace(asked.estimand_in(rows.layout), kind=question.estimand), doses)
+        if question.estimand == "att" and not doses.supported(analysis.compared[1:]).all():
+            near = f"{analysis.estimand.treatment} near {analysis.compared[1]:g}"
+            raise DataError(f"estimand='att' averages over rows with {near}; there are too few.")
+        return analysis
 
-    def doubly_robust(self, title: str, method: str) -> Result:
-        design = self.design
-        fit = CrossFit.of(design, list(dict.fromkeys(population.arm for population in self.populations)))
-        means = ArmMeans.of(design, fit, self.populations)
-        checks = Checks(design.links, means.residual, self._reach(), means.effective_share)
-        parts = zip(means.values, means.covariances, means.df, strict=True)
-        own = [checks.doubts.estimates(design.rows.layout, *part) for part in parts]
-        (crude,), _ = average(design, [[fit_crude(design)]], self._members(), None)
-        effects = self._effects(checks, own, [curve.estimates(self.at) for curve in crude])
-        details = {"folds": FOLDS, "landmarks": fit.w.nystrom.size}
-        return Result(**self._common(title, method, effects, checks, [fit.bridge], details))
+    @property
+    def compared(self) -> Array:
+        """The two doses, or the positions of all the arms."""
+        return np.array(self.estimand.values) if self.doses else np.arange(self.design.inputs.arms)
 
-    def _reach(self) -> float:
-        """The smallest share of the rows outside an arm that are as likely to be in it as its least likely member.
+    @cached_property
+    def correlations(self) -> CanonicalCorrelations:
+        return CanonicalCorrelations.of(self.design.rows, self.design.inputs, self.design.sample)
 
-        That is judged by the covariates' terms, for each arm whose outcome is carried over to other rows.
-        """
-        sample = self.design.sample
-        if self.doses is not None or not sample.layout.width("covariates"):
-            return 1.0
-        carried = [pair[0] for pair in self.pairs] if self.design.question.estimand == "att" else self.pairs
-        inside = sample.values("treatment")[:, None] == np.unique(carried)
-        inside, terms = inside[:, inside.any(axis=0)], self.design.inputs.terms(sample)
-        scores = terms @ least_squares(sample, terms, inside.astype(float))
-        resembles = scores >= np.where(inside, scores, np.inf).min(axis=0) - TIED_SCORES
-        outside = sample.sum(~inside)
-        return float(np.min(1 - sample.sum(~resembles) / np.where(outside > 0, outside, 1), initial=1))
+    @cached_property
+    def screened(self) -> KernelDesign:
+        """With what the outcome calls for."""
+        design, inputs = self.design, self.design.inputs
+        if ScreenedCovariates.name in design.safeguards and inputs.layout.width("covariates"):
+            inputs = screened_by_outcome(inputs, design.sample)
+        resolves = self.doses and DoseResolution.name in design.safeguards
+        resolution = dose_resolution(inputs(design.sample), design.sample) if resolves else 1.0
+        return replace(design, inputs=inputs, resolution=resolution)
 
-    def _members(self) -> Sequence[Membership]:
-        if self.doses is not None and self.design.question.estimand == "att":
-            return AtDose.of(self.design, self.populations, float(self.at[1]))
-        return [population.members for population in self.populations]
+    @cached_property
+    def memberships(self) -> Sequence[Membership]:
+        if self.doses and self.estimand.kind == "att":
+            return AtDose.of(self.design, self.estimand.populations, float(self.compared[1]))
+        return [population.members for population in self.estimand.populations]
 
-    def _effects(self, checks: Checks, own: Sequence[Estimates], crude: Sequence[Estimates]) -> tuple[Effect, ...]:
-        """Each population's contrasts, and then the mean outcome under each treatment value."""
-        layout, question = self.design.rows.layout, self.design.question
-        treatment = layout.variable("treatment")
-        names, scale = (layout.variable("outcome").name, treatment.name), question.scale or "difference"
-        comparison = Estimand(*names, treatment.levels or self.at.tolist(), question.alpha, scale, question.estimand)
-        effects, levels = [], []
-        for population, means, without, rows in zip(self.populations, own, crude, self.group_rows, strict=True):
-            for pair in (pair for pair in self.pairs if population.arm in (None, pair[1])):
-                if population.group and (rows[list(pair)] if treatment.levels else rows).min() < FEWEST_SUBGROUP_ROWS:
-                    where = " in one of the arms" if treatment.levels else ""
-                    reason = f"The subgroup has fewer than {FEWEST_SUBGROUP_ROWS} rows{where}."
-                    effects.append(comparison.unanswered(pair, reason, population.group))
-                else:
-                    effect = comparison.effect(means, without, pair, population.group)
-                    effects.append(replace(effect, reason=effect.reason or checks.unbounded_reason or self._caveat()))
-            if population.group is None and (population.arm is None or len(self.pairs) == 1):
-                levels += comparison.means(means, without)
-        return (*effects, *levels)
+    def comparators(self, inputs: KernelInputs, resolution: float) -> list[list[PlugInMeans]]:
+        """Kernel regressions on the treatment and the covariates: alone, and with lines in the proxies."""
+        inputs = replace(inputs, w=inputs.w.beside(inputs.z))
+        design = replace(self.design, inputs=inputs, resolution=resolution, safeguards=[LinearProxies.name])
+        points = design.candidates
+        kernel, linear = Gaussian(design.scaled(BRIDGE_LENGTHS, points.w).dose), design.linear_terms(points.w.shape[1])
+        features = design.bridge_features(kernel, Gaussian(), points.w[:, :0], linear)
+        gram = whitened_gram(design, (features, features.full_whitener))
+        equations, crude = MomentEquations.regression(gram, design.rows.effective_n), features.prior
+        crude[len(features.doses) :][linear.in_proxies(points)] = 0
+        solved = [
+            SolvedBridge.of(features, features, features.full_whitener, equations.solve(prior))
+            for prior in (crude, features.prior)
+        ]
+        return average(design, [[each] for each in solved], self.memberships)[0]
 
-    def _caveat(self) -> str | None:
-        if self.doses is not None and not self.doses.supported(self.at).all():
-            return "Few rows or none lie near one of these doses."
-        return None
+    def unanswerable(self, population: int, pair: Sequence[int]) -> str | None:
+        if self.estimand.populations[population].group is None:
+            return None
+        rows = self._group_rows[population]
+        if (rows if self.doses else rows[list(pair)]).min() >= FEWEST_SUBGROUP_ROWS:
+            return None
+        return f"The subgroup has fewer than {FEWEST_SUBGROUP_ROWS} rows{'' if self.doses else ' in one of the arms'}."
 
-    def _common(
-        self,
-        title: str,
-        method: str,
-        effects: tuple[Effect, ...],
-        checks: Checks,
-        bridges: Sequence[Columns],
-        details: Mapping[str, Any],
-    ) -> dict[str, Any]:
-        """The fields of a `Result`."""
-        design = self.design
-        layout, links, inputs = design.rows.layout, design.links, design.inputs
-        smooth = "A smooth bridge exists, and each treatment value is possible whatever the confounder and covariates."
-        return {
-            "title": title,
-            "method": method,
-            "effects": effects,
-            "diagnostics": checks.diagnostics(design.question.alpha),
-            "assumptions": (*proxy_assumptions(layout), smooth),
-            "sample": design.rows.summary,
-            "alpha": design.question.alpha,
-            "seed": design.question.seed,
-            "details": {
-                **details,
-                "strength": links.strength,
-                "dose_resolution": design.resolution,
-                "covariates": inputs.describe(),
-            },
-            "outcome_bridge": FittedBridge(layout, BRIDGE_ROLES, KernelBridge(inputs, bridges)),
-        }
+    @cached_property
+    def _group_rows(self) -> Array:
+        return self.design.rows.reduce(partial(_group_rows, self.estimand.populations, self.design.inputs.arms))
 
 
 def _group_rows(populations: Sequence[Population], arms: int, block: Block) -> Array:
+    """For each population, its whole subgroup's rows in each arm, or in all for a dose."""
     groups = np.array([replace(population, arm=None).members(block) for population in populations]) * block.count
     return groups @ (block.values("treatment")[:, None] == np.arange(arms)) if arms else groups.sum(axis=1)[:, None]
+
+
+def _check_size(rows: Rows) -> None:
+    layout = rows.layout
+    for role, limit in MAX_COLUMNS.items():
+        if layout.width(role) > limit:
+            raise DataError(f"{role} make {layout.width(role):,} columns, and a kernel bridge takes {limit}.")
+    if rows.n < FEWEST_ROWS:
+        raise DataError(
+            f"{rows.n:.0f} complete rows are too few for a kernel bridge, which needs {FEWEST_ROWS}. Use method='2sls'."
+        )
+    treatment = layout.variable("treatment")
+    if treatment.levels and min(treatment.counts) < FEWEST_ARM_ROWS:
+        level = treatment.levels[int(np.argmin(treatment.counts))]
+        raise DataError(
+            f"Only {min(treatment.counts):.0f} rows have {treatment.name}={level_text(level)}, and a kernel bridge "
+            f"needs {FEWEST_ARM_ROWS} in each arm. Merge levels, or use method='2sls'."
+        )

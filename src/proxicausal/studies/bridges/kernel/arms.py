@@ -2,50 +2,74 @@
 
 In arm t the outcome bridge solves E[Y − hₜ(W, X) | Z, X, A = t] = 0. The treatment bridge solves the
 same kind of equation with the two sides exchanged: E[qₜ(Z, X) g(W, X) | A = t] is the mean of g in
-the target population, for every g. Each row is scored by bridges that were fitted without its fold.
+the target population, for every g. Both are minimax estimates, which is to say whitened PMMR with an
+unpenalised constant. The mean is that of hₜ + 1{A = t} qₜ (Y − hₜ), out of fold.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from ....data import Block, Folds, level_text
+from ....data import Block, Sandwich, level_text
+from ....equations.crossfit import CrossFitted
 from ....errors import DataError
 from ....features.nystrom import Gaussian, Nystrom
-from ....inference.rank import ChiSquare
+from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array, weighted_gram
 from ....results.populations import Population
-from .design import Design
+from .bridges import outcome_equations, whitened_equations
+from .correlations import Probes
+from .design import WITHOUT_DOSE, KernelDesign
 from .features import padded
-from .fits import whitened_equations
-from .inputs import Inputs, Points
-from .links import Probes
+from .inputs import KernelInputs, Points
+from .pilot import screened_by_outcome
+from .pmmr import INSTRUMENT_LENGTHS
+from .safeguards import LinearProxies, ScreenedCovariates, Undersmoothing
 
 # With ten folds the bridges see nine tenths of the rows, and the split hardly moves the answer.
 FOLDS = 10
-LENGTH = 1.5
-# Without a dose there are fewer dimensions to fill.
-LANDMARK_SHARE = 0.4
 # An arm needs this many rows for each unpenalised coefficient.
 ROWS_A_COEFFICIENT = 3
+# Bias matters more as the rows grow. Undersmoothing lets E q² grow by (n / the first number) to the power of the
+# second: 1.15 at 2,000 rows and 1.6 at 50,000, where an interval is about a fifth wider.
+UNDERSMOOTHED_ROWS, GROWTH_EXPONENT = 500, 0.1
 
 
 @dataclass(frozen=True)
-class Side:
-    """Features of one kind of proxy and the covariates: kernel columns, the covariates' terms, the proxies."""
+class ProxyFeatures:
+    """Of one kind of proxy, "z" or "w": kernel columns, the covariates' terms, and the proxies themselves."""
 
     proxy: str
     nystrom: Nystrom
+    prior: Array
+    terms: Array
 
     @classmethod
-    def of(cls, design: Design, proxy: str) -> "Side":
-        parts = getattr(design.candidates, proxy), design.candidates.context
-        widths = [part.shape[1] for part in parts]
-        kernel = Gaussian(np.repeat([design.proxy_length(LENGTH, widths[0]), 1.0], widths))
-        return cls(proxy, design.nystrom(kernel, np.hstack(parts), LANDMARK_SHARE))
+    def of(cls, design: KernelDesign, proxy: str) -> "ProxyFeatures":
+        """Unpenalised: in h, every linear term; in q, the constant and the covariates that predict the treatment."""
+        points, varying = design.candidates, design.inputs.varying
+        own, context = getattr(points, proxy), points.context
+        lengths = np.repeat([design.scaled(INSTRUMENT_LENGTHS, own).proxy, 1.0], [own.shape[1], context.shape[1]])
+        nystrom = design.nystrom(Gaussian(lengths), np.hstack([own, context]), WITHOUT_DOSE)
+        linear = np.full(points.terms.shape[1] + own.shape[1], np.inf if proxy == "w" else 1.0)
+        linear[np.append(0, 1 + varying[varying < design.rows.layout.width("covariates")])] = np.inf
+        if LinearProxies.name not in design.safeguards:
+            linear[-own.shape[1] :] = 0
+        return cls(
+            proxy, nystrom, np.append(np.ones(nystrom.size), linear), nystrom.size + np.arange(points.terms.shape[1])
+        )
+
+    @property
+    def free_lines(self) -> Array:
+        """The prior with no linear term penalised."""
+        return np.where((np.arange(len(self.prior)) >= self.nystrom.size) & (self.prior > 0), np.inf, self.prior)
+
+    @property
+    def whitener(self) -> Array:
+        return padded(self.nystrom.whitener, len(self.prior)) * (self.prior > 0)
 
     def __call__(self, points: Points) -> Array:
         """One row a feature."""
@@ -54,218 +78,178 @@ class Side:
 
 
 @dataclass(frozen=True)
-class ArmBridge:
-    """hₐ(w, x) in standard units; `coefficients` has one row an arm."""
-
-    side: Side
-    coefficients: Array
-
-    def __call__(self, points: Points) -> Array:
-        arms = points.treatment[:, 1:] @ np.arange(1, len(self.coefficients))
-        return np.vecdot(self.coefficients[arms.astype(int)], self.side(points).T)
-
-
-@dataclass(frozen=True)
-class CrossFit:
-    """Both bridges, fitted once without each fold.
+class MinimaxBridges:
+    """Both bridges in every arm, as coefficients of the raw features.
 
     Attributes:
-        outcome: The outcome bridges' coefficients, by fold and arm.
-        treatment: The treatment bridges', by fold, arm and target, scaled to weight sums over all rows.
-        effective: The same, plus the weight that a row carries through h wherever q leaves an imbalance.
-            Variances use these, or they would miss the part of h's noise that q does not cancel.
-        targets: The arm whose rows each target population holds; `None` for everyone.
+        outcome: One row an arm.
+        weights: By arm and target, scaled to weight sums over all rows. They are q, plus the weight that a
+            row carries through h wherever q leaves an imbalance; those alone give the variance of the mean.
     """
 
-    inputs: Inputs
-    z: Side
-    w: Side
+    inputs: KernelInputs
+    w: ProxyFeatures
     outcome: Array
     treatment: Array
-    effective: Array
-    targets: Sequence[int | None]
-    folds: Folds
+    weights: Array
 
-    @classmethod
-    def of(cls, design: Design, targets: Sequence[int | None]) -> "CrossFit":
-        rows, z, w = design.rows, Side.of(design, "z"), Side.of(design, "w")
-        z_prior, w_prior = _priors(design, z, w)
-        _check_arms(design, int(np.isinf(w_prior).sum()))
-        z_whitener, w_whitener = padded(z.nystrom.whitener, len(z_prior)), padded(w.nystrom.whitener, len(w_prior))
-        whitener = block_diag(z_whitener, w_whitener, 1)
-        grams = (
-            whitener.T
-            @ rows.reduce(partial(_cell_grams, design.inputs, z, w, rows.folds(FOLDS)), len(whitener))
-            @ whitener
-        )
-        solver = _Solver(z_prior, w_prior, z.nystrom.size, w.nystrom.size, rows.effective_n / rows.n)
-        folds = [
-            solver.without_fold(training, targets)
-            for training in [*(grams.sum(axis=0) - grams[:-1]), grams.sum(axis=0)]
-        ]
-        outcome, treatment, effective = map(np.array, zip(*folds, strict=True))
-        return cls(
-            design.inputs,
-            z,
-            w,
-            outcome @ w_whitener.T,
-            treatment @ z_whitener.T,
-            effective @ z_whitener.T,
-            targets,
-            rows.folds(FOLDS),
-        )
+    def __call__(self, features: Array) -> Array:
+        """The residual, h in each arm, then q and the weights for each target."""
+        z, w, y, arms = features[:, : self.weights.shape[2]], features[:, -2 - len(self.w.prior) : -2], *features.T[-2:]
+        own = np.arange(len(y)), arms.astype(np.intp)
+        h = w @ self.outcome.T
+        weights = np.tensordot(z, np.hstack([self.treatment, self.weights]), (1, 2))[own]
+        return np.column_stack([y - h[own], h, weights])
 
-    @property
-    def bridge(self) -> ArmBridge:
-        return ArmBridge(self.w, self.outcome.mean(axis=0))
-
-    def evaluate(self, block: Block, treatment: Array) -> tuple[Array, Array, Array]:
-        """Out of fold: h (one row an arm), the row's weight under `treatment` (one row a target), and its residual."""
-        points, folds, arms = self.inputs(block), self.folds(block), block.values("treatment")
-        z, w = self.z(points), self.w(points)
-        bridges, weights = np.empty((self.outcome.shape[1], len(block))), np.empty((len(self.targets), len(block)))
-        for fold in range(FOLDS + 1):
-            held = np.flatnonzero(folds == fold)
-            bridges[:, held] = self.outcome[fold] @ w[:, held]
-            weights[:, held] = (treatment[fold] @ z[:, held])[arms[held], :, np.arange(len(held))].T
-        return bridges, weights, points.y - bridges[arms, np.arange(len(block))]
-
-
-def _priors(design: Design, z: Side, w: Side) -> tuple[Array, Array]:
-    """Unpenalised: in h, the covariates and the directions of W that Z moves; in q, what predicts the treatment."""
-    points = design.candidates
-    terms = points.terms.shape[1]
-    z_prior, w_prior = (np.ones(side.nystrom.size + terms + getattr(points, side.proxy).shape[1]) for side in (z, w))
-    w_prior[w.nystrom.size : w.nystrom.size + terms + design.links.reached] = np.inf
-    predictors = design.inputs.varying[design.inputs.varying < design.rows.layout.width("covariates")]
-    z_prior[z.nystrom.size + np.append(0, 1 + predictors)] = np.inf
-    return z_prior, w_prior
-
-
-def _check_arms(design: Design, coefficients: int) -> None:
-    treatment = design.rows.layout.variable("treatment")
-    if min(treatment.counts) < ROWS_A_COEFFICIENT * coefficients:
-        level = level_text(treatment.levels[int(np.argmin(treatment.counts))])
-        raise DataError(
-            f"Only {min(treatment.counts):,.0f} rows have {treatment.name}={level}, too few for a bridge of their own "
-            f"with {coefficients:,} coefficients. Use fewer covariates, or method='pmmr', whose arms share them."
-        )
-
-
-def _cell_grams(inputs: Inputs, z: Side, w: Side, folds: Folds, block: Block) -> Array:
-    """Σ f f' for f = (Z's features, W's features, y), by fold and arm."""
-    points, arms = inputs(block), len(inputs.layout.variable("treatment").levels)
-    columns = np.vstack([z(points), w(points), points.y]).T
-    cells = folds(block) * arms + block.values("treatment")
-    grams = [
-        weighted_gram(columns[own], block.weight[own]) for own in (cells == np.arange((FOLDS + 1) * arms)[:, None])
-    ]
-    return np.reshape(grams, (FOLDS + 1, arms, *grams[0].shape))
+    def outcome_bridge(self, points: Points) -> Array:
+        arms = points.treatment[:, 1:] @ np.arange(1, len(self.outcome))
+        return np.vecdot(self.outcome[arms.astype(int)], self.w(points).T)
 
 
 @dataclass(frozen=True)
-class _Solver:
-    """Solves both bridges from sums of f f', for f = (Z's features, W's features, y).
+class MinimaxLearner:
+    """A `BridgeLearner` whose features are (those of Z, those of W, y, the arm).
 
     Attributes:
-        z_one, w_one: Where the constant lies among each side's features.
+        targets: The arm whose rows each target population holds; `None` for everyone.
         efficiency: The effective rows for each unit of weight.
+        growth: As `MomentEquations.solve` takes it, for q.
     """
 
-    z_prior: Array
-    w_prior: Array
-    z_one: int
-    w_one: int
+    inputs: KernelInputs
+    z: ProxyFeatures
+    w: ProxyFeatures
+    targets: Sequence[int | None]
     efficiency: float
+    growth: float
 
-    def without_fold(self, sums: Array, targets: Sequence[int | None]) -> tuple[Array, Array, Array]:
-        """From each arm's training sums, one fold of `CrossFit`'s `outcome`, `treatment` and `effective`."""
-        totals = sums[:, self.z_one, len(self.z_prior) : -1]
-        if totals[:, self.w_one].min() <= 1:
+    @classmethod
+    def of(cls, design: KernelDesign, targets: Sequence[int | None]) -> "MinimaxLearner":
+        z, w, rows = ProxyFeatures.of(design, "z"), ProxyFeatures.of(design, "w"), design.rows
+        treatment, coefficients = rows.layout.variable("treatment"), int(np.isinf(w.prior).sum())
+        if min(treatment.counts) < ROWS_A_COEFFICIENT * coefficients:
+            level = level_text(treatment.levels[int(np.argmin(treatment.counts))])
+            raise DataError(
+                f"Only {min(treatment.counts):,.0f} rows have {treatment.name}={level}, too few for a bridge of their "
+                f"own with {coefficients:,} coefficients. Use fewer covariates, or method='pmmr', whose arms "
+                "share them."
+            )
+        undersmooths = Undersmoothing.name in design.safeguards
+        growth = (rows.effective_n / UNDERSMOOTHED_ROWS) ** GROWTH_EXPONENT if undersmooths else 1.0
+        return cls(design.inputs, z, w, targets, rows.effective_n / rows.n, growth)
+
+    @property
+    def width(self) -> int:
+        return len(self.z.prior) + len(self.w.prior)
+
+    def features(self, block: Block) -> Array:
+        points = self.inputs(block)
+        return np.vstack([self.z(points), self.w(points), points.y, block.values("treatment")]).T
+
+    def sums(self, features: Array, weight: Array) -> Array:
+        """Σ f f' in each arm."""
+        members = features[:, -1] == np.arange(self.inputs.arms)[:, None]
+        return np.array([weighted_gram(features[inside, :-1], weight[inside]) for inside in members])
+
+    def solve(self, sums: Array) -> MinimaxBridges:
+        z, w = self._whiteners
+        sums = (whitener := block_diag(z, w, 1)).T @ sums @ whitener
+        totals = sums[:, self.z.nystrom.size, len(z) : -1]
+        if totals[:, self.w.nystrom.size].min() <= 1:
             raise DataError("Nearly all of one arm lies in one cluster or row, so it cannot be cross-fitted.")
-        wanted = np.array([totals.sum(axis=0) if arm is None else totals[arm] for arm in targets])
-        outcome, treatment, effective = zip(*(self._arm(own, wanted) for own in sums), strict=True)
-        return np.array(outcome), np.array(treatment), np.array(effective)
+        wanted = np.array([totals.sum(axis=0) if arm is None else totals[arm] for arm in self.targets])
+        outcome, treatment, weights = map(np.array, zip(*(self._arm(own, wanted) for own in sums), strict=True))
+        return MinimaxBridges(self.inputs, self.w, outcome @ w.T, treatment @ z.T, weights @ z.T)
+
+    @cached_property
+    def _whiteners(self) -> tuple[Array, Array]:
+        return self.z.whitener, self.w.whitener
 
     def _arm(self, sums: Array, wanted: Array) -> tuple[Array, Array, Array]:
         """`wanted` holds each target population's sums of W's features."""
-        k, size, sizes = len(self.z_prior), sums[self.z_one, self.z_one], wanted[:, [self.w_one]]
+        k, size, sizes = len(self.z.prior), np.diag(sums)[self.z.nystrom.size], wanted[:, [self.w.nystrom.size]]
         gram, n, means = sums / size, size * self.efficiency, wanted / sizes
-        outcome = whitened_equations(gram, k, n).solve(self.w_prior)
+        outcome = outcome_equations(gram, self.z.free_lines, self.w.prior, n, self.z.terms).solve(self.w.prior)
         treatment = np.array([self._treatment_bridge(gram, mean, n) for mean in means])
-        effective = treatment + (means - treatment @ gram[:k, k:-1]) @ outcome.gain
-        return outcome.coefficients, treatment * sizes / size, effective * sizes / size
+        weights = treatment + (means - treatment @ gram[:k, k:-1]) @ outcome.gain
+        return outcome.coefficients, treatment * sizes / size, weights * sizes / size
 
     def _treatment_bridge(self, gram: Array, mean: Array, n: float) -> Array:
-        k, m = len(self.z_prior), len(mean)
+        k, m = len(self.z.prior), len(mean)
         order = np.r_[k : k + m, :k]
         # The target's mean is known almost exactly, so the equation's noise is that of q alone.
         exchanged = np.pad(gram[order][:, order], (0, 1))
         exchanged[:m, -1] = mean
-        return whitened_equations(exchanged, m, n).solve(self.z_prior).coefficients
+        return whitened_equations(exchanged, m, n).solve(self.z.prior, growth=self.growth).coefficients
 
 
 @dataclass(frozen=True)
-class ArmMeans:
-    """The doubly robust mean of each arm in each population, in standard units.
+class DoublyRobustMeans:
+    """One population's `PopulationMeans`. The score's bias is of second order, and is not counted."""
 
-    Attributes:
-        values, covariances, df: One entry a population.
-        effective_share: The smallest, over the arms, of Kish's effective share of the rows under the weights q.
-    """
+    estimates: Estimates
 
-    values: Array
-    covariances: Array
-    df: Array
-    residual: ChiSquare
-    effective_share: float
+    def __call__(self, values: Array) -> tuple[Estimates, Array]:
+        return self.estimates.take(values), np.zeros((len(values), len(values)))
 
-    @classmethod
-    def of(cls, design: Design, fit: CrossFit, populations: Sequence[Population]) -> "ArmMeans":
-        rows, scores = design.rows, _Scores(fit, populations, design.links.probes)
-        width = fit.outcome.shape[-1] + fit.treatment.shape[-1]
-        totals, sizes, powers = rows.reduce(scores.sums, width)
-        sizes = np.where(sizes > 0, sizes, np.inf)  # a subgroup may have no treated rows
-        values = totals / sizes[:, None]
-        sandwich = rows.sandwich(partial(scores.influence, values, rows.n / sizes), width)
-        own = np.arange(values.size).reshape(values.shape)
-        covariances = sandwich.covariance[own[:, :, None], own[:, None, :]]
-        share = float(np.min(powers[1] ** 2 / (powers[0] * powers[2])))
-        return cls(values, covariances, sandwich.df[own], design.links.probes.test(sandwich), share)
+
+def cross_fit(design: KernelDesign, populations: Sequence[Population]) -> CrossFitted[MinimaxBridges]:
+    """`design` must not have seen the outcome."""
+    targets = _targets(populations)
+
+    def screened(sample: Block) -> MinimaxLearner:
+        return MinimaxLearner.of(replace(design, inputs=screened_by_outcome(design.inputs, sample)), targets)
+
+    screens = ScreenedCovariates.name in design.safeguards and design.rows.layout.width("covariates")
+    return CrossFitted.fit(
+        screened if screens else MinimaxLearner.of(design, targets), design.rows, design.sample, FOLDS
+    )
+
+
+def doubly_robust_means(
+    design: KernelDesign, fitted: CrossFitted[MinimaxBridges], populations: Sequence[Population], probes: Probes
+) -> tuple[list[DoublyRobustMeans], Sandwich]:
+    """Two passes give each population's means, and a sandwich that ends with the `probes`."""
+    rows, scores, width = design.rows, DoublyRobustScores(fitted, populations), fitted.learners[0].width
+    totals, sizes = rows.reduce(scores.sums, width)
+    sizes = np.where(sizes > 0, sizes, np.inf)  # a subgroup may have no treated rows
+    values = totals / sizes[:, None]
+    sandwich = rows.sandwich(partial(scores.influence, values, rows.n / sizes, probes), width)
+    positions = np.arange(values.size).reshape(values.shape)
+    parts = [
+        (sandwich.covariance[np.ix_(own, own)], sandwich.df[own], FirstStage(0, probes.covariances(sandwich)[own]))
+        for own in positions
+    ]
+    return [DoublyRobustMeans(Estimates(means, *part)) for means, part in zip(values, parts, strict=True)], sandwich
+
+
+def _targets(populations: Sequence[Population]) -> list[int | None]:
+    return list(dict.fromkeys(population.arm for population in populations))
 
 
 @dataclass(frozen=True)
-class _Scores:
-    fit: CrossFit
+class DoublyRobustScores:
+    fitted: CrossFitted[MinimaxBridges]
     populations: Sequence[Population]
-    probes: Probes
 
-    def sums(self, block: Block) -> tuple[Array, Array, Array]:
-        scores, members, weights, _ = self._evaluate(block, self.fit.treatment)
-        return (
-            scores @ block.weight,
-            members @ block.weight,
-            block.cross(np.vander(weights, 3, True), self._in_arm(block).T),
-        )
+    def sums(self, block: Block) -> tuple[Array, Array]:
+        scores, members, _ = self._evaluate(block, for_variance=False)
+        return scores @ block.weight, members @ block.weight
 
-    def influence(self, values: Array, scales: Array, block: Block) -> Array:
-        scores, members, _, residual = self._evaluate(block, self.fit.effective)
+    def influence(self, values: Array, scales: Array, probes: Probes, block: Block) -> Array:
+        scores, members, residual = self._evaluate(block, for_variance=True)
         centred = (scores - values[:, :, None] * members[:, None]) * scales[:, None, None]
-        return np.vstack([*centred, self.probes(block, residual)]).T
+        return np.vstack([*centred, probes(block, residual)]).T
 
-    def _in_arm(self, block: Block) -> Array:
-        return np.asarray(block.values("treatment") == np.arange(self.fit.outcome.shape[1])[:, None], dtype=float)
-
-    def _evaluate(self, block: Block, treatment: Array) -> tuple[Array, Array, Array, Array]:
-        """The scores by population and arm, the populations' members, the first target's q, and the residual."""
-        bridges, weights, residual = self.fit.evaluate(block, treatment)
-        corrections = self._in_arm(block) * residual
+    def _evaluate(self, block: Block, for_variance: bool) -> tuple[Array, Array, Array]:
+        """The scores by population and arm, the populations' members, and the residual."""
+        targets, arms = _targets(self.populations), len(self.fitted.bridges[0].outcome)
+        (residual,), h, *weights = np.split(self.fitted(block).T, np.cumsum([1, arms, len(targets)]))
+        corrections = (block.values("treatment") == np.arange(arms)[:, None]) * residual
         members = np.array([population.members(block) for population in self.populations], dtype=float)
         scores = [
-            inside * bridges
-            + replace(population, arm=None).members(block)
-            * weights[self.fit.targets.index(population.arm)]
-            * corrections
-            for inside, population in zip(members, self.populations, strict=True)
+            inside * h
+            + replace(each, arm=None).members(block) * weights[for_variance][targets.index(each.arm)] * corrections
+            for inside, each in zip(members, self.populations, strict=True)
         ]
-        return np.array(scores), members, weights[0], residual
+        return np.array(scores), members, residual

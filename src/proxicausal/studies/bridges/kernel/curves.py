@@ -1,132 +1,146 @@
-"""The curve of some fitted bridges, at any dose, with its covariance."""
+"""The mean outcome under some fitted bridges, at any treatment value, with its covariance."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from ....data import Block, Layout
 from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array
 from ....results.dose_response import Doses
-from .fits import Columns, Fit
-from .inputs import Inputs
-from .interpolation import spline_weights
+from ....safeguards import Answer
+from .bridges import SolvedBridge
+from .inputs import Columns, KernelInputs
 
 # Degrees of freedom stop growing once sampling is this small a share of the variance.
 SMALLEST_SAMPLING_SHARE = 1e-6
 
 
-@dataclass(frozen=True)
-class Doubts:
-    """What the diagnostics do to every interval.
-
-    Attributes:
-        strength: The proxies' F statistic, which enters as in Fieller's interval.
-        informative: False makes every interval the whole line.
-        inflation: A factor on variances, where no bridge fits.
-    """
-
-    strength: float = math.inf
-    informative: bool = True
-    inflation: float = 1.0
-
-    def estimates(self, layout: Layout, values: Array, covariance: Array, df: Array) -> Estimates:
-        """From standard units to the user's."""
-        outcome = layout.variable("outcome")
-        first_stage = FirstStage(1 / (self.strength * self.inflation), 0 * values) if self.strength < math.inf else None
-        values, covariance = outcome.centre + outcome.scale * values, outcome.scale**2 * covariance
-        return Estimates(values, covariance, df, first_stage, self.inflation, informative=self.informative)
+class PopulationMeans(Protocol):
+    def __call__(self, values: Array) -> tuple[Estimates, Array]:
+        """At some doses, or arms by position, in standard units; and the covariance of their smoothing bias."""
 
 
 @dataclass(frozen=True)
-class Averaged:
-    """One bridge over one population.
+class AveragedBridge:
+    """One bridge over one population, whose mean of the features' factor in (w, x) is `means`."""
 
-    Attributes:
-        means: The population's mean of the features' factor in (w, x).
-        full_norm: The squared norm of the averaged kernel features, where the landmarks are densest.
-    """
-
-    fit: Fit
+    bridge: SolvedBridge
     means: Array
-    full_norm: float
-
-    @classmethod
-    def of(cls, fit: Fit, means: Array) -> "Averaged":
-        return cls(fit, means, float(_kernel_norms(fit, means, fit.features.doses).max()))
 
     def at(self, treatment: Array, dose: Array) -> tuple[Array, Array]:
         """The curve, and the covariance of its smoothing bias under the fitted prior."""
-        features, solution = self.fit.features, self.fit.solution
+        features, solution = self.bridge.features, self.bridge.solution
         averaged = features.dose_factor(treatment, dose).T * self.means
         bias = averaged @ solution.bias_root
         # Away from the landmarks the features fade, and the prior's uncertainty must take their place.
-        faded = np.sqrt(solution.amplitude * np.maximum(self.full_norm - _kernel_norms(self.fit, self.means, dose), 0))
-        return averaged @ solution.coefficients, bias @ bias.T + features.dose_kernel(dose, dose) * np.outer(
-            faded, faded
+        faded = np.sqrt(solution.amplitude * np.maximum(self._norms(features.doses).max() - self._norms(dose), 0))
+        beyond = features.dose_kernel(dose, dose) * np.outer(faded, faded)
+        return averaged @ solution.coefficients, bias @ bias.T + beyond
+
+    def _norms(self, dose: Array) -> Array:
+        features = self.bridge.features
+        columns = features.dose_kernel(dose, features.doses) * self.means[: len(features.doses)]
+        return np.sum(np.square(columns @ features.whitener), axis=1)
+
+
+@dataclass(frozen=True)
+class PlugInMeans:
+    """The mean of some bridges' curves.
+
+    Their smoothing biases are taken as independent, and the spread of their curves is added: where
+    they disagree, the data have not decided.
+
+    Attributes:
+        knots, sampling, df: The sampling covariance at the arms or at some evened doses, and its degrees of freedom.
+        covariances: There too, those with the log first-stage determinant.
+    """
+
+    inputs: KernelInputs
+    members: Sequence[AveragedBridge]
+    knots: Array
+    sampling: Array
+    df: Array
+    inflation: float
+    covariances: Array
+
+    def __call__(self, values: Array) -> tuple[Estimates, Array]:
+        treatment, dose = self.inputs.encode_treatment(values)
+        curves, biases = map(np.array, zip(*(member.at(treatment, dose) for member in self.members), strict=True))
+        if self.inputs.arms:
+            weights, df = np.eye(len(self.knots))[values], self.df[values]
+        else:
+            spline = CubicSpline(self.knots, np.eye(len(self.knots)), bc_type="natural")
+            inside = dose.clip(self.knots[0], self.knots[-1])
+            weights = spline(inside[:, 0]) + (dose - inside) * spline(inside[:, 0], 1)
+            df = np.interp(dose[:, 0], self.knots, self.df)
+        sampled = Estimates(
+            curves.mean(axis=0),
+            weights @ self.sampling @ weights.T,
+            df,
+            FirstStage(0, weights @ self.covariances),
+            self.inflation,
         )
+        departures = curves - sampled.values
+        return sampled, (biases.mean(axis=0) + departures.T @ departures) / len(curves)
 
 
-def _kernel_norms(fit: Fit, means: Array, dose: Array) -> Array:
-    features = fit.features
-    columns = features.dose_kernel(dose, features.doses) * means[: len(features.doses)]
-    return np.sum(np.square(columns @ features.whitener), axis=1)
+@dataclass(frozen=True)
+class FittedMeans:
+    """One population's means as the safeguards take them; `variance` is that of the log first-stage determinant."""
+
+    means: PopulationMeans
+    allows_bias: bool
+    variance: float | None = None
+
+    def __call__(self, values: Array) -> Estimates:
+        found, bias = self.means(values)
+        covariance = found.covariance + bias * self.allows_bias
+        # Only the sampling part is estimated from residuals, so only it costs degrees of freedom.
+        share = np.diag(found.covariance) / np.maximum(np.diag(covariance), np.finfo(float).tiny)
+        df = found.df / np.maximum(share, SMALLEST_SAMPLING_SHARE) ** 2
+        first_stage = (
+            found.first_stage and replace(found.first_stage, variance=self.variance) if self.variance else None
+        )
+        return Estimates(found.values, covariance, df, first_stage, found.inflation)
+
+
+def reported(answer: Answer[FittedMeans], layout: Layout, values: Array) -> Estimates:
+    """With all that the safeguards have added, in the outcome's units."""
+    outcome = layout.variable("outcome")
+    return answer.estimates(lambda means: means(values)).linear(outcome.scale * np.eye(len(values)), outcome.centre)
 
 
 @dataclass(frozen=True)
 class KernelCurve:
-    """The mean of some bridges' curves, in the user's units.
+    """A dose-response curve as a result keeps it. Unless it is `linked`, the data say nothing at any dose."""
 
-    Its covariance is that of sampling, plus that of the bridges' smoothing biases, taken as
-    independent, plus the spread of their curves: where they disagree, the data have not decided.
-
-    Attributes:
-        doses: `None` for treatment arms, which `estimates` then takes by position.
-        knots, sampling, df: The sampling covariance at some evened doses, and its degrees of freedom.
-    """
-
-    inputs: Inputs
-    doses: Doses | None
-    members: Sequence[Averaged]
-    knots: Array
-    sampling: Array
-    df: Array
-    doubts: Doubts = Doubts()
+    answer: Answer[FittedMeans]
+    layout: Layout
+    doses: Doses
+    linked: bool = True
 
     @property
     def grid(self) -> Array:
-        assert self.doses is not None
         return self.doses.grid
 
     def supported(self, doses: Array) -> Array:
-        assert self.doses is not None
-        return self.doses.supported(doses) & self.doubts.informative
+        return self.doses.supported(doses) & self.answer.bounded & self.linked
 
     def estimates(self, doses: Array) -> Estimates:
-        treatment, dose = self.inputs.encode_treatment(doses)
-        curves, biases = map(np.array, zip(*(member.at(treatment, dose) for member in self.members), strict=True))
-        if self.inputs.has_arms:
-            weights, df = np.eye(len(self.knots))[doses], self.df[doses]
-        else:
-            weights, df = spline_weights(self.knots, dose[:, 0]), np.interp(dose[:, 0], self.knots, self.df)
-        sampling, departures = weights @ self.sampling @ weights.T, curves - curves.mean(axis=0)
-        covariance = sampling + (biases.mean(axis=0) + departures.T @ departures) / len(curves)
-        # Only the sampling part is estimated from residuals, so only it costs degrees of freedom.
-        share = np.maximum(
-            np.diag(sampling) / np.maximum(np.diag(covariance), np.finfo(float).tiny), SMALLEST_SAMPLING_SHARE
-        )
-        return self.doubts.estimates(self.inputs.layout, curves.mean(axis=0), covariance, df / share**2)
+        return reported(self.answer, self.layout, doses)
 
 
 @dataclass(frozen=True)
 class KernelBridge:
-    """h(a, w, x) in the outcome's units: the mean of some bridges in standard units."""
+    """h(a, w, x) in the outcome's units: the mean of some bridges in standard units, each with its inputs."""
 
-    inputs: Inputs
-    members: Sequence[Columns]
+    members: Sequence[tuple[KernelInputs, Columns]]
 
     def __call__(self, block: Block) -> Array:
-        points, outcome = self.inputs.for_bridge(block), self.inputs.layout.variable("outcome")
-        return outcome.centre + outcome.scale * np.mean([member(points) for member in self.members], axis=0)
+        outcome = self.members[0][0].layout.variable("outcome")
+        values = [bridge(inputs.for_bridge(block)) for inputs, bridge in self.members]
+        return outcome.centre + outcome.scale * np.mean(values, axis=0)

@@ -1,5 +1,6 @@
 """Where the doses lie, and the rows that received one of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,8 +12,8 @@ from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import Doses
 from ....results.populations import Population
-from .design import SAMPLE_ROWS, Design
-from .inputs import Inputs
+from .design import SAMPLE_ROWS, KernelDesign
+from .inputs import KernelInputs
 
 # The bandwidth is this times n^(−1/5) standard deviations: Silverman's, less a third so that bias is small.
 BANDWIDTH = 0.7
@@ -23,7 +24,7 @@ LEVELLING = 1e-3
 DOSE_BINS = 4096
 
 
-def dose_distribution(design: Design) -> Doses:
+def dose_distribution(design: KernelDesign) -> Doses:
     """From every row: quartiles from the sample alone would move the default contrast with the seed."""
     rows, sample = design.rows, design.sample
     values, weight = sample.values("treatment"), sample.weight
@@ -51,13 +52,13 @@ class AtDose:
     """The members of a population that received one dose: the weights of a local linear regression there."""
 
     population: Population
-    inputs: Inputs
+    inputs: KernelInputs
     dose: float
     bandwidth: float
     tilt: float = 0.0
 
     @classmethod
-    def of(cls, design: Design, populations: list[Population], dose: float) -> list["AtDose"]:
+    def of(cls, design: KernelDesign, populations: Sequence[Population], dose: float) -> list["AtDose"]:
         """`dose` is in the user's units."""
         evened = float(design.inputs.encode_treatment(np.array([dose]))[1][0, 0])
         level = []

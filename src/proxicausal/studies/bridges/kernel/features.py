@@ -1,4 +1,4 @@
-"""The features of a bridge and of its test functions: kernel columns, then linear terms."""
+"""The features of a bridge and of its instruments: kernel columns, then linear terms."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,22 +21,17 @@ def padded(whitener: Array, size: int) -> Array:
 
 @dataclass(frozen=True)
 class LinearTerms:
-    """Products of a column of `Points.treatment` with a column of (`Points.terms`, `Points.varying`, proxies).
-
-    Attributes:
-        by_treatment, by_column: The two factors of each term.
-        prior: Each term's prior variance relative to the kernel's; infinite if it is not penalised.
-    """
+    """Unpenalised products of a column of `Points.treatment` with one of (`terms`, `varying`, proxies)."""
 
     by_treatment: Array
     by_column: Array
-    prior: Array
 
-    @classmethod
-    def of(cls, prior: Array) -> "LinearTerms":
-        """From a table of prior variances, one row a treatment column. Zero leaves a term out."""
-        by_treatment, by_column = np.nonzero(prior)
-        return cls(by_treatment, by_column, prior[by_treatment, by_column])
+    @property
+    def prior(self) -> Array:
+        return np.full(len(self.by_column), np.inf)
+
+    def in_proxies(self, points: Points) -> Array:
+        return self.by_column >= points.terms.shape[1] + points.varying.shape[1]
 
     def other_factor(self, points: Points, proxies: Array) -> Array:
         """One row a term."""
@@ -48,8 +43,8 @@ class LinearTerms:
 
 
 @dataclass(frozen=True)
-class Instruments:
-    """The test features ψ(a, z, x)."""
+class InstrumentFeatures:
+    """The instruments ψ(a, z, x)."""
 
     nystrom: Nystrom
     linear: LinearTerms
@@ -129,9 +124,8 @@ class BridgeFeatures:
         return columns
 
     def _of_proxies(self, points: Points) -> tuple[Array, Array]:
-        w = points.w[:, : self.proxies.shape[1]]
-        kernel = self.proxy_kernel(self.proxies, w)
-        return kernel if self.mixing is None else self.mixing @ kernel, w
+        kernel = self.proxy_kernel(self.proxies, points.w[:, : self.proxies.shape[1]])
+        return kernel if self.mixing is None else self.mixing @ kernel, points.w
 
     def _with_context(self, kernel: Array, points: Points) -> Array:
         return kernel * CONTEXT_KERNEL(self.contexts, points.context) if self.contexts.shape[1] else kernel

@@ -1,16 +1,40 @@
 """The three kernel methods."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar, Self
 
 from ....data import Rows
 from ....errors import DataError
 from ....results import Result
+from ....safeguards import SafeguardNames, Safeguards
+from ....safeguards.hidden_factors import HiddenFactors
+from ....safeguards.overlap import Overlap
+from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
+from ....safeguards.smoothing_bias import SmoothingBias
+from ....safeguards.weak_proxies import WeakProxies
 from ...calls import require_whole
 from ..question import BridgeMethod, Question
-from .analysis import Analysis
-from .design import Design
-from .fits import LONE_KPV_BIAS, fit_kpv, fit_pmmr
+from .analysis import KernelAnalysis
+from .fit import Estimators, KernelBridgeFit
+from .kpv import fit_kpv
+from .pmmr import fit_pmmr
+from .result import kernel_result
+from .safeguards import (
+    BridgeResidual,
+    DoseResolution,
+    EvenScales,
+    LinearProxies,
+    ScreenedCovariates,
+    Undersmoothing,
+    WhitenedMoments,
+)
+
+# The first are built into the fit. Of the others, only the count of factors changes the estimate.
+DEPARTURES = (EvenScales(), ScreenedCovariates(), LinearProxies(), DoseResolution())
+INTERVALS = (SmoothingBias(), SmallSample(), WeakProxies(), FewUnits(), FewEvents())
+CHECKS = (*INTERVALS, HiddenFactors(), BridgeResidual(), Overlap())
 
 # Fewer landmarks cannot follow a curve; with more, one eigendecomposition takes several seconds.
 LANDMARK_RANGE = (10, 2000)
@@ -30,25 +54,48 @@ class KernelMethod(BridgeMethod):
         length_scale: A factor on the length scales of the dose and the proxies; below 1 is wigglier.
         linear_dose: Add an unpenalised straight line in the dose. The curve then keeps its trend
             beyond the data, instead of levelling off.
+        as_published: Leave out the safeguards that change the estimate; `published()` sets it.
     """
 
-    honours = ("estimand", "by", "contrast", "scale")
+    title: ClassVar[str]
+    honours = ("estimand", "by", "contrast", "scale", "n_confounders")
 
     landmarks: int | None = None
     length_scale: float = 1.0
     linear_dose: bool = False
+    as_published: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.landmarks is not None:
             require_whole("landmarks", self.landmarks, *LANDMARK_RANGE)
         _require_number("length_scale", self.length_scale, LENGTH_SCALE_RANGE)
         _require_switch("linear_dose", self.linear_dose)
+        _require_switch("as_published", self.as_published)
 
-    def analyse(self, rows: Rows, question: Question) -> Analysis:
-        treatment = rows.layout.variable("treatment")
+    def published(self) -> Self:
+        """These settings for the paper's estimator. Its sets keep the safeguards that leave the estimate alone."""
+        return replace(self, as_published=True)
+
+    def guards(self, wanted: SafeguardNames) -> Safeguards:
+        guards = super().guards(wanted)
+        kept = [each.name for each in CHECKS if not isinstance(each, HiddenFactors)]
+        return replace(guards, on=tuple(name for name in guards.on if name in kept or not self.as_published))
+
+    def estimators(self, has_arms: bool) -> Estimators:
+        raise NotImplementedError
+
+    def fit(self, rows: Rows, question: Question) -> Result:
+        treatment, proxies = rows.layout.variable("treatment"), rows.layout.width("outcome_proxies")
         if self.linear_dose and treatment.levels:
             raise DataError(f"linear_dose needs a continuous treatment, but {treatment.name!r} has arms.")
-        return Analysis.of(Design.of(rows, question, self))
+        if (rank := question.n_confounders or proxies) > proxies:
+            raise DataError(
+                f"n_confounders is {rank}, but that needs as many outcome proxies, and there are {proxies}."
+            )
+        guards = self.guards(question.safeguards)
+        analysis = KernelAnalysis.of(rows, question, self, guards.on)
+        stated = KernelBridgeFit(self, rows, question, analysis, self.estimators(bool(treatment.levels)), rank)
+        return kernel_result(guards.apply(stated), self.title)
 
 
 @dataclass(frozen=True)
@@ -61,13 +108,11 @@ class Kernel(KernelMethod):
     """
 
     name = "kernel"
+    title = "Kernel bridge"
+    safeguards = (*DEPARTURES, WhitenedMoments(), Undersmoothing(), *CHECKS)
 
-    def fit(self, rows: Rows, question: Question) -> Result:
-        analysis = self.analyse(rows, question)
-        if analysis.doses is None:
-            return analysis.doubly_robust("Doubly robust kernel bridge", self.name)
-        fits = {"pmmr": fit_pmmr(analysis.design), "kpv": fit_kpv(analysis.design)}
-        return analysis.plug_in("Kernel bridge", self.name, fits)
+    def estimators(self, has_arms: bool) -> Estimators:
+        return {} if has_arms else {"pmmr": fit_pmmr, "kpv": fit_kpv}
 
 
 @dataclass(frozen=True)
@@ -78,11 +123,13 @@ class PMMR(KernelMethod):
     r' K (K + I)⁻¹ r / n + λ ‖h‖², or without whitening r' K r / n² + λ ‖h‖².
 
     Attributes:
-        whitened: Weight each moment by its precision. False gives the published objective.
+        whitened: Weight each moment by its precision. False turns the safeguard `whitened-moments` off.
         penalty: λ, for the standardised outcome. By default the marginal likelihood sets it.
     """
 
     name = "pmmr"
+    title = "Proximal maximum moment restriction"
+    safeguards = (*DEPARTURES, WhitenedMoments(), Undersmoothing(), *CHECKS)
 
     whitened: bool = True
     penalty: float | None = None
@@ -92,10 +139,12 @@ class PMMR(KernelMethod):
         _require_switch("whitened", self.whitened)
         _require_penalty("penalty", self.penalty)
 
-    def fit(self, rows: Rows, question: Question) -> Result:
-        analysis = self.analyse(rows, question)
-        fit = fit_pmmr(analysis.design, self.whitened, self.penalty)
-        return analysis.plug_in("Proximal maximum moment restriction", self.name, {self.name: fit})
+    def guards(self, wanted: SafeguardNames) -> Safeguards:
+        guards = super().guards(wanted)
+        return replace(guards, on=tuple(name for name in guards.on if self.whitened or name != WhitenedMoments.name))
+
+    def estimators(self, has_arms: bool) -> Estimators:
+        return {self.name: partial(fit_pmmr, penalty=self.penalty)}
 
 
 @dataclass(frozen=True)
@@ -108,22 +157,26 @@ class KPV(KernelMethod):
     Attributes:
         first_penalty: The first stage's; by default, generalised cross-validation sets it.
         penalty: The second stage's; by default, the marginal likelihood sets it.
+        bias_allowance: A factor on the second stage's squared smoothing bias, for the first stage's, which
+            is not counted. `Kernel` needs none, since it sees how far its two curves lie apart.
     """
 
     name = "kpv"
+    title = "Kernel proxy variables"
+    safeguards = (*DEPARTURES, *CHECKS)
 
     first_penalty: float | None = None
     penalty: float | None = None
+    bias_allowance: float = 3.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_penalty("first_penalty", self.first_penalty)
+        _require_number("bias_allowance", self.bias_allowance, (0, 100))
         _require_penalty("penalty", self.penalty)
 
-    def fit(self, rows: Rows, question: Question) -> Result:
-        analysis = self.analyse(rows, question)
-        fit = fit_kpv(analysis.design, self.first_penalty, self.penalty).allowing(LONE_KPV_BIAS)
-        return analysis.plug_in("Kernel proxy variables", self.name, {self.name: fit})
+    def estimators(self, has_arms: bool) -> Estimators:
+        return {self.name: lambda design: fit_kpv(design, self.first_penalty, self.penalty, self.bias_allowance)}
 
 
 def _require_number(setting: str, value: object, limits: tuple[float, float]) -> None:

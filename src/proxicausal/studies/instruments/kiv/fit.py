@@ -122,17 +122,6 @@ class TunedStages(Safeguard[KernelFit]):
 
 
 @dataclass(frozen=True)
-class SmoothingBias(Safeguard[KernelFit]):
-    """Add the posterior variance of the penalty's bias, since the instruments cannot show every bend."""
-
-    name = "smoothing-bias"
-    source = "Wahba (1983); Nychka (1988)"
-
-    def choose(self, fit: KernelFit) -> Refit[KernelFit] | None:
-        return Refit(fit.with_smoothing_bias(), "the curve is penalised") if fit.tuned else None
-
-
-@dataclass(frozen=True)
 class VisibleBends(Safeguard[KernelFit]):
     """Judge how bent the curve can be from the regression on the dose itself, and hold its bends in the band.
 

@@ -17,6 +17,7 @@ from ....results.dose_response import Doses
 from ....safeguards import Answer
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
+from ....safeguards.smoothing_bias import SmoothingBias
 from ...calls import require_whole
 from ..mekiv.law import RecoveredLaw
 from ..question import InstrumentMethod, Question, instrument_assumptions
@@ -24,7 +25,7 @@ from ..readings import ReadingAgreement, Readings
 from ..two_sls import TwoStageLeastSquares
 from .crude_bends import CrudeBends
 from .embedding import Embedding
-from .fit import DivergingSeries, KernelFit, SmoothingBias, TunedStages, VisibleBends, WeakCurveInstruments
+from .fit import DivergingSeries, KernelFit, TunedStages, VisibleBends, WeakCurveInstruments
 from .laws import Law, ObservedLaw, TakenAsGiven
 from .plan import Plan
 from .published import PublishedKIV
