@@ -1,6 +1,6 @@
 """The rank test for tables of shares, and the χ² test of moments by group that it rests on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -91,6 +91,16 @@ def moment_test(
     parts, unevenness = np.square(sums[:, None] @ whitened).sum(axis=(1, 2)) / mean, 1 + float(effects.var()) / mean**2
     statistic, df = float(parts.sum()), int(kept.sum())
     return GroupedChiSquare(statistic, df, chi2_tail(statistic / unevenness, df / unevenness), parts, kept.sum(axis=1))
+
+
+def combined(tests: Sequence[GroupedChiSquare | None]) -> GroupedChiSquare | None:
+    """Independent tests of the same groups as one, with Fisher's p-value."""
+    made = [test for test in tests if test]
+    if not made:
+        return None
+    fisher = -2 * np.log(np.maximum([test.p_value for test in made], np.finfo(float).tiny)).sum()
+    parts, dfs = np.sum([(test.parts, test.dfs) for test in made], axis=0)
+    return GroupedChiSquare(float(parts.sum()), int(dfs.sum()), chi2_tail(fisher, 2 * len(made)), parts, dfs)
 
 
 def with_full_power(test_on: Callable[[Rows], GroupedChiSquare | None], rows: Rows) -> GroupedChiSquare | None:

@@ -115,6 +115,11 @@ class HiddenLevels(HiddenFactors):
     diagnostic = "hidden_levels"
     noun = "hidden level"
 
+    def _doubt(self, fit: HasRank, test: ChiSquare | None) -> str:
+        """A table's test holds its spare moments too."""
+        level = DOUBT_LEVEL if fit.rank + 1 in fit.ranks else self.policy.possible
+        return f"another {self.noun} has {p_equals(test.p_value)}" if test and test.p_value <= level else ""
+
 
 def with_one_more(answer: Answer[Any]) -> Inference | None:
     """The main effect with one more factor or level, if that can be fitted."""

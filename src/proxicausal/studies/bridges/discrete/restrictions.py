@@ -12,6 +12,7 @@ from ....inference.table_rank import (
     NO_VARIANCE,
     CovarianceOf,
     GroupedChiSquare,
+    combined,
     moment_test,
     table_rank_test,
     with_full_power,
@@ -45,7 +46,7 @@ class LevelTests:
         return range(2, 1 + max(2, min(seen)))
 
     def beyond(self, levels: int) -> GroupedChiSquare | None:
-        """The stronger of two tests that there are no more, corrected for the choice; `None` if neither can tell."""
+        """The two tests that there are no more, as one; `None` if neither can tell."""
         if levels not in self._tests:
             rows, test_on = self.strata.table.rows, partial(self._test_on, levels)
             self._tests[levels] = test_on(rows) if self.strata.is_population else with_full_power(test_on, rows)
@@ -53,9 +54,7 @@ class LevelTests:
 
     def _test_on(self, levels: int, rows: Rows) -> GroupedChiSquare | None:
         strata = self.strata if rows is self.strata.table.rows else Strata.of(rows)
-        tests = [test for test in (proxy_rank_test(strata, levels), bridge_test(strata, levels, shared=False)) if test]
-        best = min(tests, key=lambda test: test.p_value, default=None)
-        return best and replace(best, p_value=min(1.0, len(tests) * best.p_value))
+        return combined([proxy_rank_test(strata, levels), bridge_test(strata, levels, shared=False)])
 
     def refutation(self, levels: int) -> str | None:
         """Why the proxies cannot serve, if `levels` is all that they can tell apart and the data show more."""
@@ -105,7 +104,12 @@ def bridge_test(strata: Strata, levels: int, shared: bool) -> GroupedChiSquare |
     stacked = strata.table.shares.reshape(size, -1, w)
     features = np.zeros((size, w, 2, levels + 1))
     features[:, :, 1, 0] = 1
-    features[:, :, 0, 1:] = Correspondence.of(stacked / stacked.sum(axis=(1, 2), keepdims=True)).right[..., :levels]
+    scores = Correspondence.of(stacked / stacked.sum(axis=(1, 2), keepdims=True)).right
+    features[:, :, 0, 1:] = scores[..., :levels]
+    if not shared:
+        # Y is taken net of W's further scores, so that this test is independent of the rank test.
+        further = scores[..., levels:]
+        features[:, :, 0, 0] = -(further @ further.mT @ _outcome_by_proxy(strata)[..., None])[..., 0]
     features = features.repeat(groups // size, axis=0)[:, None]
     means = (moments.reshape(groups, -1, w, 1, 2) @ features).sum(axis=(2, 3))
     squares = (features.mT @ products @ features).sum(axis=2)
@@ -120,6 +124,11 @@ def bridge_test(strata: Strata, levels: int, shared: bool) -> GroupedChiSquare |
     instruments = scale * np.linalg.svd(scale * gradient)[0][..., levels:]
     residual = features @ bridge[:, None, None, :, None]
     return cell_test(strata, residual * instruments[:, :, None, None, :])
+
+
+def _outcome_by_proxy(strata: Strata) -> Array:
+    """E[Y 1{w} | stratum]."""
+    return np.asarray(strata.table.sums[..., 0].sum(axis=(1, 2)) / strata.table.shares.sum(axis=(1, 2, 3))[:, None])
 
 
 def cell_test(strata: Strata, forms: Array) -> GroupedChiSquare | None:
