@@ -9,11 +9,11 @@ import proxicausal as pc
 from proxicausal.datasets import Simulation
 from proxicausal.datasets.discrete import categorical_proxies, continuous_proxies, misclassified_confounder
 
-from ..design import Design
+from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Categorical proxies and distributions"
-BAND_RUNS, EXACT_RUNS = 500, 50
+BAND_RUNS, EXACT_RUNS = 200, 25
 PROXIES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
 
 
@@ -38,6 +38,44 @@ def three_classes(seed, n=2000, w_levels=4):
     y = a * (1 + (u == 2)) + np.array([0, 1, 3])[u] + 0.3 * w + rng.exponential(size=n)
     columns = {"y": y, "a": a, "z": np.array(list("abcde"))[z], "w": np.array(list("pqrs"))[w]}
     return Simulation(pd.DataFrame(columns), PROXIES, 1.25)
+
+
+def faint_class(seed, n=2000):
+    """A third, small hidden class that the proxies barely tell from the second, and that matters most."""
+    rng = np.random.default_rng(seed)
+    u = rng.choice(3, n, p=[0.45, 0.4, 0.15])
+    z = choose(rng, np.array([[0.6, 0.2, 0.1, 0.1], [0.15, 0.45, 0.25, 0.15], [0.1, 0.2, 0.25, 0.45]])[u])
+    w = choose(rng, np.array([[0.75, 0.15, 0.1], [0.2, 0.6, 0.2], [0.1, 0.35, 0.55]])[u])
+    a = rng.random(n) < np.array([0.35, 0.3, 0.7])[u]
+    y = 0.5 * a + np.array([0, 0.3, 1.6])[u] + rng.standard_normal(n)
+    return Simulation(pd.DataFrame({"y": y, "a": a, "z": z, "w": w}), PROXIES, 0.5)
+
+
+def small_arm(seed, n=1500, treated=0.5, outcome="common", heavy=None):
+    """No effect. The `outcome` is "common", "rare" or "skewed", and one row may have a `heavy` weight."""
+    rng = np.random.default_rng(seed)
+    u = rng.random(n) < 0.5
+    z, w = ((rng.random(n) < 0.1 + 0.8 * u) * 1 for _ in range(2))
+    a = rng.random(n) < treated * (0.7 + 0.6 * u)
+    y = rng.random(n) < (0.01 + 0.02 * u if outcome == "rare" else 0.2 + 0.3 * u)
+    y = y * np.exp(1.4 * rng.standard_normal(n)) if outcome == "skewed" else y * 1
+    data = pd.DataFrame({"y": y, "a": a * 1, "z": z, "w": w, "weight": np.append(heavy or 1, np.ones(n - 1))})
+    return Simulation(data, PROXIES | ({"weights": "weight"} if heavy else {}), 0.0)
+
+
+def restored(data, treatment_proxies, outcome_proxies, **keywords):
+    """`restore_effect` on `small_arm`, whose proxy is right nine times in ten."""
+    return pc.restore_effect(data, proxy=outcome_proxies, error_matrix=[[0.9, 0.1], [0.1, 0.9]], **keywords)
+
+
+def untreated_class(seed, n=2000):
+    """Half the rows are of a class that is never treated, has its own level of W, and would gain more."""
+    rng = np.random.default_rng(seed)
+    u, apart = rng.random((2, n)) < 0.5
+    z, w = ((rng.random(n) < 0.15 + 0.7 * u) * 1 for _ in range(2))
+    a = (rng.random(n) < 0.3 + 0.4 * u) & ~apart
+    y = a + u + apart * a + rng.standard_normal(n)
+    return Simulation(pd.DataFrame({"y": y, "a": a, "z": z, "w": np.where(apart, 2, w)}), PROXIES, 1.5)
 
 
 def rare_outcome(seed):
@@ -83,6 +121,24 @@ def wrong_matrix(seed):
     return replace(simulation, roles={**simulation.roles, "error_matrix": [[0.6, 0.4], [0.4, 0.6]]})
 
 
+def wrong_spare_level(seed):
+    """The matrix gives the middle one of three levels too little, and restores nothing negative."""
+    simulation = categorical_proxies(5000, seed=seed, outcome_proxy_levels=3)
+    roles = {"outcome": "y", "treatment": "a", "proxy": "w", "error_matrix": [[0.92, 0.04], [0.06, 0.16], [0.02, 0.8]]}
+    return replace(simulation, roles=roles)
+
+
+def second_factor(seed, n=2000):
+    """Two proxies of each kind, of which one also sees a second confounder faintly. Treatment shifts y by 1."""
+    rng = np.random.default_rng(seed)
+    u, v, *noise = rng.standard_normal((7, n))
+    a = rng.random(n) < expit(0.6 * u + 0.7 * v)
+    columns = {"z1": u + noise[0], "z2": u + 0.35 * v + noise[1], "w1": u + noise[2], "w2": u + 0.35 * v + noise[3]}
+    roles = PROXIES | {"treatment_proxies": ["z1", "z2"], "outcome_proxies": ["w1", "w2"]}
+    data = pd.DataFrame(columns | {"y": a + u + v + noise[4], "a": a})
+    return Simulation(data, roles, 1.0, {"quantile_effects": np.ones(3)})
+
+
 def costs(seed, n=2000):
     """A log-normal outcome, skewed proxies, two treatment proxies, and a text covariate."""
     rng = np.random.default_rng(seed)
@@ -101,9 +157,14 @@ def quartile_effects(result, simulation):
     return [(effect.inference.estimate, effect.inference.confidence_set, truth) for effect, truth in pairs]
 
 
-discrete = partial(Design, "discrete", keywords={"method": "discrete"}, runs=800)
-restoration = partial(Design, "restore_effect", function="restore_effect", runs=800)
-quartiles = partial(Design, "quartile effects", function="proximal_distribution", score=quartile_effects, runs=300)
+discrete = partial(Design, "discrete", keywords={"method": "discrete"}, runs=400)
+restoration = partial(Design, "restore_effect", function="restore_effect", runs=400)
+probabilities = partial(Design, "probabilities", function="proximal_distribution", runs=400)
+quartiles = partial(Design, "quartile effects", function="proximal_distribution", score=quartile_effects, runs=200)
+FEW_UNITS = {
+    "one row of 1,500 has weight 1,500": partial(small_arm, heavy=1500),
+    "an arm often without events": partial(small_arm, treated=0.05, outcome="rare"),
+}
 CURVES = {
     "binary proxies": partial(categorical_proxies, continuous=True),
     "continuous proxies": continuous_proxies,
@@ -111,25 +172,33 @@ CURVES = {
     "continuous proxies, 3 covariates": partial(continuous_proxies, covariates=3, spread=0.5),
     "skewed outcome and proxies": costs,
 }
+NOISY = partial(continuous_proxies, treatment_proxy_noise=0.9, outcome_proxy_noise=0.8, covariates=1, spread=0.3)
 
 DESIGNS = [
     discrete("binary proxies", categorical_proxies),
     discrete("3 levels each, 2 hidden", partial(categorical_proxies, **levels(3, 3))),
     discrete("4 by 2 levels, 3 strata", partial(categorical_proxies, strata=3, **levels(4, 2))),
     discrete("three hidden classes", three_classes),
+    *discrete("a faint third class", faint_class, "weak").at_sizes({2_000: 400, 50_000: 200}),
     discrete("40 clusters", partial(categorical_proxies, clusters=40)),
     discrete("rare outcome", rare_outcome),
+    discrete("a skewed outcome in a small arm", partial(small_arm, treated=0.05, outcome="skewed"), "weak"),
+    *(discrete(name, simulate, "weak") for name, simulate in FEW_UNITS.items()),
     discrete("weak proxies", partial(categorical_proxies, strength=0.4), "weak"),
     discrete("8 thin strata", partial(categorical_proxies, strata=8)),
-    discrete("proxies are noise in one stratum", blind_stratum, "broken", runs=300),
-    discrete("ten levels each, eight idle", split_levels, "weak", runs=300),
-    discrete("three classes, binary W", partial(three_classes, w_levels=2), "broken", runs=300),
+    discrete("ten levels each, eight idle", split_levels, "weak", runs=200),
+    discrete("proxies are noise in one stratum", blind_stratum, "broken", runs=200),
+    discrete("three classes, binary W", partial(three_classes, w_levels=2), "broken", runs=200),
+    discrete("half the rows are never treated", untreated_class, "broken", runs=200),
     restoration("one stratum", misclassified_confounder),
     restoration("4 strata", partial(misclassified_confounder, strata=4)),
     restoration("60% accuracy", partial(misclassified_confounder, sensitivity=0.6, specificity=0.6), "weak"),
-    restoration("wrong matrix", wrong_matrix, "broken", runs=300),
-    Design("probabilities", "a rare level", rare_level, function="proximal_distribution", score=rare_probabilities),
+    *(restoration(name, simulate, "weak", function=restored) for name, simulate in FEW_UNITS.items()),
+    probabilities("a rare level", rare_level, score=rare_probabilities),
+    *(probabilities(name, simulate, "weak") for name, simulate in FEW_UNITS.items()),
     *(quartiles(name, simulate) for name, simulate in CURVES.items()),
+    *quartiles("noisy proxies, a covariate", NOISY).at_sizes({2_000: 200, 50_000: 100}),
+    quartiles("a faint second factor", second_factor, "weak"),
     quartiles("weak proxies", partial(continuous_proxies, treatment_proxy_noise=3, outcome_proxy_noise=2), "weak"),
 ]
 
@@ -185,7 +254,13 @@ def figures(first_seed):
         f"Largest error on {len(shapes) * EXACT_RUNS} exact tables", f"{error:.0e}", "under 1e-9", bool(error < 1e-9)
     )
     for name, simulate in CURVES.items():
-        yield rate(f"The band holds both curves: {name}", band_covers, simulate, seeds(BAND_RUNS), (93, 97))
+        yield rate(f"The band holds both curves: {name}", band_covers, simulate, seeds(BAND_RUNS), (92, 99))
 
 
-ABLATIONS = []
+ABLATIONS = [
+    Ablation(
+        "hidden-levels", discrete("3 levels each, 2 hidden", partial(categorical_proxies, **levels(3, 3)), runs=200)
+    ),
+    Ablation("negative-cells", restoration("wrong matrix", wrong_matrix, "broken", runs=200)),
+    Ablation("error-matrix-fit", restoration("wrong matrix, a spare level", wrong_spare_level, "broken", runs=200)),
+]

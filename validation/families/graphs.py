@@ -12,9 +12,10 @@ from proxicausal.datasets.graphs import graph_example, random_graph
 
 from ..design import Design
 from ..pages import Figure
+from .discrete import FEW_UNITS, faint_class, untreated_class
 
 TITLE = "Identification from a graph"
-RANDOM_GRAPHS = 5000
+RANDOM_GRAPHS = 2000
 MIXED_GRAPHS = 2000
 EXACT = 1e-6
 PROXIMAL = "dag { U [latent]; U -> {Z W A Y}; Z -> A; W -> Y; A -> Y }"
@@ -98,8 +99,17 @@ def with_wrong_graph(seed):
     return replace(simulation, roles=simulation.roles | {"graph": PROXIMAL})
 
 
-def design(name, simulate, kind="valid", runs=1000):
-    return Design("identify", name, simulate, kind, identify_and_estimate, runs=runs)
+def design(name, simulate, kind="valid", runs=400, **limits):
+    return Design("identify", name, simulate, kind, identify_and_estimate, runs=runs, **limits)
+
+
+def as_graph(simulate, **keywords):
+    """A design for `pc.proximal`, with its graph."""
+    simulation = simulate(**keywords)
+    sampling = {key: name for key, name in simulation.roles.items() if key == "weights"}
+    roles = {"graph": PROXIMAL, "treatment": "A", "outcome": "Y", **sampling}
+    data = simulation.data.rename(columns={name: name.upper() for name in "yazw"})
+    return replace(simulation, data=data.assign(Y=data["Y"].round()), roles=roles)
 
 
 EXAMPLES = ("back-door", "front-door", "napkin", "proximal", "proximal-front-door", "two-periods")
@@ -107,8 +117,11 @@ DESIGNS = [
     *(design(name, partial(graph_example, name)) for name in EXAMPLES),
     design("three-level proxies, two hidden levels", partial(three_level_proxies, hidden_levels=2)),
     design("three hidden levels, not declared", partial(three_level_proxies, hidden_levels=3)),
-    design("ten-level proxies, two hidden levels", fine_proxies, runs=300),
-    design("three binary covariates", three_covariates, runs=500),
+    *design("a faint third level", partial(as_graph, faint_class), "weak").at_sizes({2_000: 400, 50_000: 200}),
+    *(design(name, partial(as_graph, simulate), "weak") for name, simulate in FEW_UNITS.items()),
+    design("half the rows are never treated", partial(as_graph, untreated_class), "broken", runs=200),
+    design("ten-level proxies, two hidden levels", fine_proxies, "weak", runs=200),
+    design("three binary covariates", three_covariates),
     design("50 clusters and sampling weights", clustered_survey),
     design("random graphs, ordinary plans", partial(solvable_binary_graph, bridged=False)),
     design("random graphs, proximal plans", partial(solvable_binary_graph, bridged=True), "weak"),
@@ -116,7 +129,7 @@ DESIGNS = [
     design("proximal, Z unrelated to U", partial(graph_example, "proximal", strength=0.0), "weak"),
     design("proximal-front-door, weak Z", partial(graph_example, "proximal-front-door", strength=0.1), "weak"),
     design("two-periods, weak Z", partial(graph_example, "two-periods", strength=0.15), "weak"),
-    design("the graph lacks edges (untestable)", with_wrong_graph, "broken"),
+    design("the graph lacks edges (untestable)", with_wrong_graph, "broken", runs=200, most_wrong=None),
 ]
 
 

@@ -123,6 +123,9 @@ class LeverageCorrection:
         units, *variances = (np.take(each, means) for each in parts)
         own = LeverageCorrection(units, self.allowed, np.eye(len(units)), *variances)
         plenty = units.min() >= PLENTY and np.all(own._unseen(estimates) * PLENTY <= estimates.std_errors**2)
+        # With under half an event there is no variance to estimate, and so no cost in degrees of freedom.
+        eventless = 2 * FEWEST_EVENTS * estimates.std_errors**2 < own.least_variances
+        estimates = replace(estimates, df=np.where(eventless, np.inf, estimates.df))
         return Leveraged(**vars(estimates), leverage=None if plenty else own)
 
     def widen(self, estimates: Estimates) -> Estimates:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from ...numerics.arrays import Array
 from ...numerics.tables import reciprocal
 from ...safeguards.small_samples import LeverageCorrection, Leveraged
 from .evaluation import Inversion
+from .steps import Names
 from .tables import Table, gradients
 
 # The rank test holds a slope for each moment and cell; this many take about 30 MB.
@@ -82,7 +83,7 @@ class EstimatedLaw:
         seeds, excess = {}, 0.0
         for bridge, leverage in zip(self.bridges, leverages, strict=True):
             variances = np.einsum("swz,qswz->s", bridge.matrices, bridge.stacked(leverage) ** 2)
-            rows, usable = _stratum_rows(self.counts, self.shares, bridge), bridge.scores.ranks >= bridge.rank
+            rows, usable = _rows_by(self.counts, self.shares, bridge.cells), bridge.scores.ranks >= bridge.rank
             pooled = Denominator.of(bridge.matrices, bridge.scores, bridge.rank, rows, variances * usable)
             seeds[bridge.proxies], excess = (
                 pooled.slopes.reshape(1, *bridge.proxies.values.shape),
@@ -94,11 +95,25 @@ class EstimatedLaw:
 def bridge_rank_test(
     counts: CountTable, shares: Table, bridge: Inversion, rank: int, is_population: bool
 ) -> GroupedChiSquare | None:
-    """The test that the tables of (W, the node's effects) by Z have this rank, on the largest that fit in memory."""
-    columns, source = bridge.step.treatment_proxies, bridge.source
-    table = source.margin((*bridge.cells, *source.others(bridge.cells, columns), *columns))
-    shape = table.size_of(bridge.cells), -1, table.size_of(columns)
-    matrices, rows = np.maximum(table.values.reshape(shape), 0), _stratum_rows(counts, shares, bridge)
+    """The stronger of two tests that the hidden nodes have no more levels, corrected for the choice.
+
+    In each stratum, the table of W by (the node, Z) has that rank. So has that of (W, the node's
+    effects) by Z, in each arm.
+    """
+    step, source, z = bridge.step, bridge.source, bridge.step.treatment_proxies
+    sides = (step.strata, step.outcome_proxies, (step.node, *z)), (bridge.cells, source.others(bridge.cells, z), z)
+    tests = [test for each in sides if (test := _rank_test(counts, shares, source, each, rank, is_population))]
+    best = min(tests, key=lambda test: test.p_value, default=None)
+    return best and replace(best, p_value=min(1.0, len(tests) * best.p_value))
+
+
+def _rank_test(
+    counts: CountTable, shares: Table, source: Table, sides: Sequence[Names], rank: int, is_population: bool
+) -> GroupedChiSquare | None:
+    """`sides` has the nodes that pick a table, its rows and its columns. The largest that fit in memory are tested."""
+    table = source.margin([node for side in sides for node in side])
+    shape = tuple(map(table.size_of, sides))
+    matrices, rows = np.maximum(table.values.reshape(shape), 0), _rows_by(counts, shares, sides[0])
     defined = (table.gaps.reshape(shape).max(axis=(1, 2)) == 0) & (rows > 0)
     tested = np.argsort(-rows * defined, kind="stable")[: min(defined.sum(), MAX_SLOPES // matrices[0].size ** 2)]
     if not len(tested):
@@ -116,8 +131,8 @@ def bridge_rank_test(
     return table_rank_test(matrices[tested], variances[tested], rank, None if is_population else covariance_of)
 
 
-def _stratum_rows(counts: CountTable, shares: Table, bridge: Inversion) -> Array:
-    return counts.rows.effective_n * shares.margin(bridge.cells).values.ravel()
+def _rows_by(counts: CountTable, shares: Table, nodes: Names) -> Array:
+    return counts.rows.effective_n * shares.margin(nodes).values.ravel()
 
 
 def _influence(shares: Table, slopes: Array) -> Array:

@@ -100,7 +100,7 @@ class Laws:
         found = self.sums.estimates(spread)
         # The variance of a count of k events has 2 k degrees of freedom, however the levels around it fall.
         events = found.std_errors**2 * FEWEST_EVENTS * reciprocal(self.leverage.least_variances[positions])
-        df = found.df if self.clustered else np.maximum(2 * events, 1)
+        df = found.df if self.clustered else 2 * np.maximum(events, 1)
         return self.leverage.carried_by(replace(found, values=found.values + offset, df=df), positions.tolist())
 
 
