@@ -45,7 +45,7 @@ def test_table_agrees_with_a_pass_over_the_rows(frame, design):
 def test_shares_have_the_multinomial_covariance(frame):
     table = CountTable.of(prepare(frame, ROLES), ["a", "b"])
     shares = table.shares.ravel()
-    np.testing.assert_allclose(table.share_covariance(np.eye(6)), (np.diag(shares) - np.outer(shares, shares)) / 400)
+    np.testing.assert_allclose(table.covariance(np.eye(6) - shares), (np.diag(shares) - np.outer(shares, shares)) / 400)
 
 
 def test_too_many_cells_are_refused():

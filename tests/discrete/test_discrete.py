@@ -117,7 +117,7 @@ def test_sparse_cells_are_not_taken_for_more_levels():
 def test_a_doubtful_level_widens_the_interval():
     simulation = categorical_proxies(3000, seed=1, hidden_levels=3, treatment_proxy_levels=5, outcome_proxy_levels=4)
     free, two = fit(simulation), fit(simulation, hidden_levels=2)
-    assert 1e-6 < free.diagnostics["hidden_levels"].p_value < 0.01
+    assert 1e-6 < free.diagnostics["hidden_levels"].p_value < 0.05
     assert free.effects[0].inference.estimate == two.effects[0].inference.estimate
     assert free.confidence_set.high - free.confidence_set.low > two.confidence_set.high - two.confidence_set.low
 

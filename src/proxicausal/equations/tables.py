@@ -135,11 +135,6 @@ class CountTable:
             return self.sandwich(squares)
         return self.rows.sandwich(partial(_times_weight, self.cells, squares), squares.shape[1])
 
-    def share_covariance(self, gradients: Array) -> Array:
-        """The delta method, for estimates with these gradients (*cells.shape, p) in `shares`."""
-        gradients = gradients.reshape(self.cells.size, -1)
-        return self.covariance(gradients - self.shares.ravel() @ gradients)
-
     def _forms(self, influence: Array, slopes: Array | None) -> Array:
         """The coefficients of f in each cell, of shape (cells, 1 + m, p)."""
         forms = np.zeros((self.cells.size, self.moments.shape[-1], influence.shape[-1]))

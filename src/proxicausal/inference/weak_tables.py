@@ -43,11 +43,11 @@ class Denominator:
         shares = variance_shares(variances * (singular if rows @ singular > MOST_SINGULAR * rows.sum() else used))
         slopes = scores.inverse(rank).mT - rank * reciprocal(tables.sum(axis=(1, 2), keepdims=True))
         weights = shares * own * reciprocal(expected)
-        excess = pooled_excess(shares, table_excess(spare[0], spare[1], rows * own**2))
+        excess = pooled_excess(shares, _excess(spare[0], spare[1], rows * own**2))
         return cls(weights[:, None, None] * slopes, float(excess))
 
 
-def table_excess(spare_rows: Array, spare_columns: Array, strength: Array) -> Array:
+def _excess(spare_rows: Array, spare_columns: Array, strength: Array) -> Array:
     """The surplus instruments of a ratio whose denominator is a table's k-th canonical correlation ρ.
 
     The table has `spare_rows` and `spare_columns` beyond k, and `strength` is n ρ². Each spare row

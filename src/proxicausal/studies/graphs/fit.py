@@ -203,4 +203,4 @@ def plan_safeguards(wanted: SafeguardNames, bridges: Sequence[Inversion] = ()) -
     proximal = ordinary[0], WeakProxies(), *ordinary[1:]
     every = Safeguards.of((*proximal, HiddenLevels(), Overlap()), wanted)
     counting = [BridgeLevels(position=position) for position in range(len(bridges))]
-    return replace(every, offered=(*proximal, *counting, Overlap()) if bridges else ordinary)
+    return replace(every, offered=(*proximal, *counting, Overlap(offers_att=False)) if bridges else ordinary)

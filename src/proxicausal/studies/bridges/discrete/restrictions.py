@@ -20,7 +20,7 @@ from ....inference.table_rank import (
 from ....numerics.arrays import Array
 from ....numerics.tables import Correspondence, reciprocal
 from ....results.wording import p_equals
-from ....safeguards import Answer, Finding, Refuse
+from ....safeguards import Answer, Finding, Refuse, Unbounded
 from ....safeguards.hidden_factors import HiddenLevels
 from ....safeguards.overidentification import MISFIT_LEVEL
 from .strata import PROXY_ROLES, Strata
@@ -72,19 +72,22 @@ class LevelTests:
 
 @dataclass(frozen=True)
 class TableLevels(HiddenLevels):
-    """The shared policy, but where the data clearly need more levels than the proxies have, there is no answer."""
+    """The shared policy, but a number that the data clearly refute bounds nothing if it was given, and else refuses."""
 
     def check(self, answer: Answer[Any]) -> Finding:
         fit, finding = answer.fit, super().check(answer)
-        reason = None if fit.rank_is_given or fit.rank < fit.ranks[-1] else fit.tests.refutation(fit.rank)
-        return replace(finding, action=Refuse(reason)) if reason else finding
+        reason, found = fit.tests.refutation(fit.rank), finding.diagnostic
+        if reason and found and fit.rank_is_given:
+            trigger = f"another {self.noun} has {p_equals(found.p_value)}"
+            return Finding(replace(found, concern=True), Unbounded(), trigger, "The data refute that number.")
+        return replace(finding, action=Refuse(reason)) if reason and fit.rank == fit.ranks[-1] else finding
 
 
 def proxy_rank_test(strata: Strata, levels: int) -> GroupedChiSquare | None:
     """The null is that, in each stratum, the table of (A, Z) by W has rank at most `levels`."""
     table, shape = strata.table, (strata.shape[0], -1, strata.shape[3])
     variances = _noise(strata) * table.products[..., 0, 0].reshape(shape)
-    covariance_of = table.covariance if table.rows.sampling.clustered else None
+    covariance_of = _clustered(strata, centred=True)
     return table_rank_test(table.shares.reshape(shape), variances, levels, covariance_of)
 
 
@@ -123,7 +126,7 @@ def bridge_test(strata: Strata, levels: int, shared: bool) -> GroupedChiSquare |
     scale = np.sqrt(precision)[..., None]
     instruments = scale * np.linalg.svd(scale * gradient)[0][..., levels:]
     residual = features @ bridge[:, None, None, :, None]
-    return cell_test(strata, residual * instruments[:, :, None, None, :])
+    return cell_test(strata, residual * instruments[:, :, None, None, :], centred=not shared)
 
 
 def _outcome_by_proxy(strata: Strata) -> Array:
@@ -131,7 +134,7 @@ def _outcome_by_proxy(strata: Strata) -> Array:
     return np.asarray(strata.table.sums[..., 0].sum(axis=(1, 2)) / strata.table.shares.sum(axis=(1, 2, 3))[:, None])
 
 
-def cell_test(strata: Strata, forms: Array) -> GroupedChiSquare | None:
+def cell_test(strata: Strata, forms: Array, centred: bool = True) -> GroupedChiSquare | None:
     """The test that moments (1, y) @ forms[cell] have mean zero, with their variance taken at that null.
 
     `forms` has shape (groups, ..., 2, moments), its leading axes running over the table's cells.
@@ -144,16 +147,20 @@ def cell_test(strata: Strata, forms: Array) -> GroupedChiSquare | None:
     flat = forms.reshape(groups, -1, count)
     covariances = flat.mT @ (products @ forms.reshape(groups, -1, 2, count)).reshape(flat.shape)
     sums = table.moments.reshape(groups, -1) / np.sqrt(_noise(strata))
-    test = moment_test(sums, flat, covariances, _clustered(strata))
+    test = moment_test(sums, flat, covariances, _clustered(strata, centred))
     return test and test.pooled(strata.shape[0])
 
 
-def _clustered(strata: Strata) -> CovarianceOf | None:
-    def covariance_of(slopes: Array) -> Array:
-        forms = slopes.reshape(-1, 2, slopes.shape[-1])
-        return strata.table.covariance(forms[:, 0], forms[:, 1:])
+def _clustered(strata: Strata, centred: bool) -> CovarianceOf | None:
+    """Unless the moments are `centred`, their mean passes for a design effect, and few clusters can show nothing."""
+    table = strata.table
 
-    return covariance_of if strata.table.rows.sampling.clustered else None
+    def covariance_of(slopes: Array) -> Array:
+        forms = slopes.reshape(table.cells.size, -1, slopes.shape[-1])  # those of 1, and perhaps of y
+        means = np.einsum("ci,cip->p", table.moments.reshape(len(forms), 2)[:, : forms.shape[1]], forms)
+        return table.covariance(forms[:, 0] - centred * means, forms[:, 1:] if forms.shape[1] > 1 else None)
+
+    return covariance_of if table.rows.sampling.clustered else None
 
 
 def _noise(strata: Strata) -> float:
