@@ -8,6 +8,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.datasets.discrete import categorical_proxies, continuous_proxies, misclassified_confounder
+from proxicausal.results.wording import with_interval
 from validation.families.discrete import faint_class, restored, second_factor, small_arm, untreated_class
 
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -127,16 +128,17 @@ def test_the_sieve_does_not_extrapolate_to_people_who_are_never_treated():
     result = run(pc.proximal_distribution, simulation, data)
     assert not result.confidence_set.bounded
     assert (result.cdf().eval("band_high - band_low") == 1).all()
-    assert 1 in run(pc.proximal_distribution, simulation, data, estimand="att").confidence_set
+    treated = run(pc.proximal_distribution, simulation, data, estimand="att").effects[0].inference
+    assert 1 in treated.confidence_set
+    assert with_interval(treated) in result.diagnostics["overlap"].verdict
 
 
 def test_the_sieve_climbs_to_the_curves_that_a_line_misses():
     simulation = continuous_proxies(50_000, covariates=1, outcome_proxy_noise=0.9, outcome_noise=0.5)
-    errors = [
-        np.abs(result.tidy().estimate - simulation.truth["quantile_effects"]).max()
-        for result in (run(pc.proximal_distribution, simulation, safeguards=each) for each in ("default", "no-ladder"))
-    ]
-    assert 2 * errors[0] < min(errors[1], 0.15)
+    points = np.linspace(-2, 3, 11)
+    truth = np.concatenate([simulation.truth["cdf"](arm, points) for arm in (0, 1)])
+    own, line = (run(pc.proximal_distribution, simulation, safeguards=each) for each in ("default", "no-ladder"))
+    assert np.abs(own.cdf(points).estimate - truth).max() < 0.02 < np.abs(line.cdf(points).estimate - truth).max()
 
 
 def test_treatment_proxies_that_disagree_widen_the_quantiles_and_the_band():

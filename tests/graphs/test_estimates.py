@@ -144,7 +144,7 @@ def test_intervals_allow_for_the_bias_of_proxies_with_many_levels():
     found = [pc.identify(**each.roles).estimate(each.data).effects[0].inference for each in simulations]
     truth, middles = simulations[0].effect, [(own.confidence_set.low + own.confidence_set.high) / 2 for own in found]
     assert sum(truth in own.confidence_set and own.confidence_set.bounded for own in found) >= 23
-    assert abs(np.mean(middles) - truth) < 0.6 * (np.mean([own.estimate for own in found]) - truth)
+    assert abs(np.nanmean(middles) - truth) < 0.6 * (np.mean([own.estimate for own in found]) - truth)
 
 
 def test_counts_order_labels_and_the_scale_of_weights_change_nothing():

@@ -1,9 +1,9 @@
 """Each arm's mean outcome from a model of the table, and what the safeguards may ask of those means."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ....numerics.tables import reciprocal
 from ....results import Diagnostics, Effect
 from ....results.estimand import Estimand
 from ....results.populations import Population
-from ....safeguards import Answer, Fit, Safeguards
+from ....safeguards import Answer, Safeguard, Safeguards
 from ....safeguards.confounding import confounding
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
@@ -138,6 +138,8 @@ class ArmMeans:
 class TableFit:
     """A model of the table as stated. Its subclasses say which."""
 
+    safeguards: ClassVar[Sequence[Safeguard[Any]]]
+
     strata: Strata
     estimand: Estimand
     _means: dict[int, ArmMeans] = field(default_factory=dict, init=False)
@@ -201,10 +203,7 @@ class TableFit:
         return self.strata.extrapolation(everyone, self.estimand.arms_in(everyone))
 
     def among_the_treated(self) -> Inference | None:
-        if self.estimand.kind == "att":
-            return None
-        treated = replace(self.estimand, kind="att", populations=[Population(arm=self.estimand.pairs[0][1])])
-        return with_intervals(replace(self, estimand=treated))
+        return treated_effect(self.estimand, lambda treated: replace(self, estimand=treated))
 
     def report(self, answer: Answer[Any]) -> tuple[tuple[Effect, ...], Diagnostics]:
         def own(i: int, arms: Sequence[int]) -> Estimates:
@@ -219,9 +218,13 @@ class TableFit:
         return tuple(effects), Diagnostics([*answer.diagnostics, confounding(change, effects[0], self.alpha)])
 
 
-def with_intervals(fit: Fit) -> Inference | None:
-    """A fit's main effect with the safeguards of its intervals, if it can be fitted."""
+def treated_effect(estimand: Estimand, fit_for: Callable[[Estimand], Any]) -> Inference | None:
+    """The main effect with `estimand="att"`, if that is another question and can be answered."""
+    if estimand.kind == "att":
+        return None
+    fit = fit_for(replace(estimand, kind="att", populations=[Population(arm=estimand.pairs[0][1])]))
     try:
-        return fit.main(Safeguards.of(INTERVALS, "default").apply(fit))
+        answer = Safeguards.of(fit.safeguards, "default").apply(fit)
     except UNFITTABLE:
         return None
+    return answer.fit.main(answer)

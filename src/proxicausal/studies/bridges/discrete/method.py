@@ -23,6 +23,8 @@ from .strata import TABLE_ROLES, Strata
 class DiscreteFit(TableFit):
     """The bridges for a confounder with `rank` levels."""
 
+    safeguards = (*INTERVALS, TableLevels(), Overlap())
+
     tests: LevelTests
     rank: int
     rank_is_given: bool
@@ -58,7 +60,7 @@ class Discrete(BridgeMethod):
 
     name = "discrete"
     honours = ("estimand", "by", "contrast", "scale", "hidden_levels")
-    safeguards = (*INTERVALS, TableLevels(), Overlap())
+    safeguards = DiscreteFit.safeguards
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         if roles["treatment"].reading == "number":

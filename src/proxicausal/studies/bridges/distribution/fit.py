@@ -21,7 +21,7 @@ from ....results.wording import label
 from ....safeguards import Answer, Safeguard
 from ....safeguards.small_samples import LeverageCorrection
 from ....safeguards.weak_proxies import Strength
-from ..discrete.means import with_intervals
+from ..discrete.means import treated_effect
 from .effects import Report
 from .laws import Bridges, LawBatch, Laws, Target
 
@@ -112,9 +112,14 @@ class DistributionFit:
         return np.searchsorted(self.target.arms, self.pair)
 
     def among_the_treated(self) -> Inference | None:
-        if self.estimand.kind == "att":
-            return None
-        return with_intervals(self.among(replace(self.target.population, arm=self.pair[1])))
+        stated = self.unclimbed()
+        return treated_effect(
+            self.estimand, lambda treated: replace(stated, estimand=treated).among(*treated.populations)
+        )
+
+    def unclimbed(self) -> Self:
+        """Without what was chosen for this population."""
+        return self
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,9 @@ class SieveFit(DistributionFit):
     def extrapolation(self) -> Extrapolation:
         return self.factors.extrapolation(self.estimand)
 
+    def unclimbed(self) -> "SieveFit":
+        return replace(self, factors=self.first, line=None, ladder=())
+
     def described(self) -> tuple[str, SampleSummary, dict[str, Any]]:
         assumption = (
             f"The confounder has {plural(self.rank, 'part')}, and one of the two bridges is near a model with "

@@ -7,16 +7,11 @@ from ....results import Result
 from ....results.estimand import Contrast, Estimand, check_scale, check_treatment
 from ....results.wording import in_words
 from ....safeguards import SafeguardNames, Safeguards
-from ....safeguards.overlap import Overlap
 from ...calls import study
 from ..discrete.categories import as_categories
-from ..discrete.means import INTERVALS
 from ..discrete.strata import Strata
 from .error_matrix import ErrorMatrix
-from .refutation import NegativeCells, SpareLevels
-from .restored import RestorationFit
-
-SAFEGUARDS = (SpareLevels(), NegativeCells(), *INTERVALS, Overlap())
+from .fit import RestorationFit
 
 
 @study
@@ -67,7 +62,7 @@ def restore_effect(
         DataError: The input is wrong.
         NotIdentifiedError: An arm is empty in some stratum, or the matrix is singular or refuted.
     """
-    guards = Safeguards.of(SAFEGUARDS, safeguards)
+    guards = Safeguards.of(RestorationFit.safeguards, safeguards)
     groups, adjusted = columns_of(data, "by", {"by": by}, **table), as_names(covariates, "covariates")
     roles = {
         "outcome": Role(outcome, "number", single=True),

@@ -10,7 +10,7 @@ from ....inference.ratio_sums import variance_shares
 from ....numerics.arrays import Array
 from ....numerics.tables import ZERO_CORRELATION, reciprocal
 from ....results.populations import Population
-from ..discrete.means import ArmTerms, TableFit
+from ..discrete.means import ArmTerms
 from ..discrete.strata import Strata
 from .error_matrix import ErrorMatrix
 
@@ -67,14 +67,3 @@ class Restored:
                 f"In {self.strata.name(stratum, arm)}, the restored table is empty at the hidden level "
                 f"{self.matrix.hidden[level]}, so the outcome there cannot be found. Merge strata, or leave it out."
             )
-
-
-@dataclass(frozen=True, eq=False)
-class RestorationFit(TableFit):
-    matrix: ErrorMatrix
-
-    @cached_property
-    def model(self) -> Restored:
-        restored = Restored(self.strata, self.matrix)
-        restored.require(self.needed)
-        return restored

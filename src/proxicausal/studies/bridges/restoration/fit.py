@@ -1,7 +1,8 @@
-"""The two ways in which the data can refute an error matrix."""
+"""The restored table as stated, and the two ways in which the data can refute its error matrix."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,18 +12,21 @@ from ....results import Diagnostic
 from ....results.wording import p_equals, plural
 from ....safeguards import Answer, Finding, Refuse, Safeguard
 from ....safeguards.overidentification import MISFIT_LEVEL
+from ....safeguards.overlap import Overlap
+from ..discrete.means import INTERVALS, TableFit
 from ..discrete.restrictions import cell_test
-from .restored import RestorationFit
+from .error_matrix import ErrorMatrix
+from .restored import Restored
 
 
 @dataclass(frozen=True)
-class SpareLevels(Safeguard[RestorationFit]):
+class SpareLevels(Safeguard["RestorationFit"]):
     """Refuse an error matrix of whose columns the proxy's frequencies in each arm are no mixture."""
 
     name = "error-matrix-fit"
     source = "Pearson's test of the levels that the proxy has to spare"
 
-    def check(self, answer: Answer[RestorationFit]) -> Finding:
+    def check(self, answer: Answer["RestorationFit"]) -> Finding:
         strata, matrix = answer.fit.strata, answer.fit.matrix.values
         (size, arms, _, w), levels = strata.shape, matrix.shape[1]
         forms = np.zeros((size * arms, w, 2, w - levels))
@@ -37,13 +41,13 @@ class SpareLevels(Safeguard[RestorationFit]):
 
 
 @dataclass(frozen=True)
-class NegativeCells(Safeguard[RestorationFit]):
+class NegativeCells(Safeguard["RestorationFit"]):
     """Refuse an error matrix that restores a probability further below zero than chance can explain."""
 
     name = "negative-cells"
     source = "a one-sided test of each restored cell, with Bonferroni's correction"
 
-    def check(self, answer: Answer[RestorationFit]) -> Finding:
+    def check(self, answer: Answer["RestorationFit"]) -> Finding:
         restored, strata = answer.fit.model, answer.fit.strata
         table, outcome = strata.table, strata.layout.variable("outcome")
         # With two outcomes, each cell splits in two: these forms of (1, y) are their indicators.
@@ -66,6 +70,19 @@ class NegativeCells(Safeguard[RestorationFit]):
             f"hidden level {restored.matrix.hidden[level]}{which} in {strata.name(stratum, arm)} ({p_equals(p_value)})."
         )
         return _refusing(answer.fit, Diagnostic("negative_cells", len(negative), p_value, verdict, True))
+
+
+@dataclass(frozen=True, eq=False)
+class RestorationFit(TableFit):
+    safeguards = (SpareLevels(), NegativeCells(), *INTERVALS, Overlap())
+
+    matrix: ErrorMatrix
+
+    @cached_property
+    def model(self) -> Restored:
+        restored = Restored(self.strata, self.matrix)
+        restored.require(self.needed)
+        return restored
 
 
 def _refusing(fit: RestorationFit, diagnostic: Diagnostic) -> Finding:
