@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy.stats import iqr, norm
 
 import proxicausal as pc
@@ -29,6 +30,8 @@ HEADER = [
 MISSED = "**missed**"
 # A design misses when it is this many Monte Carlo standard errors past a limit: one run in a hundred by chance.
 CHANCE_ERRORS = 2.33
+# An interquartile range from fewer runs is off by a third too often to judge a width by.
+FEWEST_FOR_WIDTH = 50
 
 
 def main_effect(result, simulation):
@@ -138,12 +141,18 @@ class Performance:
         limit = design.most_wrong
         if limit is not None and self.wrong > limit + CHANCE_ERRORS * math.sqrt(limit * (1 - limit) / self.runs):
             return True
-        return design.kind == "valid" and self.width > design.most_width * self.needed
+        return design.kind == "valid" and self.runs >= FEWEST_FOR_WIDTH and self.width > design.most_width * self.needed
 
 
 def table_row(design, samples):
     found = Performance.of(samples)
-    label = [design.method, design.name, design.kind, f"{len(design.simulate(seed=0).data):,}", found.runs]
+    label = [
+        design.method,
+        design.name,
+        design.kind,
+        f"{len(pd.DataFrame(design.simulate(seed=0).data)):,}",
+        found.runs,
+    ]
     if math.isnan(found.width):
         return [*label, *"-" * 6, f"{100 * found.refused:.1f}", ""]
     return [
