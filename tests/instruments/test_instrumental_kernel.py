@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,18 @@ from scipy.optimize import check_grad
 import proxicausal as pc
 from benchmarks.baselines import instruments as dense
 from proxicausal.cli import main
+from proxicausal.data import Role, prepare
 from proxicausal.datasets import instrumented_demand, instrumented_dose
-from validation.families.instruments import curve_points, judges, long_tail, two_humps
+from validation.families.instruments import (
+    bent,
+    curve_points,
+    invalid_instrument,
+    judges,
+    long_tail,
+    rare_instrument,
+    ripple,
+    two_humps,
+)
 
 READINGS = {"outcome": "y", "treatment": "m", "second_reading": "n", "instruments": "z"}
 CENTRAL = np.linspace(0.05, 0.95, 19)
@@ -80,6 +91,64 @@ def test_the_published_algorithms_find_the_same_curve():
         assert np.mean((curve - np.sin(doses)) ** 2) < np.mean((theirs(doses) - np.sin(doses)) ** 2)
 
 
+@pytest.mark.parametrize("covariates", [0, 1])
+def test_without_safeguards_it_is_the_dense_formula(covariates):
+    """The dense formula splits the rows in order, so they are sorted into the fit's own halves."""
+    for seed in range(100):
+        simulation = instrumented_dose(200, seed=seed, shape="sine", errors=None, covariates=covariates)
+        data, names = simulation.data, simulation.roles["covariates"]
+        data = (data - data.mean()) / data.std(ddof=0)
+        rows = prepare(data, {"covariates": Role(list(data))})
+        folds = rows.folds(2)(rows.collect(["covariates"]))
+        if np.bincount(folds).tolist() == [100, 100]:
+            break
+    data = data.iloc[np.argsort(folds)]
+    ours = fit(simulation, data, method=pc.instruments.Kernel(landmarks=100), safeguards="none")
+    theirs = dense.dense_kiv(data.y, data[["dose", *names]], data[["z", *names]])
+    np.testing.assert_allclose(ours.bridge(data), theirs(data[["dose", *names]].to_numpy()), atol=2e-3)
+    row = ours.curve(0.5).iloc[0]
+    assert row.estimate == pytest.approx(ours.bridge(data.assign(dose=0.5)).mean())
+    assert row.conf_high - row.estimate == pytest.approx(1.959964 * row.std_error)
+    assert ours.adjustments.empty
+
+
+def test_the_published_form_takes_a_hidden_dose():
+    data, doses = shifted_noise(2000, lambda rng, n: rng.normal(0, 0.4, n)), np.linspace(-1.5, 1.5, 13)
+    curve = pc.instrumental(data, **READINGS, safeguards="none").curve(doses).estimate
+    assert np.mean((curve - np.sin(doses)) ** 2) < 0.1 * np.var(np.sin(doses))
+
+
+@pytest.mark.parametrize("n", [500, 20_000])
+@pytest.mark.parametrize("simulate", [bent, partial(instrumented_dose, shape="linear", errors=None)])
+def test_a_line_is_nearly_as_sharp_as_two_stage_least_squares(simulate, n):
+    ratios = []
+    for seed in range(5):
+        simulation = simulate(seed=seed, n=n)
+        curve = fit(simulation)
+        line = fit(simulation, method="2sls", contrast=curve.doses.quartiles)
+        ratios.append(np.ptp(curve.confidence_set) / np.ptp(line.confidence_set))
+    assert np.median(ratios) < 1.6
+
+
+def test_a_ripple_that_the_instrument_cannot_show_stays_in_the_band():
+    simulation = bent(0, 20_000, ripple, reach=0.5)
+    result = fit(simulation)
+    assert all(true in pieces for _, pieces, true in curve_points(result, simulation))
+    assert "visible-bends" in set(result.adjustments.name)
+    assert abs(result.curve(-0.4).estimate[0] - ripple(-0.4)) > 0.1
+
+
+def test_the_band_holds_the_answer_without_a_doubtful_instrument():
+    simulation = invalid_instrument(0)
+    assert 1 in fit(simulation, contrast=(0, 1)).confidence_set
+    assert 1 not in fit(simulation, contrast=(0, 1), safeguards=["no-overidentification"]).confidence_set
+
+
+@pytest.mark.parametrize("method", ["kernel", "2sls"])
+def test_an_instrument_that_few_rows_have_is_flagged(method):
+    assert fit(rare_instrument(0), method=method).diagnostics["few_units"].statistic == pytest.approx(4, abs=0.5)
+
+
 def test_the_published_loss_has_the_right_gradient():
     data, t = shifted_noise(40, lambda rng, n: rng.normal(size=n)), np.array([-0.3, 0.1, 0.4])
     stage = dense.FirstStage.of(data.z)
@@ -120,7 +189,7 @@ def test_bands_cover_without_being_idle(shape, errors):
 
 @pytest.mark.parametrize(
     ("simulate", "n", "seen"),
-    [(long_tail, 2000, False), (two_humps, 2000, False), (two_humps, 2000, True), (two_humps, 20_000, False)],
+    [(long_tail, 30_000, False), (two_humps, 2000, False), (two_humps, 2000, True), (two_humps, 20_000, False)],
     ids=["long tail", "two humps", "two humps, seen", "two humps, many rows"],
 )
 def test_bands_cover_when_the_dose_is_far_from_normal(simulate, n, seen):

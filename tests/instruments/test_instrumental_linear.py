@@ -5,7 +5,7 @@ from scipy import stats
 
 import proxicausal as pc
 from proxicausal.datasets import instrumented_dose
-from validation.families.instruments import judges
+from validation.families.instruments import invalid_instrument, judges
 
 
 def fit(simulation, data=None, **keywords):
@@ -29,9 +29,11 @@ def test_it_agrees_with_linearmodels(weights):
     simulation = three_instruments()
     data = simulation.data
     model = linearmodels.IV2SLS.from_formula("y ~ 1 + w + [x ~ z1 + z2 + z3]", data, weights=weights and data[weights])
-    theirs, ours = model.fit(cov_type="robust"), fit(simulation, weights=weights)
+    theirs, ours = model.fit(cov_type="robust"), fit(simulation, weights=weights, safeguards="none")
     row = ours.tidy().iloc[0]
     assert [row.estimate, row.std_error] == pytest.approx([theirs.params["x"], theirs.std_errors["x"]], rel=1e-9)
+    assert [row.conf_low, row.conf_high] == pytest.approx(list(theirs.conf_int().loc["x"]), rel=1e-9)
+    assert ours.adjustments.empty
     np.testing.assert_allclose(ours.bridge(data), theirs.params @ [np.ones(len(data)), data.w, data.x], atol=1e-9)
 
 
@@ -70,6 +72,12 @@ def test_contradictory_instruments_widen_the_interval_to_the_truth():
     assert 2 in result.confidence_set
 
 
+def test_an_invalid_instrument_cannot_act_through_those_that_it_is_correlated_with():
+    simulation = invalid_instrument(0, 50_000)
+    assert 1 in fit(simulation).confidence_set
+    assert 1 not in fit(simulation, instruments=["z2", "z3"]).confidence_set
+
+
 def arms():
     rng = np.random.default_rng(0)
     offered, u = rng.random(3000) < 0.5, rng.normal(size=3000)
@@ -83,6 +91,13 @@ def test_two_arms_give_the_wald_ratio(method):
     means = data.assign(a=data.a == "drug").groupby("z")[["y", "a"]].mean().diff().iloc[1]
     row = pc.instrumental(data, outcome="y", treatment="a", instruments="z", method=method).tidy().iloc[0]
     assert (row.estimate, row.contrast) == (pytest.approx(means.y / means.a), "drug vs placebo")
+
+
+@pytest.mark.parametrize("safeguards", ["none", ["small-sample"], ["no-visible-bends"]])
+def test_arms_keep_the_safeguards_that_were_asked_for(safeguards):
+    result = pc.instrumental(arms(), outcome="y", treatment="a", instruments="z", safeguards=safeguards)
+    assert ("small-sample" in set(result.adjustments.name)) == (safeguards != "none")
+    assert ("weak-instruments" in set(result.adjustments.name)) == (safeguards == ["no-visible-bends"])
 
 
 def test_questions_that_arms_cannot_answer_are_refused():

@@ -7,7 +7,7 @@ bends are likely to be, and the band holds it as one possibility. That misleads 
 happens to undo the curve's bends, and enough rows let the instruments overrule it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from .plan import Plan
 from .posterior import Posterior
 from .smooth import Transform
 from .sums import Sums
-from .surface import COMMON_WAVES, DoseKernel, waves
+from .surface import COMMON_WAVES, spectrum, waves
 
 # A hidden treatment's law given a reading is taken as normal, which misstates the bends by about this share
 # of their size. Without it, a large table would put that misfit down to huge, fine bends.
@@ -34,20 +34,14 @@ Terms = Callable[[Block, Array], tuple[Array, Array, Array]]
 
 @dataclass(frozen=True)
 class CrudeBends:
-    """The waves' coefficients in that regression, and its log likelihood by kernel and amplitude."""
+    """The waves' coefficients in that regression, and its log likelihood by length and amplitude."""
 
     coefficients: Array
     log_likelihood: Array
 
     @classmethod
     def of(
-        cls,
-        rows: Rows,
-        plan: Plan,
-        embedding: Embedding,
-        hidden: RecoveredLaw | None,
-        sums: Sums,
-        kernels: Sequence[DoseKernel],
+        cls, rows: Rows, plan: Plan, embedding: Embedding, hidden: RecoveredLaw | None, sums: Sums, lengths: Array
     ) -> "CrudeBends":
         """One pass. The first fit's line and covariate terms are taken from the outcome at the first reading.
 
@@ -64,14 +58,14 @@ class CrudeBends:
             return np.vstack([np.ones(len(block)), dose, turned.real, turned.imag, controls, left_over]).T
 
         gram, count = rows.gram(variables, surface.size + embedding.features.size), 2 + 2 * len(surface.frequencies)
-        spectra = [sums.outcome_variance * np.tile(kernel.spectrum(surface.frequencies), 2) for kernel in kernels]
+        spectra = [sums.outcome_variance * np.tile(spectrum(surface.frequencies, length), 2) for length in lengths]
         priors = [np.r_[np.inf, np.inf, spectrum, np.inf] for spectrum in spectra]
         regressions = [gram[np.ix_(*[np.r_[:count, control, -1]] * 2)] for control in range(count, len(gram) - 1)]
         noise = max(min(_left_over(each, plan.n) for each in regressions), SMALLEST_NOISE)
         if hidden:
             explained = _left_over(gram[np.ix_(*[[0, 1, count, -1]] * 2)], plan.n) - noise
             noise += plan.n * CALIBRATION_ERROR**2 * max(explained, 0)
-        found = [Posterior.of(MomentEquations.regression(each, plan.n), kernels, priors, noise) for each in regressions]
+        found = [Posterior.of(MomentEquations.regression(each, plan.n), lengths, priors, noise) for each in regressions]
         best = max(found, key=lambda posterior: posterior.log_likelihood.max())
         coefficients = np.zeros(surface.size)
         coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(caution=bool(hidden)))[2:count]

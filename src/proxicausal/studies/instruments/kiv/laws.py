@@ -15,7 +15,7 @@ from ....numerics.ridge import RidgePath, select_penalty
 from ..readings import Readings
 from .embedding import Centres, Embedding
 from .plan import Plan
-from .surface import PILOT_KERNEL, waves
+from .surface import spectrum, waves
 
 
 class Law(Protocol):
@@ -72,9 +72,7 @@ class ObservedLaw:
 
         cross = rows.reduce(products, embedding.features.size + 2 * len(frequencies)) / rows.n
         prior = embedding.smoothing_prior()
-        weighted = RidgePath.of(
-            embedding.gram, cross * np.sqrt(np.repeat(PILOT_KERNEL.spectrum(frequencies), 2)), prior
-        )
+        weighted = RidgePath.of(embedding.gram, cross * np.sqrt(np.repeat(spectrum(frequencies), 2)), prior)
         penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
         return cls(embedding, weighted.inverse(penalty) @ cross)
 

@@ -32,7 +32,7 @@ from .published import PublishedKIV
 from .result import InstrumentedCurve, MeanCurve, StructuralFunction
 from .second_stage import SecondStage
 from .sums import Sums, Variables
-from .surface import Modifiers, Surface, dose_kernels, spaced_frequencies
+from .surface import Modifiers, Surface, kernel_lengths, spaced_frequencies
 
 # Each column brings about four features to each stage; beyond this many, a fit takes minutes.
 MAX_COLUMNS = 250
@@ -114,15 +114,13 @@ class Kernel(InstrumentMethod):
         doses = Doses.of(values, sample.weight, rows.n)
         estimand = question.estimand_in(rows.layout, doses.quartiles)
         yield None
-        surface, kernels = (
-            Surface.of(frequencies, Modifiers.fit(plan, embedding)),
-            dose_kernels(frequencies, self.length),
-        )
+        surface = Surface.of(frequencies, Modifiers.fit(plan, embedding))
+        lengths = kernel_lengths(frequencies) if self.length is None else np.array([float(self.length)])
 
         def fitted(law: Law, judge_bends: bool = False) -> KernelFit:
             sums = Sums.of(rows, Variables(law, surface), plan.n)
-            bends = CrudeBends.of(rows, plan, embedding, hidden, sums, kernels) if judge_bends else None
-            stage = SecondStage.fit(rows, plan, sums, kernels, bends)
+            bends = CrudeBends.of(rows, plan, embedding, hidden, sums, lengths) if judge_bends else None
+            stage = SecondStage.fit(rows, plan, sums, lengths, bends)
             return KernelFit(
                 rows, plan, estimand, doses, embedding, stage, MeanCurve(stage.curve, surface.dose_functions)
             )
@@ -130,7 +128,9 @@ class Kernel(InstrumentMethod):
         fit = fitted(hidden or seen, VisibleBends.name in guards)
         function: Callable[[Block, Array], Array] = partial(surface.at, fit.stage.coefficients)
         if TunedStages.name not in guards:
-            function = published = PublishedKIV.fit(rows, plan, hidden or seen, frequencies)
+            function = published = PublishedKIV.fit(
+                rows, plan, hidden or seen, frequencies, readings.standardise(values)
+            )
             curve = replace(published.curve, coefficients=fit.stage.noise.attached_to(published.curve.coefficients))
             fit = replace(fit, curve=curve, tuned=False)
         yield None

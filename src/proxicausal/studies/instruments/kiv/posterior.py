@@ -1,4 +1,4 @@
-"""The average over the length, the smoothness and the amplitude of the kernel on the treatment.
+"""The average over the length and the amplitude of the kernel on the treatment.
 
 The data rarely single out one of them. Averaging over those that they allow gives a steadier curve
 than choosing one, and an honest band.
@@ -12,7 +12,6 @@ import numpy as np
 from ....equations.minimax import MomentEquations
 from ....numerics.arrays import Array
 from ....numerics.ridge import RidgePath
-from .surface import DoseKernel
 
 # The variance of the curve's bends, as a share of the variance that the covariates leave the outcome.
 AMPLITUDES = np.logspace(-5, 2, 15)
@@ -23,11 +22,11 @@ TYPICAL_SLOPE = 2.0
 
 @dataclass(frozen=True)
 class Posterior:
-    """The ridge solution for each kernel and amplitude, when the noise has constant variance.
+    """The ridge solution for each length and amplitude, when the noise has constant variance.
 
     Attributes:
         unit: That variance over n.
-        log_likelihood: By kernel and amplitude.
+        log_likelihood: By length and amplitude.
     """
 
     paths: list[RidgePath]
@@ -36,14 +35,12 @@ class Posterior:
     log_likelihood: Array
 
     @classmethod
-    def of(
-        cls, equations: MomentEquations, kernels: Sequence[DoseKernel], priors: Sequence[Array], noise: float
-    ) -> "Posterior":
-        """`priors` holds the diagonal of D for each kernel, at amplitude 1."""
+    def of(cls, equations: MomentEquations, lengths: Array, priors: Sequence[Array], noise: float) -> "Posterior":
+        """`priors` holds the diagonal of D for each length, at amplitude 1."""
         unit, penalties = noise / equations.n, noise / equations.n / AMPLITUDES
         paths = [RidgePath.of(equations.gram, equations.target, prior) for prior in priors]
         deviance = np.array([path.log_determinant(penalties) - path.explained(penalties) / unit for path in paths])
-        return cls(paths, np.array([kernel.length for kernel in kernels]), unit, -deviance / 2)
+        return cls(paths, lengths, unit, -deviance / 2)
 
     def weights(self, evidence: Array | float = 0.0, caution: float = 0.0) -> Array:
         """With further `evidence`, as a log likelihood.

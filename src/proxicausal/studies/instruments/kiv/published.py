@@ -46,13 +46,14 @@ class PublishedKIV:
         return self.features.columns(np.column_stack([doses, block["covariates"]])) @ self.weights
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, law: Law, frequencies: Array) -> "PublishedKIV":
+    def fit(cls, rows: Rows, plan: Plan, law: Law, frequencies: Array, doses: Array) -> "PublishedKIV":
+        """`doses` are those of the plan's sample, or its pseudo-treatments; the second penalty is chosen on them."""
         folds = rows.folds(2)
-        sample = plan.sample.take(np.flatnonzero(folds(plan.sample) != 1))
+        chosen = np.flatnonzero(folds(plan.sample) != 1)
+        sample = plan.sample.take(chosen)
+        points = np.column_stack([doses[chosen], sample["covariates"]])
         given, _ = _median_features(sample.matrix(*GIVEN_ROLES)[:, 1:], sample, plan)
-        treated, length = _median_features(
-            np.column_stack([law.readings.average(sample), sample["covariates"]]), sample, plan
-        )
+        treated, length = _median_features(points, sample, plan)
         kernel, centres = treated.kernel, treated.landmarks
         # The kernel on the dose is a sum of waves, so that it needs only their stand-ins.
         shares = 2 * np.exp(-((length * frequencies) ** 2) / 2)
@@ -76,7 +77,8 @@ class PublishedKIV:
         first, second = grams / sizes[:, None, None]
         embedding = _ridge(first[:k, :k], first[:k, k:-1], second[:k, :k], second[:k, k:-1])[0]
         gram, target = embedding.T @ second[:k, :k] @ embedding, embedding.T @ second[:k, -1]
-        alpha, inverse = _ridge(gram, target, first[k:-1, k:-1], first[k:-1, -1])
+        held_out = sample.gram(np.column_stack([treated(points), sample["outcome"]])) / sample.weight.sum()
+        alpha, inverse = _ridge(gram, target, held_out[:-1, :-1], held_out[:-1, -1])
         weights, means, lever = treated.whitener @ alpha, totals / rows.n, embedding @ inverse @ treated.whitener.T
 
         def scores(block: Block) -> Array:

@@ -1,6 +1,6 @@
 """Step 3: the structural function, from the regression of the outcome on the treatment's embedding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from .crude_bends import CrudeBends
 from .plan import Plan
 from .posterior import Posterior
 from .sums import Sums, Variables
-from .surface import COMMON_WAVES, DoseKernel
+from .surface import COMMON_WAVES, spectrum
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,12 @@ class SecondStage:
     length: float
 
     @classmethod
-    def fit(
-        cls, rows: Rows, plan: Plan, sums: Sums, kernels: Sequence[DoseKernel], crude: CrudeBends | None
-    ) -> "SecondStage":
+    def fit(cls, rows: Rows, plan: Plan, sums: Sums, lengths: Array, crude: CrudeBends | None) -> "SecondStage":
         surface, noise = sums.surface, MomentNoise.of(rows, plan.sample, sums)
         equations, common = sums.equations(noise.variance, noise.moment_gram), surface.groups == COMMON_WAVES
-        shapes = [surface.shape(kernel.spectrum(surface.frequencies)) for kernel in kernels]
+        shapes = [surface.shape(spectrum(surface.frequencies, length)) for length in lengths]
         priors = [np.where(common, sums.outcome_variance * shape, np.inf) for shape in shapes]
-        posterior = Posterior.of(equations, kernels, priors, noise.variance)
+        posterior = Posterior.of(equations, lengths, priors, noise.variance)
         # Readings blur the crude bends too, and then not to see a bend is little proof that there is none.
         caution = float(crude is None or sums.variables.law.readings.repeated)
         crude = crude or CrudeBends(np.zeros(surface.size), np.zeros(1))

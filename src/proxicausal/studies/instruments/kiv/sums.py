@@ -16,7 +16,7 @@ from ....equations.ard_ridge import FREE, ARDRidge
 from ....equations.minimax import SMALLEST_NOISE, MomentEquations
 from ....numerics.arrays import Array
 from .laws import Law
-from .surface import COMMON_WAVES, PILOT_KERNEL, Surface, dose_basis
+from .surface import COMMON_WAVES, Surface, dose_basis, spectrum
 
 # P is whitened with this share of the first fit's penalties. With none, directions in which P hardly varies
 # would act as many weak instruments; with all of them, the fit would be shrunk twice.
@@ -105,7 +105,7 @@ class Sums:
 
     @cached_property
     def pilot(self) -> ARDRidge:
-        shape = self.surface.shape(PILOT_KERNEL.spectrum(self.surface.frequencies))
+        shape = self.surface.shape(spectrum(self.surface.frequencies))
         return ARDRidge.of(self._regression, self.surface.groups, shape)
 
     @property

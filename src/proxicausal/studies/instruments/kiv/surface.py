@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +28,6 @@ NORMAL_QUARTILE_RANGE = 1.349
 MOST_FREQUENCIES = 64
 # A kernel on the treatment of this length, in standard deviations, draws little more than parabolas.
 LONGEST_LENGTH = 4.0
-# Matérn's ν for a curve with a corner, and for one that is all but analytic.
-SMOOTHNESSES = (1.5, 7.5)
 # A kernel needs frequencies up to this multiple of its inverse length, which hold 97% of its variance.
 SPECTRUM_REACH = 3.0
 # Only waves slower than this, in radians a standard deviation, vary with the covariates.
@@ -46,27 +43,19 @@ def spaced_frequencies(doses: Array, weight: Array, highest: float) -> Array:
     return np.arange(1, count + 1) * 2 * math.pi / period
 
 
-class DoseKernel(NamedTuple):
-    """A Matérn kernel on the treatment, whose length is in standard deviations."""
-
-    length: float
-    smoothness: float
-
-    def spectrum(self, frequencies: Array) -> Array:
-        """Each frequency's share of its variance."""
-        shares = (1 + (self.length * frequencies) ** 2 / (2 * self.smoothness)) ** -(self.smoothness + 0.5)
-        return np.asarray(shares / shares.sum())
-
-
-# That of the first fit.
-PILOT_KERNEL = DoseKernel(1.0, 2.5)
-
-
-def dose_kernels(frequencies: Array, length: float | None) -> list[DoseKernel]:
-    """At the given length, or else at the longest, halved for as long as the frequencies can show it."""
+def kernel_lengths(frequencies: Array) -> Array:
+    """The longest length, halved for as long as the frequencies can show it."""
     halvings = math.floor(math.log2(LONGEST_LENGTH * frequencies[-1] / SPECTRUM_REACH))
-    lengths = [length] if length else LONGEST_LENGTH / 2 ** np.arange(max(halvings, 0) + 1)
-    return [DoseKernel(float(each), smoothness) for each in lengths for smoothness in SMOOTHNESSES]
+    return LONGEST_LENGTH / 2 ** np.arange(max(halvings, 0) + 1)
+
+
+def spectrum(frequencies: Array, length: float = 1.0) -> Array:
+    """Each frequency's share of the variance of a Matérn 5/2 kernel, whose length is in standard deviations.
+
+    Its tail is heavier than a Gaussian kernel's, so one sharp bend does not call for a rough curve throughout.
+    """
+    shares = (1 + (length * frequencies) ** 2 / 5) ** -3
+    return shares / shares.sum()
 
 
 def waves(values: Array, frequencies: Array) -> Array:
