@@ -74,6 +74,7 @@ def test_ordinary_adjustment_is_least_squares_on_covariates_and_proxies(method):
         (designs.logistic_risk, "ladder"),
         (designs.convex_outcome, "ladder"),
         (designs.curved_covariate, "curved-covariates"),
+        (designs.interacting_covariates, "curved-covariates"),
         (designs.saturating_dose, "curved-dose"),
     ],
 )

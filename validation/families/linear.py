@@ -100,6 +100,17 @@ def lognormal_proxy(seed, n=2000):
     return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 1.0)
 
 
+def interacting_covariates(seed, n=2000):
+    """Of eight covariates, two act together on the treatment and the outcome, and a third only in one sex."""
+    rng = np.random.default_rng(seed)
+    (u, z, w, y), x, sex = rng.standard_normal((4, n)), rng.standard_normal((8, n)), rng.random(n) < 0.4
+    joint = x[0] * x[1] + x[2] * sex
+    a = rng.random(n) < special.expit(0.8 * u + 0.6 * joint - 0.4)
+    covariates = {f"x{j}": column for j, column in enumerate(x)} | {"sex": np.where(sex, "m", "f")}
+    columns = {"y": a + u + joint + y, "a": a, "z": u + z, "w": u + w, **covariates}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": list(covariates)}, 1.0)
+
+
 def faint_factor(seed, n=2000):
     """A second factor that confounds as much as the first, and that the proxies hardly show."""
     rng = np.random.default_rng(seed)
@@ -198,6 +209,7 @@ DESIGNS += [
     *own("outcome convex in the confounder", convex_outcome).at_sizes(SIZES),
     *own("lognormal outcome proxy", lognormal_proxy).at_sizes(SIZES),
     *CURVED_COVARIATE.at_sizes(SIZES),
+    *own("covariates act in products", interacting_covariates).at_sizes({2_000: 400, 50_000: 100}),
     *CURVED_DOSE.at_sizes({2_000: 400, 50_000: 100}),
     *FAINT.at_sizes({2_000: 400, 50_000: 100}),
     SEPARATED,

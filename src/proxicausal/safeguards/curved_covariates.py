@@ -25,18 +25,18 @@ class HasCovariates(Fit, Protocol):
 
 @dataclass(frozen=True)
 class CurvedCovariates(Safeguard[HasCovariates]):
-    """Give a natural spline to each covariate whose curve predicts the outcome or the treatment."""
+    """Add each covariate's spline, and each product of two, that predicts the outcome or the treatment."""
 
     name = "curved-covariates"
     source = "Belloni, Chernozhukov and Hansen (2014); Harrell (2015)"
 
     def choose(self, fit: HasCovariates) -> Refit[HasCovariates] | None:
-        if fit.curvature is None or not fit.curvature.curved:
+        rows, found = fit.rows, fit.curvature
+        if found is None or not (found.curved or found.products):
             return None
-        rows, curved = fit.rows, fit.curvature.curved
         arms = rows.layout.variable("treatment") if "treatment" in rows.layout.roles else None
-        larger = with_curves(rows, curved, min(arms.counts) if arms and arms.levels else rows.n)
-        return None if larger is rows else Refit(fit.on(larger), f"a curve in {_names(fit.curvature)}")
+        larger = with_curves(rows, found.curved, min(arms.counts) if arms and arms.levels else rows.n, found.products)
+        return None if larger is rows else Refit(fit.on(larger), f"a curve in {in_words(found.names(rows.layout))}")
 
     def check(self, answer: Answer[HasCovariates]) -> Finding | None:
         found, layout = answer.fit.curvature, answer.fit.rows.layout
@@ -45,14 +45,8 @@ class CurvedCovariates(Safeguard[HasCovariates]):
         fitted = any(
             layout.stated_width(role) < layout.width(role) for role in layout.roles if role.endswith("covariates")
         )
-        if found.curved:
-            verdict = f"The data show a curve in {_names(found)}, which the model {'has' if fitted else 'lacks'}."
+        if names := in_words(found.names(layout)) if found.curved or found.products else "":
+            verdict = f"The data show a curve in {names}, which the model {'has' if fitted else 'lacks'}."
         else:
             verdict = f"No covariate shows a curve ({p_equals(found.p_value)})."
-        return Finding(
-            Diagnostic("linearity", found.statistic, found.p_value, verdict, bool(found.curved) and not fitted)
-        )
-
-
-def _names(curvature: Curvature) -> str:
-    return in_words([each.name for each in curvature.curved])
+        return Finding(Diagnostic("linearity", found.statistic, found.p_value, verdict, bool(names) and not fitted))

@@ -8,7 +8,7 @@ import numpy as np
 from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
-from ...features.curves import Curvature, numeric_covariates
+from ...features.curves import Curvature, common_covariates, numeric_covariates
 from ...inference.rank import ChiSquare, RankPolicy
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand
@@ -117,7 +117,14 @@ class Factors:
         outcomes = np.hstack([self.forms("outcome"), self.variates[1][:, :1]])
         residuals = residual_forms(self.gram, outcomes, orthonormal_forms(self.gram, given))
         numeric = numeric_covariates(self.rows.layout)
-        return Curvature.of(self.rows, features, numeric, residuals, self.net(self.forms("treatment")))
+        return Curvature.of(
+            self.rows,
+            features,
+            numeric,
+            residuals,
+            self.net(self.forms("treatment")),
+            common_covariates(self.rows.layout),
+        )
 
     def extrapolation(self, estimand: Estimand) -> Extrapolation:
         """Z is left out, since the treatment may affect it."""

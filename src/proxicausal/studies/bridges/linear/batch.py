@@ -31,6 +31,7 @@ class Batch:
         self._done: dict[Entry, IVInference] = {}
         design = averages.design
         self._crude = Entry(design.regression(), design, design.inflation(rows, 0, spare=0))
+        self.unaided = self._crude
         self._adjusted = None
         with suppress(DataError):  # too few rows for every proxy
             inflation = design.inflation(rows, design.layout.width(*PROXIES), spare=0)
@@ -40,14 +41,19 @@ class Batch:
         """Make passes with a design that adds columns to the ends of the roles."""
         self._largest = rows, averages
 
+    def compare_with(self, design: Design) -> None:
+        """Judge what the proxies change against least squares on this design's covariates."""
+        self._waiting.append(self.unaided)
+        self.unaided = Entry(design.regression(), design, self._crude.inflation)
+
     def add(self, model: LinearIV, design: Design, inflation: float) -> Entry:
         self._waiting.append(Entry(model, design, inflation))
         return self._waiting[-1]
 
     def inference(self, entry: Entry) -> IVInference:
-        """The model's averages, and their change from the crude ones."""
+        """The model's averages, and their change from the `unaided` ones."""
         if entry not in self._done:
-            (rows, averages), entries = self._largest, [*self._waiting, self._crude]
+            (rows, averages), entries = self._largest, [*self._waiting, self.unaided]
             models = [each.model.among(*averages.design.places_of(each.design)) for each in entries]
             found = averages.iv_inference(rows, models, [each.inflation for each in entries])
             self._done.update(zip(entries, found, strict=True))

@@ -121,6 +121,7 @@ class LinearFit(BridgeFit):
         passes, averages = self._averages_on(rows, dose_splines)
         batch = self.batch if dose_splines is None else Batch(passes, averages)
         batch.grow(passes, averages)
+        batch.compare_with(averages.design)
         factors = Factors.of(rows, averages.design.role_gram)
         return replace(self, rows=rows, averages=averages, batch=batch, factors=factors, first=self.first or self)
 

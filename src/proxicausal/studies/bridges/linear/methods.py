@@ -1,6 +1,6 @@
 """The two linear methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ....data import Rows
@@ -54,11 +54,14 @@ class LinearMethod(BridgeMethod):
         crude, adjusted = (fit.first or fit).batch.comparators(guarded=bool(answer.record.safeguards))
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
         change = averages.main_difference(fit.change).infer(fit.alpha)[0]
+        unaided = fit.estimand.compare(averages.means(fit.batch.inference(fit.batch.unaided).estimates)(0))
         return Result(
             title=self.title,
             method=self.name,
             effects=tuple(effects),
-            diagnostics=Diagnostics([*answer.diagnostics, confounding(change, effects[0], fit.alpha)]),
+            diagnostics=Diagnostics(
+                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha)]
+            ),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,

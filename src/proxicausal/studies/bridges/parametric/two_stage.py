@@ -11,7 +11,7 @@ import pandas as pd
 from ....data import Block, as_names, listing
 from ....equations.m_estimation import Quantities, RowValues, Solution, chained, summed
 from ....errors import DataError, NotIdentifiedError
-from ....features.curves import Curvature, numeric_covariates
+from ....features.curves import Curvature, common_covariates, numeric_covariates
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
@@ -126,7 +126,14 @@ class Stages(Problem):
             return np.vstack([matrix.T[:size], *(each(block, matrix) for each in models), imbalance.T @ matrix.T]).T
 
         outcomes, treatment = np.hsplit(np.eye(size + len(models) + imbalance.shape[1])[:, size:], [len(models)])
-        return Curvature.of(space.rows, with_residuals, numeric_covariates(space.layout), outcomes, treatment)
+        return Curvature.of(
+            space.rows,
+            with_residuals,
+            numeric_covariates(space.layout),
+            outcomes,
+            treatment,
+            common_covariates(space.layout),
+        )
 
 
 @dataclass(frozen=True, eq=False)
