@@ -237,7 +237,7 @@ def figures(first_seed):
 ABLATIONS = [
     Ablation("curved-covariates", CURVED_COVARIATE),
     Ablation("curved-dose", CURVED_DOSE),
-    Ablation("hidden-factors", own("redundant proxies, a faint factor", faint_factor)),
+    Ablation("hidden-factors", own("redundant proxies", partial(linear_proxies, **VALID["redundant proxies"]))),
     Ablation("ladder", *LOGISTIC.at_sizes({20_000: 200})),
     Ablation("sparse-levels", SITES),
     Ablation("small-sample", own("n = 100, 20 covariates", partial(linear_proxies, n=100, covariates=20))),

@@ -67,7 +67,9 @@ class WeakProxies(Safeguard[HasStrength]):
         verdict = self.subject.format(degree) + ("" if strength.bounds else " to bound the effect")
         verdict += f" ({trigger}; rank test {p_equals(strength.test.p_value)}). {strength.advice}"
         diagnostic = Diagnostic(self.diagnostic, strength.test.statistic, strength.test.p_value, verdict.strip(), weak)
-        return Finding(diagnostic, Correct(_fieller), trigger, "The interval allows for that." if weak else "")
+        return Finding(
+            diagnostic, Correct(_fieller), trigger, "The interval allows for their weakness." if weak else ""
+        )
 
 
 @dataclass(frozen=True)
