@@ -160,6 +160,11 @@ def test_the_confounders_are_counted(confounders):
     assert select(many_treatments(seed=1, treatments=20, confounders=confounders)).n_confounders == confounders
 
 
+def test_more_confounders_than_half_of_the_treatments_can_be_given():
+    simulation = many_treatments(300, treatments=9, degree=4)
+    assert select(simulation, n_confounders=5, method="structure").n_confounders == 5
+
+
 def test_a_treatment_that_causes_many_others_is_not_taken_for_a_confounder():
     simulation = linked_treatments(treatments=17, edges=[(1, j) for j in range(2, 8)], causes=[2, 9, 10])
     fit = select(simulation, effect="direct")

@@ -16,10 +16,9 @@ from ....numerics.arrays import Array, canonical_forms
 from ....safeguards.weak_proxies import STRONG_F
 from ..independence import FEATURES, bent_features, covariance_of, mean_slopes
 from ..moments import LeastSquares, SecondMoments, Standardiser, leverage_factor, robust_variances
+from .factors import FEW_TREATMENTS
 from .linked_factors import RIDGE, LinkedFactors, score_weight_covariance
 
-# With more treatments, each one's noise is too small a part of the factor scores to be seen in them.
-MAX_SHAPED_TREATMENTS = 30
 # A sandwich variance collapses when a few rows hold all of a treatment's own variation. It is kept
 # above this share of the classical one.
 LEAST_VARIANCE_SHARE = 0.25
@@ -63,7 +62,7 @@ class Evidence:
         does, and a bent one does only where the noise is not Gaussian (compare Lewbel 1997).
         """
         size, factors = fit.loadings.shape
-        if size > MAX_SHAPED_TREATMENTS:
+        if size > FEW_TREATMENTS:
             return None
         weights = moments.regression.precision @ fit.loadings
         free = np.eye(size) - fit.loadings @ np.linalg.pinv(fit.loadings.T @ weights) @ weights.T

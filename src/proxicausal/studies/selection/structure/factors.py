@@ -17,7 +17,8 @@ from .linked_factors import POLICY, LinkedFactors, LinkSearch
 
 # The search for the number of confounders ends here; a larger number can still be given.
 MOST_CONFOUNDERS = 6
-# Among more treatments than this, a few links can neither draw a factor to themselves nor hide one.
+# Among more treatments than this, a few links can neither draw a factor to themselves nor hide one,
+# and each one's noise is too small a part of the factor scores to be seen in them.
 FEW_TREATMENTS = 30
 # There a missing factor shows before any link is tried. If so many searches for links fail, the links are too dense.
 LONG_SEARCHES = 2
@@ -94,7 +95,7 @@ def _climb(moments: SecondMoments, searches: Sequence[LinkSearch], features: Arr
     few = moments.size <= FEW_TREATMENTS
     for search in track(searches, "Counting hidden confounders", len(searches)):
         fits = [_vetted(search.from_no_links(), features if few else None)]
-        if few and (fits[0].n_links or not adequate(fits[0])):
+        if few and 2 * search.factors <= moments.size and (fits[0].n_links or not adequate(fits[0])):
             fits.append(_vetted(search.from_anchors(), features))
         steps.append(fits)
         best = _best(fits)

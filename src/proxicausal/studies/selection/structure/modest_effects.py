@@ -20,7 +20,7 @@ from ....safeguards import Answer, Finding, Safeguard
 from .effects import PathEffects, Structure, StructureSearch
 from .nulls import NullSet
 
-# The least that covered in simulations where half of the treatments have effects of 1 to 8 standard errors.
+# Where half of the treatments have effects of 1 to 8 standard errors, up to 6% of intervals miss; at 10, up to 8%.
 MARGIN = 12
 # δ is tried along so many rays, at these distances in standard errors, and wherever it makes q treatments null.
 RAYS, DISTANCES = 60, np.geomspace(0.5, 200, 60)
