@@ -135,7 +135,8 @@ DESIGNS = [
     design("auto", "six effects of 0.08, skewed", partial(modest, size=0.08, noise=SKEWED), runs=100),
     design("rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
     design("gin", "six treatments, skewed", six(noise=SKEWED), targets=list(PAIR)),
-    design("rank", "17 treatments, skewed", many(17), runs=10),
+    # Back doors give the rank rules a long tail of errors, which the quartiles behind "needed" do not see.
+    replace(design("rank", "17 treatments, skewed", many(17), runs=10), most_width=3),
     design("gin", "17 treatments, skewed", many(17), runs=20),
     design("rank", "100 treatments, two confounders, skewed", many(100, confounders=2), runs=4),
     design("gin", "100 treatments, two confounders, skewed", many(100, confounders=2), runs=4),

@@ -17,7 +17,7 @@ from ....safeguards.weak_proxies import STRONG_F
 from ..independence import FEATURES, bent_features, covariance_of, mean_slopes
 from ..moments import LeastSquares, SecondMoments, Standardiser, leverage_factor, robust_variances
 from .factors import FEW_TREATMENTS
-from .linked_factors import RIDGE, LinkedFactors, score_weight_covariance
+from .linked_factors import RIDGE, LinkedFactors, random_subsets, score_weight_covariance
 
 # A sandwich variance collapses when a few rows hold all of a treatment's own variation. It is kept
 # above this share of the classical one.
@@ -122,7 +122,7 @@ class Evidence:
         if math.comb(size, count) <= MAX_SUBSETS:
             subsets = np.array(list(combinations(range(size), count)))
         else:
-            subsets = np.argsort(np.random.default_rng(0).random((MAX_SUBSETS, size)), axis=1)[:, :count]
+            subsets = random_subsets(size, count, MAX_SUBSETS)
         solved = np.linalg.solve(self.weights[subsets] + RIDGE * np.eye(count), self.slopes[subsets, None])[:, :, 0]
         return np.vstack([solved[self.feasible(solved)], np.zeros(count)])
 

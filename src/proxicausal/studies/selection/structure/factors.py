@@ -90,7 +90,7 @@ def _vetted(fit: LinkedFactors, features: Array | None) -> LinkedFactors:
 
 
 def _climb(moments: SecondMoments, searches: Sequence[LinkSearch], features: Array | None) -> list[LinkedFactors]:
-    """Add a factor at a time until BIC rises."""
+    """Add a factor at a time until BIC rises, then see whether the last factor was only a knot of links."""
     steps: list[list[LinkedFactors]] = []
     few = moments.size <= FEW_TREATMENTS
     for search in track(searches, "Counting hidden confounders", len(searches)):
@@ -105,6 +105,9 @@ def _climb(moments: SecondMoments, searches: Sequence[LinkSearch], features: Arr
         spent = not few and sum(step[0].n_links > 0 for step in steps) == LONG_SEARCHES
         if worse or spent or (adequate(best) and (not few or best.bic < floor)):
             break
+    for i in reversed(range(len(steps) - 1)):
+        if few and not adequate(_best(steps[i])) and (fit := searches[i].from_larger(_best(steps[i + 1]))):
+            steps[i].append(_vetted(fit, features))
     return [fit for step in steps for fit in step]
 
 

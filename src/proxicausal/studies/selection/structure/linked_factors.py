@@ -41,6 +41,11 @@ ANCHOR_DRAWS = 60
 ANCHOR_INEFFICIENCY = 3
 
 
+def random_subsets(variables: int, size: int, draws: int) -> Array:
+    """One subset a row. They are the same in every call, so that no answer depends on a seed."""
+    return np.argsort(np.random.default_rng(0).random((draws, variables)), axis=1)[:, :size]
+
+
 def link_penalty(n: float, variables: int) -> float:
     """BIC's price for a link, raised with the number of pairs so that false links stay rare."""
     return math.log(n) + 2 * math.log(max(variables / 3, 1))
@@ -181,6 +186,18 @@ class LinkSearch:
         cut = max(ANCHOR_INEFFICIENCY * self._penalty, np.sort(statistics, axis=None)[-self.most_links - 1])
         return self._search(self._fit(np.diag(spread), (statistics > cut) | (statistics > cut).T, ROUGH))
 
+    def from_larger(self, larger: LinkedFactors) -> LinkedFactors | None:
+        """Turn the most local direction of a model with one more factor into links; `None` if they are too many."""
+        loadings, bar = larger.loadings, math.sqrt(self._penalty / self.n)
+        anchors = random_subsets(len(loadings), self.factors, ANCHOR_DRAWS)
+        directions = np.linalg.svd(loadings[anchors])[2][:, -1] @ loadings.T
+        local = directions[np.argmin(np.minimum(directions**2, bar**2).sum(axis=1))]
+        moved = np.outer(local, local)
+        links = larger.links | ((np.abs(moved) > bar) & ~np.eye(len(local), dtype=bool))
+        if links.sum() > 2 * self.most_links:
+            return None
+        return self._search(self._fit(larger.noise + moved, links, ROUGH))
+
     def _search(self, fit: LinkedFactors) -> LinkedFactors:
         seen: set[bytes] = set()
         while fit.links.tobytes() not in seen and len(seen) < MAX_ROUNDS:
@@ -264,8 +281,7 @@ def _anchored_common_part(correlation: Array, factors: int) -> Array:
     That product is ΛΛ' wherever no link touches the anchors.
     """
     size = len(correlation)
-    # The same draws in every call, so that no answer depends on a seed.
-    anchors = np.argsort(np.random.default_rng(0).random((ANCHOR_DRAWS, size)), axis=1)[:, : 2 * factors]
+    anchors = random_subsets(size, 2 * factors, ANCHOR_DRAWS)
     first, second = anchors[:, :factors], anchors[:, factors:]
     cores = blocks(correlation, first, second) + RIDGE * np.eye(factors)
     guesses = correlation[second].mT @ np.linalg.solve(cores, correlation[first])

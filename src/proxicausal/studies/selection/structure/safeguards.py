@@ -11,6 +11,8 @@ from .effects import TOO_FEW_NULLS, Structure, StructureSearch
 from .factors import adequate
 from .linked_factors import POLICY, LinkedFactors
 
+# δ must be known to half of its feasible range, which is this strength. Short of that, large errors are common.
+LEAST_STRENGTH = 4
 # So many sets as good may be expected by chance. The second figure holds where the nulls are at least
 # half of the treatments, the usual condition for null treatments, and agree in two ways or more.
 CHANCE, CHANCE_OF_MAJORITY = 0.05, 1.0
@@ -32,7 +34,7 @@ def null_fault(structure: Structure) -> str | None:
     count = int(np.sum(nulls.treatments & fit.loaded))
     if count < fit.factors + (not structure.shaped) or nulls.p_value < POLICY.possible or not nulls.feasible:
         return TOO_FEW_NULLS
-    if nulls.strength < 1:  # δ's standard error exceeds its feasible range
+    if nulls.strength < LEAST_STRENGTH:
         return "No valid proxy: the treatments with no direct effect say too little about the hidden confounders."
     majority = 2 * count >= fit.loaded.sum() and count >= fit.factors + 2
     if not structure.shaped and nulls.chance(fit.loaded) > (CHANCE_OF_MAJORITY if majority else CHANCE):
