@@ -130,6 +130,15 @@ def test_a_line_is_nearly_as_sharp_as_two_stage_least_squares(simulate, n):
     assert np.median(ratios) < 1.6
 
 
+def test_schooling_within_twins_is_nearly_as_sharp_as_the_line(reference_data):
+    """Ashenfelter and Rouse (1998) publish 0.108."""
+    pairs = pd.read_csv(reference_data("trials/twins.csv")).iloc[::2]
+    roles = {"outcome": "dlwage", "treatment": "deduc", "instruments": "deduct", "contrast": (0, 1)}
+    curve, line = (pc.instrumental(pairs, **roles, method=method) for method in ("kernel", "2sls"))
+    assert 0.108 in curve.confidence_set
+    assert np.ptp(curve.confidence_set) < 1.6 * np.ptp(line.confidence_set)
+
+
 def test_a_ripple_that_the_instrument_cannot_show_stays_in_the_band():
     simulation = bent(0, 20_000, ripple, reach=0.5)
     result = fit(simulation)
@@ -166,11 +175,11 @@ def test_a_line_with_almost_no_noise_is_found_almost_exactly(roles):
 
 def test_the_error_falls_while_that_of_the_averaged_readings_does_not():
     small = [instrumented_dose(seed=seed, shape="sine") for seed in range(9)]
-    large = instrumented_dose(100_000, shape="sine")
-    found = fit(large)
-    error = squared_error(large, found.dose_response)
+    large = [instrumented_dose(100_000, seed=seed, shape="sine") for seed in range(3)]
+    found = [(each, fit(each)) for each in large]
+    error = np.median([squared_error(each, result.dose_response) for each, result in found])
     assert error < 0.5 * np.mean([squared_error(each, fit(each).dose_response) for each in small])
-    assert error < 0.1 * squared_error(large, found.crude_curve)
+    assert error < 0.1 * min(squared_error(each, result.crude_curve) for each, result in found)
 
 
 @pytest.mark.parametrize(("shape", "errors"), [("sine", "skewed"), ("sigmoid", "normal"), ("sine", None)])

@@ -6,9 +6,9 @@ The settings classes of `instrumental`'s methods are found here, as in `pc.instr
 from ...lazy import exports
 from ..calls import Methods
 
-METHODS = Methods(__name__, {"kernel": ".kiv.method:Kernel", "2sls": ".two_sls:TwoStageLeastSquares"})
+METHODS = Methods(__name__, {"kernel": ".kernel:Kernel", "2sls": ".two_sls:TwoStageLeastSquares"})
 
 __getattr__ = exports(
     __name__,
-    {"instrumental": ".api:instrumental", "InstrumentedCurve": ".kiv.result:InstrumentedCurve", **METHODS.exported},
+    {"instrumental": ".api:instrumental", "InstrumentedCurve": ".result:InstrumentedCurve", **METHODS.exported},
 )

@@ -1,4 +1,4 @@
-"""How bent the curve can be, judged from the variation in the dose that the instruments do not cause.
+"""How bent the curve can be, judged from the regression on the dose itself.
 
 An instrument shows only averages of the curve, in which bends cancel. The plain regression of the outcome
 on the dose, with a control for its first-stage residual, shows them far more sharply, but mixed with any
@@ -16,9 +16,7 @@ from ....data import Block, Rows
 from ....equations.minimax import SMALLEST_NOISE, MomentEquations
 from ....features.transforms import normal_scores
 from ....numerics.arrays import Array
-from ..mekiv.law import RecoveredLaw
 from .embedding import Embedding
-from .plan import Plan
 from .posterior import Posterior
 from .smooth import Transform
 from .sums import Sums
@@ -40,15 +38,13 @@ class CrudeBends:
     log_likelihood: Array
 
     @classmethod
-    def of(
-        cls, rows: Rows, plan: Plan, embedding: Embedding, hidden: RecoveredLaw | None, sums: Sums, lengths: Array
-    ) -> "CrudeBends":
-        """One pass. The first fit's line and covariate terms are taken from the outcome at the first reading.
+    def of(cls, rows: Rows, sums: Sums, terms: Terms, lengths: Array, width: int) -> "CrudeBends":
+        """One pass, in which `terms` makes `width` numbers for each row.
 
-        That reading's error is unrelated to the second, so a hidden treatment's line leaves no false bend.
+        The first fit's line and covariate terms are taken from the outcome at the first reading. That
+        reading's error is unrelated to the second, so a hidden treatment's line leaves no false bend.
         """
-        surface, readings = sums.surface, embedding.readings
-        terms: Terms = hidden.given_second_reading if hidden else Controls.fit(plan.sample, embedding)
+        surface, readings = sums.surface, sums.variables.law.readings
         known = np.where(surface.groups == COMMON_WAVES, 0, sums.pilot.coefficients)
         known[surface.levels] = sums.slope
 
@@ -57,26 +53,25 @@ class CrudeBends:
             left_over = block["outcome"][:, 0] - surface.at(known, block, readings.each(block)[0])
             return np.vstack([np.ones(len(block)), dose, turned.real, turned.imag, controls, left_over]).T
 
-        gram, count = rows.gram(variables, surface.size + embedding.features.size), 2 + 2 * len(surface.frequencies)
+        gram, count = rows.gram(variables, surface.size + width), 2 + 2 * len(surface.frequencies)
         spectra = [sums.outcome_variance * np.tile(spectrum(surface.frequencies, length), 2) for length in lengths]
-        priors = [np.r_[np.inf, np.inf, spectrum, np.inf] for spectrum in spectra]
+        priors = [np.r_[np.inf, np.inf, each, np.inf] for each in spectra]
         regressions = [gram[np.ix_(*[np.r_[:count, control, -1]] * 2)] for control in range(count, len(gram) - 1)]
-        noise = max(min(_left_over(each, plan.n) for each in regressions), SMALLEST_NOISE)
-        if hidden:
-            explained = _left_over(gram[np.ix_(*[[0, 1, count, -1]] * 2)], plan.n) - noise
-            noise += plan.n * CALIBRATION_ERROR**2 * max(explained, 0)
-        found = [Posterior.of(MomentEquations.regression(each, plan.n), lengths, priors, noise) for each in regressions]
+        noise = max(min(_left_over(each, sums.n) for each in regressions), SMALLEST_NOISE)
+        if readings.repeated:
+            explained = _left_over(gram[np.ix_(*[[0, 1, count, -1]] * 2)], sums.n) - noise
+            noise += sums.n * CALIBRATION_ERROR**2 * max(explained, 0)
+        found = [Posterior.of(MomentEquations.regression(each, sums.n), lengths, priors, noise) for each in regressions]
         best = max(found, key=lambda posterior: posterior.log_likelihood.max())
         coefficients = np.zeros(surface.size)
-        coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(caution=bool(hidden)))[2:count]
+        coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(caution=readings.repeated))[2:count]
         return cls(coefficients, best.log_likelihood)
 
 
 def _left_over(gram: Array, n: float) -> float:
     """The residual variance of the last variable, under a ridge of one row."""
-    return float(
-        gram[-1, -1] - gram[-1, :-1] @ np.linalg.solve(gram[:-1, :-1] + np.eye(len(gram) - 1) / n, gram[-1, :-1])
-    )
+    slopes = np.linalg.solve(gram[:-1, :-1] + np.eye(len(gram) - 1) / n, gram[-1, :-1])
+    return float(gram[-1, -1] - gram[-1, :-1] @ slopes)
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,7 @@ from ....numerics.order_statistics import weighted_quantiles
 from .embedding import GIVEN_ROLES
 from .laws import Law
 from .plan import Plan
-from .result import MeanCurve
-from .surface import waves
+from .surface import MeanCurve, waves
 
 # Zhu et al.'s grid, for both stages.
 PENALTIES = np.exp(np.linspace(-10, 0, 50))
@@ -51,7 +50,7 @@ class PublishedKIV:
         folds = rows.folds(2)
         chosen = np.flatnonzero(folds(plan.sample) != 1)
         sample = plan.sample.take(chosen)
-        points = np.column_stack([doses[chosen], sample["covariates"]])
+        points = np.column_stack([law.readings.standardise(doses[chosen]), sample["covariates"]])
         given, _ = _median_features(sample.matrix(*GIVEN_ROLES)[:, 1:], sample, plan)
         treated, length = _median_features(points, sample, plan)
         kernel, centres = treated.kernel, treated.landmarks

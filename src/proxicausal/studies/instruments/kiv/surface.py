@@ -10,6 +10,7 @@ import numpy as np
 from ....data import Block
 from ....equations.ard_ridge import FREE
 from ....features.splines import AdditiveBlock
+from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import STRAY_SHARE
@@ -75,6 +76,14 @@ def dose_basis(linear: Array, turned: Array) -> Array:
 
 def basis_at(doses: Array, frequencies: Array) -> Array:
     return dose_basis(doses, waves(doses, frequencies))
+
+
+@dataclass(frozen=True)
+class MeanCurve:
+    """E f(x, W) as fitted, from its coefficients on a basis of the treatment. Both are in standard units."""
+
+    coefficients: Estimates
+    basis: Callable[[Array], Array]
 
 
 @dataclass(frozen=True)

@@ -95,11 +95,12 @@ class RecoveredLaw:
         return turned, mean, residual[None]
 
     def pseudo_treatments(self, sample: Block) -> Array:
-        """The averaged readings, drawn in towards g until they have the true treatment's variance."""
+        """The averaged readings in the user's units, drawn towards g until they have the true variance."""
         features = self.embedding.features(sample)
         mean, variance = features @ self.embedding.coefficients, self.spread(features)
         residual = self.readings.average(sample) - mean
-        return mean + residual * np.sqrt(variance / np.average(residual**2, weights=sample.weight))
+        drawn_in = mean + residual * np.sqrt(variance / np.average(residual**2, weights=sample.weight))
+        return self.readings.centre + self.readings.scale * drawn_in
 
 
 def _identity_equations(

@@ -5,23 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....data import Block, Rows
-from ....inference.estimates import Estimates
-from ....inference.intervals import Inference
-from ....inference.rank import ChiSquare
-from ....numerics.arrays import Array
-from ....results.dose_response import Doses
-from ....results.estimand import Estimand
-from ....results.wording import number
-from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
-from ....safeguards.small_samples import PLENTY, LeverageCorrection
-from ....safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
-from ..mekiv.law import RecoveredLaw
-from ..readings import Readings
-from .embedding import Embedding
-from .plan import Plan
-from .result import GuardedCurve, MeanCurve
-from .second_stage import SecondStage
+from ...data import Block, Rows
+from ...inference.estimates import Estimates
+from ...inference.intervals import Inference
+from ...inference.rank import ChiSquare
+from ...numerics.arrays import Array
+from ...results.dose_response import Doses
+from ...results.estimand import Estimand
+from ...results.wording import number
+from ...safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
+from ...safeguards.small_samples import PLENTY, LeverageCorrection
+from ...safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
+from .kiv.embedding import Embedding
+from .kiv.plan import Plan
+from .kiv.second_stage import SecondStage
+from .kiv.surface import MeanCurve
+from .mekiv.law import RecoveredLaw
+from .readings import Readings
+from .result import GuardedCurve
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +98,9 @@ class KernelFit:
         return self.stage.overidentification(self.rows, self.plan.sample) if self.testable else None
 
     def without_each_instrument(self) -> Iterator["KernelFit"]:
-        curves = self.stage.with_each_direct_effect(
-            self.rows, self.curve.coefficients if self.tuned else self.stage.curve
-        )
-        return (
-            replace(self, curve=MeanCurve(each, self.stage.sums.surface.dose_functions), testable=False)
-            for each in curves
-        )
+        curve = self.curve.coefficients if self.tuned else self.stage.curve
+        for each in self.stage.with_each_direct_effect(self.rows, curve):
+            yield replace(self, curve=MeanCurve(each, self.stage.sums.surface.dose_functions), testable=False)
 
 
 @dataclass(frozen=True)
@@ -125,7 +122,7 @@ class TunedStages(Safeguard[KernelFit]):
 class VisibleBends(Safeguard[KernelFit]):
     """Judge how bent the curve can be from the regression on the dose itself, and hold its bends in the band.
 
-    See `crude_bends`. Where that regression is straight, the band is little wider than that of a line.
+    See `kiv.crude_bends`. Where that regression is straight, the band is little wider than that of a line.
     """
 
     name = "visible-bends"

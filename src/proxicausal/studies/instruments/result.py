@@ -6,24 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ....data import Block, Data, Layout, Variable, new_blocks
-from ....errors import DataError
-from ....inference.estimates import Estimates
-from ....numerics.arrays import Array
-from ....results.curves import as_points
-from ....results.dose_response import DoseResponse, Doses
-from ....safeguards import Answer
-from ..mekiv.law import RecoveredLaw
-from ..readings import Readings
-from .embedding import GIVEN_ROLES
-
-
-@dataclass(frozen=True)
-class MeanCurve:
-    """E f(x, W) as fitted, from its coefficients on a basis of the treatment. Both are in standard units."""
-
-    coefficients: Estimates
-    basis: Callable[[Array], Array]
+from ...data import Block, Data, Layout, Variable, new_blocks
+from ...errors import DataError
+from ...inference.estimates import Estimates
+from ...numerics.arrays import Array
+from ...results.curves import as_points
+from ...results.dose_response import DoseResponse, Doses
+from ...safeguards import Answer
+from .kiv.embedding import GIVEN_ROLES
+from .kiv.surface import MeanCurve
+from .mekiv.law import RecoveredLaw
+from .readings import Readings
 
 
 @dataclass(frozen=True)

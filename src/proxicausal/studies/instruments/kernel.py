@@ -8,31 +8,31 @@ from functools import partial
 
 import numpy as np
 
-from ....data import Block, Rows
-from ....errors import DataError
-from ....numerics.arrays import Array
-from ....progress import track
-from ....results import Diagnostic, Diagnostics, FittedBridge, Result
-from ....results.dose_response import Doses
-from ....safeguards import Answer
-from ....safeguards.overidentification import Overidentification
-from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
-from ....safeguards.smoothing_bias import SmoothingBias
-from ...calls import require_whole
-from ..mekiv.law import RecoveredLaw
-from ..question import InstrumentMethod, Question, instrument_assumptions
-from ..readings import ReadingAgreement, Readings
-from ..two_sls import TwoStageLeastSquares
-from .crude_bends import CrudeBends
-from .embedding import Embedding
-from .fit import DivergingSeries, KernelFit, TunedStages, VisibleBends, WeakCurveInstruments
-from .laws import Law, ObservedLaw, TakenAsGiven
-from .plan import Plan
-from .published import PublishedKIV
-from .result import InstrumentedCurve, MeanCurve, StructuralFunction
-from .second_stage import SecondStage
-from .sums import Sums, Variables
-from .surface import Modifiers, Surface, kernel_lengths, spaced_frequencies
+from ...data import Block, Rows
+from ...errors import DataError
+from ...numerics.arrays import Array
+from ...progress import track
+from ...results import Diagnostic, Diagnostics, FittedBridge, Result
+from ...results.dose_response import Doses
+from ...safeguards import Answer
+from ...safeguards.overidentification import Overidentification
+from ...safeguards.small_samples import FewEvents, FewUnits, SmallSample
+from ...safeguards.smoothing_bias import SmoothingBias
+from ..calls import require_whole
+from .kernel_fit import DivergingSeries, KernelFit, TunedStages, VisibleBends, WeakCurveInstruments
+from .kiv.crude_bends import Controls, CrudeBends
+from .kiv.embedding import Embedding
+from .kiv.laws import Law, ObservedLaw, TakenAsGiven
+from .kiv.plan import Plan
+from .kiv.published import PublishedKIV
+from .kiv.second_stage import SecondStage
+from .kiv.sums import Sums, Variables
+from .kiv.surface import MeanCurve, Modifiers, Surface, kernel_lengths, spaced_frequencies
+from .mekiv.law import RecoveredLaw
+from .question import InstrumentMethod, Question, instrument_assumptions
+from .readings import ReadingAgreement, Readings
+from .result import InstrumentedCurve, StructuralFunction
+from .two_sls import TwoStageLeastSquares
 
 # Each column brings about four features to each stage; beyond this many, a fit takes minutes.
 MAX_COLUMNS = 250
@@ -106,11 +106,7 @@ class Kernel(InstrumentMethod):
         yield None
         seen = ObservedLaw.fit(rows, plan, embedding, frequencies)
         hidden = RecoveredLaw.fit(rows, plan, embedding) if readings.repeated else None
-        values = (
-            readings.centre + readings.scale * hidden.pseudo_treatments(sample)
-            if hidden
-            else sample.values("treatment")
-        )
+        values = hidden.pseudo_treatments(sample) if hidden else sample.values("treatment")
         doses = Doses.of(values, sample.weight, rows.n)
         estimand = question.estimand_in(rows.layout, doses.quartiles)
         yield None
@@ -118,26 +114,24 @@ class Kernel(InstrumentMethod):
         lengths = kernel_lengths(frequencies) if self.length is None else np.array([float(self.length)])
 
         def fitted(law: Law, judge_bends: bool = False) -> KernelFit:
-            sums = Sums.of(rows, Variables(law, surface), plan.n)
-            bends = CrudeBends.of(rows, plan, embedding, hidden, sums, lengths) if judge_bends else None
+            sums, bends = Sums.of(rows, Variables(law, surface), plan.n), None
+            if judge_bends:
+                terms = hidden.given_second_reading if hidden else Controls.fit(sample, embedding)
+                bends = CrudeBends.of(rows, sums, terms, lengths, embedding.features.size)
             stage = SecondStage.fit(rows, plan, sums, lengths, bends)
-            return KernelFit(
-                rows, plan, estimand, doses, embedding, stage, MeanCurve(stage.curve, surface.dose_functions)
-            )
+            curve = MeanCurve(stage.curve, surface.dose_functions)
+            return KernelFit(rows, plan, estimand, doses, embedding, stage, curve)
 
         fit = fitted(hidden or seen, VisibleBends.name in guards)
         function: Callable[[Block, Array], Array] = partial(surface.at, fit.stage.coefficients)
         if TunedStages.name not in guards:
-            function = published = PublishedKIV.fit(
-                rows, plan, hidden or seen, frequencies, readings.standardise(values)
-            )
+            function = published = PublishedKIV.fit(rows, plan, hidden or seen, frequencies, values)
             curve = replace(published.curve, coefficients=fit.stage.noise.attached_to(published.curve.coefficients))
             fit = replace(fit, curve=curve, tuned=False)
         yield None
         crude = fitted(seen if hidden else TakenAsGiven(readings))
-        answer = guards.apply(
-            replace(fit, crude=crude.with_smoothing_bias() if SmoothingBias.name in guards else crude)
-        )
+        fit = replace(fit, crude=crude.with_smoothing_bias() if SmoothingBias.name in guards else crude)
+        answer = guards.apply(fit)
         bridge = FittedBridge(rows.layout, ("covariates", "treatment"), StructuralFunction(function, readings))
         yield _result(answer, bridge)
 
