@@ -7,8 +7,8 @@ from proxicausal.datasets.parametric import survival_proxies
 STUDY = survival_proxies(competing=True)
 
 
-def fit(data=STUDY.data, **settings):
-    return pc.proximal(data, **STUDY.roles, method=pc.bridges.AdditiveHazards(**settings))
+def fit(data=STUDY.data, safeguards="default", **settings):
+    return pc.proximal(data, **STUDY.roles, method=pc.bridges.AdditiveHazards(**settings), safeguards=safeguards)
 
 
 def test_coefficients_and_survival_match_a_loop_over_risk_sets():
@@ -23,7 +23,7 @@ def test_coefficients_and_survival_match_a_loop_over_risk_sets():
         contrast += (regressors[ended] - mean).sum(axis=0)
         steps.append([ended.sum() / len(at_risk), *(gap * mean)])
     slopes = np.linalg.solve(exposure, contrast)
-    found = fit(data)
+    found = fit(data, "none")
     assert found.coefficients.estimate.tolist() == pytest.approx(slopes.tolist())
 
     baseline = dict(zip(times, np.cumsum(np.array(steps) @ [1, *-slopes]), strict=True))

@@ -58,6 +58,7 @@ def test_without_safeguards_nothing_is_adjusted_and_the_interval_is_walds(simula
         (lambda: score_as_proxy(0), "additive-hazards", "count-links"),
         (lambda: frailty(0, 50_000, "count"), "log-linear", "ladder"),
         (lambda: frailty(0, 50_000, "count"), "log-linear", "curved-covariates"),
+        (lambda: frailty(0, 100_000, "time"), "additive-hazards", "ladder"),
         (lambda: frailty(0, 50_000, "death"), "logistic", "curved-covariates"),
         (lambda: frailty(0, 50_000, "cost"), "doubly-robust", "curved-covariates"),
         (lambda: frailty(0, 50_000, "cost"), "ipw", "curved-covariates"),

@@ -87,15 +87,19 @@ def frailty(seed, n, outcome):
     """A skewed confounder, assignment by a probit, and age acting on a curve: no bridge is linear."""
     rng = np.random.default_rng(seed)
     u, age = (rng.chisquare(8, n) - 8) / 4, rng.uniform(30, 90, n)
-    bend = np.cos(age / 10)
+    bend, ended = np.cos(age / 10), {}
     a = 0.6 * u + 0.4 * bend + rng.standard_normal(n) > 0.5
     if outcome == "cost":
         effect, y = 0.5, 0.5 * a + np.logaddexp(0, 2 * u) + bend + rng.standard_normal(n)
     elif outcome == "count":
         effect, y = 1.2, rng.poisson(1.2**a * np.exp(0.4 * bend) * (0.5 + np.exp(0.6 * u)))
+    elif outcome == "time":
+        time = rng.exponential(1 / (0.3 + 0.2 * a + 0.2 * bend + 0.3 * np.logaddexp(0, 2 * u)))
+        effect, y, ended = 0.2, time.clip(max=2), {"event": time < 2}
     else:
         effect, y = 1.5, rng.random(n) < expit(np.log(1.5) * a - 1.5 + 0.9 * u + 0.6 * bend)
-    return table(effect, y=y, a=a, x=age, z=u + 0.8 * rng.standard_normal(n), w=u + 0.8 * rng.standard_normal(n))
+    z, w = u + 0.8 * rng.standard_normal((2, n))
+    return table(effect, y=y, a=a, x=age, z=z, w=w, **ended)
 
 
 def faint_factor(seed, n):
@@ -178,7 +182,8 @@ DESIGNS = [
         "additive-hazards", "competing risks: incidence", partial(survival_proxies, competing=True), score=incidences
     ),
     design("additive-hazards", "tied times, sampling weights", tied_and_sampled),
-    *design("additive-hazards", "rare deaths in a small arm", rare_deaths).at_sizes(SIZES),
+    *design("additive-hazards", "skewed confounder, curves", partial(frailty, outcome="time")).at_sizes(SIZES),
+    *design("additive-hazards", "rare deaths in a small arm", rare_deaths).at_sizes({2_000: RUNS, 10_000: RUNS}),
     design("additive-hazards", "weak proxies", partial(survival_proxies, strength=0.05), "weak"),
     longitudinal("doubly-robust", "two periods", longitudinal_proxies),
     longitudinal(

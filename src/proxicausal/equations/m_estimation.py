@@ -52,7 +52,7 @@ class Predictor:
         return cls(np.sum([weight * each.form for each, weight in pairs], axis=0), summed(gradients))
 
     def padded(self, size: int) -> "Predictor":
-        """The same, among `size` features that begin with its own."""
+        """The same among `size` features, where the shorter list of features begins the longer."""
         lift = np.eye(size, len(self.form))
         return Predictor(lift @ self.form, chained(lift, self.gradient))
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from ...data import Rows, level_text
 from ...errors import DataError
 from ...results import Result
-from ...safeguards.ladder import Ladder
-from ...safeguards.overlap import Overlap
 from .parametric.first_stage import count_proxies
-from .parametric.ratios import OddsStages, RatioFit, RatioStages
-from .parametric.two_stage import FIRST_SAFEGUARDS, TwoStageMethod
+from .parametric.method import TwoStageMethod
+from .parametric.ratios import OddsStages, RatioStages
 from .question import Question
 
 
@@ -26,8 +24,6 @@ class LogLinear(TwoStageMethod):
     title = "Proximal log-linear regression"
     scale = "ratio"
     honours = ("person_time", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, Ladder(), Overlap(offers_att=False))
-    estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:
         self.require_scale(question)
@@ -61,8 +57,6 @@ class Logistic(TwoStageMethod):
     title = "Proximal logistic regression"
     scale = "odds-ratio"
     honours = ("contrast", "scale", "n_confounders")
-    safeguards = LogLinear.safeguards
-    estimator = RatioFit
 
     def fit(self, rows: Rows, question: Question) -> Result:
         self.require_scale(question)

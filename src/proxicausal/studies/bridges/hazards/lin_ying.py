@@ -127,21 +127,21 @@ class Cause:
 
         return residuals
 
-    def solve(self, regressors: Array) -> Solution:
+    def solve(self, regressors: Array, tests: Array) -> Solution:
+        """With `tests` other than the regressors, these are instrumented."""
         risk = self.risk
-        jacobian = regressors.T @ risk.exposure @ regressors
-        if not independent_columns(jacobian).all():
+        if not independent_columns(tests.T @ risk.exposure @ tests).all():
             raise NotIdentifiedError(
                 "The hazard model is singular: among the rows with some follow-up time, a column is constant or "
                 "copies others. Look for rows whose time is 0, and merge rare levels."
             )
-        coefficients = np.linalg.solve(jacobian, regressors.T @ self.contrast)
+        coefficients = np.linalg.solve(tests.T @ risk.exposure @ regressors, tests.T @ self.contrast)
         form = regressors @ coefficients
         baseline, starts = self.baseline(form), [span.start for span in risk.rows.spans]
         before = risk.integrals(baseline, starts), risk.integrals(risk.gaps, starts)
         scores = partial(self._scores, form, baseline, np.cumsum(baseline), before)
         moments = risk.exposure @ form - self.contrast
-        return Solution(coefficients, regressors, regressors, moments, risk.exposure, scores)
+        return Solution(coefficients, regressors, tests, moments, risk.exposure, scores)
 
     def _scores(
         self,

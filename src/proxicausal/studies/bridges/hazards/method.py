@@ -12,11 +12,12 @@ from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Effect, Result
 from ....safeguards import Answer
-from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, LeverageCorrection
 from ..parametric.first_stage import count_proxies, first_stage_space
+from ..parametric.method import TwoStageMethod
 from ..parametric.space import Space, View
-from ..parametric.two_stage import FIRST_SAFEGUARDS, Stages, TwoStageFit, TwoStageMethod
+from ..parametric.stages import Stages
+from ..parametric.two_stage import TwoStageFit
 from ..question import Question
 from .events import Events, check_times
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
@@ -44,7 +45,6 @@ class AdditiveHazards(TwoStageMethod):
     title = "Proximal additive hazards"
     scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
-    safeguards = (*FIRST_SAFEGUARDS, Overlap(offers_att=False))
 
     cause: Level | None = None
     censored: Level | None = None
@@ -126,12 +126,19 @@ class HazardStages(Stages):
         return np.unique(risk.first[np.minimum(np.concatenate([at_once, quantiles, even]), last)])
 
     def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
-        return [cause.solve(regressors) for cause in self.causes]
+        return self.bridge(regressors, regressors, near)
 
-    def further(self, solutions: Sequence[Solution]) -> list[Quantities]:
+    def bridge(self, regressors: Array, tests: Array, line: Sequence[Solution]) -> list[Solution]:
+        """Eₙ ∫ (G − Ḡ)(R'b Y dt − dN) = 0: the proxies follow the confounder among those at risk too."""
+        return [cause.solve(regressors, tests) for cause in self.causes]
+
+    def further(self, solutions: Sequence[Solution], effects: Sequence[Solution]) -> list[Quantities]:
         """Each cause's cumulative hazard, were everyone at the reference level or the mean dose."""
-        treatment = slice(self.space.layout.width("treatment"))
-        untreated = [Predictor.combination([each.fitted, each.part(treatment)], [1, -1]) for each in solutions]
+        treatment, size = slice(self.rows.layout.width("treatment")), len(self.space.gram)
+        pairs = zip(solutions, effects, strict=True)
+        untreated = [
+            Predictor.combination([own.fitted, each.part(treatment).padded(size)], [1, -1]) for own, each in pairs
+        ]
         population = Standardisation(self.causes[0].risk, self.nodes, untreated)
         return [population.cumulative_hazard(i, self.causes[i], each.fitted) for i, each in enumerate(solutions)]
 
@@ -186,7 +193,7 @@ class HazardStages(Stages):
 
 
 def _curves(answer: Answer[TwoStageFit]) -> HazardCurves:
-    fit, stages = answer.fit, answer.fit.problem
+    fit, stages = answer.fit, answer.fit.base.problem
     assert isinstance(stages, HazardStages)
     treatment, values = fit.rows.layout.variable("treatment"), fit.estimand.values
     if not values:

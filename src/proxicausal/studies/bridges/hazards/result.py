@@ -17,7 +17,7 @@ from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.curves import as_points
 from ....results.wording import number
-from ..parametric.two_stage import RegressionResult
+from ..parametric.method import RegressionResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,4 +1,4 @@
-"""Second stages for ratios, and the bridge above them that needs no model of the confounder."""
+"""Models of the outcome whose treatment coefficients are the logarithms of ratios."""
 
 import math
 from collections.abc import Sequence
@@ -17,11 +17,8 @@ from ....numerics.dual import Dual
 from ....numerics.newton import BRIEF_SEARCH
 from ....results import Effect
 from ....safeguards.small_samples import LeverageCorrection
-from .fit import Stack, spare_moments
-from .links import IDENTITY, LOG, LOGIT, Response
-from .rungs import FurtherTerms
-from .terms import Terms, log_determinant
-from .two_stage import Stages, TwoStageFit
+from .links import LOG, LOGIT, Response
+from .stages import Stages
 
 # In standard deviations, above the two stages' predictor. Further out, exp of one heavy-tailed proxy would outweigh
 # all the other rows. Where the two stages are right the cap costs nothing, as the departure is unrelated to (A, X, Z).
@@ -64,6 +61,31 @@ class RatioStages(Stages):
     def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
         return [self.response.fit(self.space, regressors, near[0].fitted.form if near else None)]
 
+    def bridge(self, regressors: Array, tests: Array, line: Sequence[Solution]) -> list[Solution]:
+        """Eₙ ω G [t exp(R'θ) − Y] = 0 (after Mullahy 1997), where t is the person-time, or 1 − Y for odds.
+
+        The weight ω = 1 / (1 + the two stages' exp(predictor)) tempers the rows that are noisiest.
+        """
+        space, response, odds = self.space, self.response, self.logistic
+        index = line[0].fitted.padded(len(space.gram)).form
+        form, exposure = response.form, response.exposure
+        start = solve_linear(space.gram, tests, regressors, Predictor(index)).coefficients
+        departure = regressors @ start - index
+        reach = FURTHEST_DEPARTURE * math.sqrt(departure @ space.gram @ departure)
+
+        def residuals(block: Block, features: Array, predictor: Dual) -> list[Dual]:
+            outcome, usual = features @ form, features @ index
+            time = 1 - outcome if odds else exposure(block, features) if exposure else 1.0
+            within, weight = predictor.value < usual + reach, special.expit(-usual)
+            capped = predictor * within + (usual + reach) * ~within
+            return [capped.exp() * (time * weight) - outcome * weight]
+
+        equations = Equations(regressors, [tests], residuals, start)
+        root = equations.search(space.rows, space.features, BRIEF_SEARCH)
+        if not root.converged:
+            raise NotIdentifiedError("The bridge for the ratio has no solution.")
+        return [equations.solution(space.rows, space.features, root)]
+
     def residuals(self) -> list[RowValues]:
         return [self.response.pearson(self.crude[0])]
 
@@ -94,74 +116,3 @@ class RatioStages(Stages):
 @dataclass(frozen=True, eq=False)
 class OddsStages(RatioStages):
     logistic = True
-
-
-@dataclass(frozen=True, eq=False)
-class RatioFit(TwoStageFit):
-    """Two stages or, on a rung, the bridge that solves Eₙ ω (1, A, X, Z) [t exp(β A + h(X, W)) − Y] = 0.
-
-    Two stages need A and Z to shift the confounder and leave its shape alone, which no skewed one allows. The
-    bridge needs only that the ratio is the same for everyone (after Mullahy 1997). t is the person-time, or 1 − Y
-    for odds. The weight ω = 1 / (1 + the two stages' exp(predictor)) tempers the rows that are noisiest.
-    """
-
-    problem: RatioStages
-
-    def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
-        """Categorical proxies may affect the odds, and counts need a bend; the bridge would not hold those models."""
-        first = self.problem.first
-        if first.held:
-            return []
-        if all(each.link is IDENTITY for each in first.responses):
-            return [FurtherTerms("a bridge in the proxies", [(self.space.constant[:, :0],) * 3]), *offered]
-        return [each for each in offered if each.bends]
-
-    @property
-    def form(self) -> str:
-        return self.rung.form if self.rung else "two stages"
-
-    @property
-    def assumption(self) -> str:
-        if self.rung is None:
-            return super().assumption
-        return f"A log-linear model with {self.form} follows the confounder's effect on the outcome."
-
-    @cached_property
-    def stack(self) -> Stack:
-        if self.rung is None:
-            return super().stack
-        line, space, view = self.base, self.space, self.base.problem.views[0]
-        size, own = len(space.gram), Terms.of(view, self.rank).padded(len(space.gram))
-        terms, index = own + Terms(*self.rung.visits[0]).padded(size), line.solutions[0].fitted.padded(size).form
-        intercepts = np.hstack([space.forms("treatment"), space.constant])
-        adjusted, instruments = np.hstack([intercepts, terms.covariates]), terms.instruments(space, intercepts)
-        solution = self._bridge(np.hstack([adjusted, terms.outcome_proxies]), np.hstack([adjusted, instruments]), index)
-        reported = np.r_[: intercepts.shape[1] + own.covariates.shape[1], adjusted.shape[1] + np.arange(self.rank)]
-        return Stack(
-            estimates=self._slopes([solution]),
-            denominators=log_determinant(space, space.gram, adjusted, terms, instruments),
-            size=len(solution.coefficients),
-            excess=terms.excess,
-            spare=spare_moments(space, solution, adjusted, terms.treatment_proxies, terms.outcome_proxies),
-            coefficients=[solution.linear(np.eye(len(solution.coefficients))[reported])],
-        )
-
-    def _bridge(self, regressors: Array, tests: Array, index: Array) -> Solution:
-        space, response, odds = self.space, self.problem.response, self.problem.logistic
-        form, exposure = response.form, response.exposure
-        start = solve_linear(space.gram, tests, regressors, Predictor(index)).coefficients
-        departure = regressors @ start - index
-        reach = FURTHEST_DEPARTURE * math.sqrt(departure @ space.gram @ departure)
-
-        def residuals(block: Block, features: Array, predictor: Dual) -> list[Dual]:
-            outcome, usual = features @ form, features @ index
-            time = 1 - outcome if odds else exposure(block, features) if exposure else 1.0
-            within, weight = predictor.value < usual + reach, special.expit(-usual)
-            capped = predictor * within + (usual + reach) * ~within
-            return [capped.exp() * (time * weight) - outcome * weight]
-
-        equations = Equations(regressors, [tests], residuals, start)
-        root = equations.search(space.rows, space.features, BRIEF_SEARCH)
-        if not root.converged:
-            raise NotIdentifiedError("The bridge for the ratio has no solution.")
-        return equations.solution(space.rows, space.features, root)

@@ -3,144 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ....data import Block, as_names, listing
-from ....equations.m_estimation import Quantities, RowValues, Solution, chained, summed
-from ....errors import DataError, NotIdentifiedError
-from ....features.curves import Curvature, common_covariates, numeric_covariates
+from ....data import listing
+from ....equations.m_estimation import Quantities, Solution, chained, summed
+from ....errors import NotIdentifiedError
+from ....features.curves import Curvature
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
-from ....results import Diagnostic, Effect, Result
+from ....results import Effect
 from ....results.estimand import Estimand
-from ....safeguards import Answer, Refit, Safeguard
-from ....safeguards.curved_covariates import CurvedCovariates
-from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Extrapolation
-from ....safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, SmallSample, may_be_scarce
-from ....safeguards.weak_proxies import WeakProxies
-from ..question import BridgeMethod, Question, proxy_assumptions
-from .first_stage import ProxyRegressions, first_stage_space
-from .fit import Problem, Stack, StackedFit, spare_moments, stated_rank
-from .loadings import Loadings
-from .space import Space, View
-
-
-@dataclass(frozen=True, eq=False)
-class Stages(Problem):
-    """The first stage, and a model of the outcome. That may have several equations with the same regressors.
-
-    Attributes:
-        counts: The outcome proxies that have a log link.
-    """
-
-    logistic: ClassVar[bool] = False
-
-    interactions: bool
-    counts: Sequence[str]
-
-    @property
-    def units(self) -> tuple[float | None, float]:
-        """The centre and the scale that put the predictor in the outcome's units; no centre without an intercept."""
-        raise NotImplementedError
-
-    def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
-        """Each equation, the main one first. A search may start from the fits `near`."""
-        raise NotImplementedError
-
-    def residuals(self) -> list[RowValues]:
-        """Those of each equation without the proxies, with about equal variances."""
-        raise NotImplementedError
-
-    def further(self, solutions: Sequence[Solution]) -> list[Quantities]:
-        """Whatever else is to be estimated along with the coefficients."""
-        return []
-
-    def on_scale(self, difference: Inference) -> Inference:
-        """An effect as reported, from the difference in the predictor."""
-        return difference
-
-    def describe(self, equation: int, effect: Effect) -> Effect:
-        """A row of `tidy()`, from the difference in one equation's predictor."""
-        raise NotImplementedError
-
-    def correction(self, leverages: Array) -> LeverageCorrection:
-        """That of all the estimates, from the leverage form of each treatment coefficient."""
-        raise NotImplementedError
-
-    @property
-    def may_be_scarce(self) -> bool:
-        return may_be_scarce(self.rows)
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return ()
-
-    @cached_property
-    def space(self) -> Space:
-        return first_stage_space(self.rows, self.interactions)
-
-    @cached_property
-    def plain(self) -> Array:
-        """The regressors without proxies: the treatment, any intercept, and the covariates."""
-        intercept = [] if self.units[0] is None else [self.space.constant]
-        return np.hstack([self.space.forms("treatment"), *intercept, self.space.forms("covariates")])
-
-    @cached_property
-    def crude(self) -> list[Solution]:
-        self.rows.require(len(self.space.owners))
-        return self.solve(self.plain)
-
-    @cached_property
-    def first(self) -> ProxyRegressions:
-        self.crude  # noqa: B018 (an outcome that cannot be fitted is the first thing to say)
-        return ProxyRegressions.fit(self.space, self.views[0], self.counts, self.logistic)
-
-    @cached_property
-    def loadings(self) -> Sequence[View | Loadings]:
-        """Weights cost a test its power, and a factor that is missed is taken as absent."""
-        own, plain = self.first.loadings, self.rows.unweighted()
-        alone = isinstance(own, View) or plain is self.rows or len(self.first.responses) == 1
-        return [own] if alone else [own, replace(self, rows=plain).first.loadings]
-
-    @cached_property
-    def curvature(self) -> Curvature | None:
-        """Whether the covariates act on a curve, on the scale of each model's link."""
-        space, first, size = self.space, self.first, 1 + self.rows.layout.width("covariates")
-        models = [
-            *self.residuals(),
-            *(each.pearson(fit) for each, fit in zip(first.responses, first.solutions, strict=True)),
-        ]
-        features, imbalance = (
-            space.features,
-            residual_forms(space.gram, space.forms("treatment"), np.eye(len(space.gram), size)),
-        )
-
-        def with_residuals(block: Block) -> Array:
-            matrix = features(block)
-            return np.vstack([matrix.T[:size], *(each(block, matrix) for each in models), imbalance.T @ matrix.T]).T
-
-        outcomes, treatment = np.hsplit(np.eye(size + len(models) + imbalance.shape[1])[:, size:], [len(models)])
-        return Curvature.of(
-            space.rows,
-            with_residuals,
-            numeric_covariates(space.layout),
-            outcomes,
-            treatment,
-            common_covariates(space.layout),
-        )
+from ....safeguards.small_samples import LeverageCorrection
+from .fit import Stack, StackedFit, spare_moments
+from .links import IDENTITY
+from .rungs import FurtherTerms
+from .stages import Stages
+from .terms import Terms, log_determinant
 
 
 @dataclass(frozen=True, eq=False)
 class TwoStageFit(StackedFit):
     """The second stage's regressors are the plain ones, any proxies that it conditions on, and then the scores.
 
-    The estimates are each equation's treatment coefficients.
+    The estimates are each equation's treatment coefficients. Two stages need A and Z to shift the confounder and leave
+    its shape alone, which no skewed one allows. So each rung is a bridge in the observed proxies, which needs only
+    that the effect is the same for everyone.
     """
 
     problem: Stages
@@ -173,6 +65,8 @@ class TwoStageFit(StackedFit):
 
     @cached_property
     def stack(self) -> Stack:
+        if self.rung:
+            return self._bridge_stack(self.rung)
         space, stages, solutions, trusting = self.space, self.problem, self.solutions, self.distrusted is None
         size, proxies = len(solutions[0].coefficients), space.forms("treatment_proxies")
         return Stack(
@@ -181,8 +75,39 @@ class TwoStageFit(StackedFit):
             size=size,
             excess=stages.first.instruments - (not trusting) - self.rank,
             spare=spare_moments(space, solutions[0], self._adjusted, proxies, self._predicted) if trusting else [],
-            further=stages.further(solutions),
+            further=stages.further(solutions, solutions),
             coefficients=[solutions[0].linear(np.eye(size))],
+        )
+
+    def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
+        """Categorical proxies may affect the odds, and counts need a bend; a bridge would not hold those models."""
+        first = self.problem.first
+        if first.held:
+            return []
+        if all(each.link is IDENTITY for each in first.responses):
+            return [FurtherTerms("a bridge in the proxies", [(self.space.constant[:, :0],) * 3]), *offered]
+        return [each for each in offered if each.bends]
+
+    def _bridge_stack(self, rung: FurtherTerms) -> Stack:
+        line, space, size = self.base, self.space, len(self.space.gram)
+        own, plain = Terms.of(line.problem.views[0], self.rank).padded(size), self.problem.plain
+        more, arms = Terms(*rung.visits[0]).padded(size), np.hstack([space.forms("treatment"), space.constant])
+        terms, fixed = own + more, np.hstack([plain, more.covariates])
+        adjusted, instruments = np.hstack([arms, terms.covariates]), terms.instruments(space, arms)
+        denominators = log_determinant(space, space.gram, adjusted, terms, instruments)
+        regressors, tests = np.hstack([fixed, terms.outcome_proxies]), np.hstack([fixed, instruments])
+        solutions = self.problem.bridge(regressors, tests, line.solutions)
+        reported = np.eye(regressors.shape[1])[np.r_[: plain.shape[1], fixed.shape[1] + np.arange(self.rank)]]
+        return Stack(
+            estimates=self._slopes(solutions),
+            denominators=denominators,
+            size=regressors.shape[1],
+            excess=terms.excess,
+            spare=spare_moments(space, solutions[0], adjusted, terms.treatment_proxies, terms.outcome_proxies),
+            further=[
+                each.among_first(len(line.space.gram)) for each in line.problem.further(line.solutions, solutions)
+            ],
+            coefficients=[solutions[0].linear(reported)],
         )
 
     def _slopes(self, solutions: Sequence[Solution]) -> list[Quantities]:
@@ -273,7 +198,13 @@ class TwoStageFit(StackedFit):
 
     @property
     def assumption(self) -> str:
-        return self.problem.first.assumption
+        if self.rung is None:
+            return self.problem.first.assumption
+        return f"A model with {self.form} follows the confounder's effect on the outcome."
+
+    @property
+    def form(self) -> str:
+        return self.rung.form if self.rung else "two stages"
 
     def coefficient_table(self) -> pd.DataFrame:
         stages = self.base.problem
@@ -290,96 +221,3 @@ class TwoStageFit(StackedFit):
             offset[fixed.index(0)] = centre
         found = self.inference.coefficients.linear(to_units, offset)
         return pd.DataFrame({"term": list(terms), "estimate": found.values, "std_error": found.std_errors})
-
-
-@dataclass(frozen=True)
-class CountLinks(Safeguard[TwoStageFit]):
-    """An outcome proxy of whole numbers loses its log link if a straight line fits it better, as it does a score."""
-
-    name = "count-links"
-    source = "simulations of a test score as proxy"
-
-    def choose(self, fit: TwoStageFit) -> Refit[TwoStageFit] | None:
-        stages = fit.problem
-        scores = stages.first.better_as_lines(fit.space) if fit.method.count_proxies is None else []  # type: ignore[attr-defined]
-        if not scores:
-            return None
-        counts = [name for name in stages.counts if name not in scores]
-        return Refit(fit.variant(problem=replace(stages, counts=counts)), f"a line fits {listing(scores)} better")
-
-
-# What every two-stage method begins with.
-FIRST_SAFEGUARDS = (
-    CountLinks(),
-    CurvedCovariates(),
-    SmallSample(),
-    WeakProxies(),
-    FewUnits(),
-    FewEvents(),
-    HiddenFactors(),
-    Overidentification(),
-)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class RegressionResult(Result):
-    """A two-stage regression.
-
-    Attributes:
-        coefficients: The second stage's `term`, `estimate` and `std_error`, on the scale of its link
-            and in the columns' own units. Only the treatment's have a causal meaning.
-    """
-
-    coefficients: pd.DataFrame
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"coefficients": self.coefficients}
-
-
-@dataclass(frozen=True)
-class TwoStageMethod(BridgeMethod):
-    """The settings of the first stage.
-
-    Attributes:
-        interactions: Add the treatment's products with the covariates and with the treatment proxies.
-        count_proxies: The outcome proxies that get a log link. By default, those with three or more
-            values that are all whole and not negative, unless a linear model fits them better.
-    """
-
-    title: ClassVar[str]
-    scale: ClassVar[str]
-    estimator: ClassVar[type[TwoStageFit]] = TwoStageFit
-
-    interactions: bool = False
-    count_proxies: Sequence[str] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.interactions, bool):
-            raise DataError(f"interactions is {self.interactions!r}; it must be True or False.")
-        if self.count_proxies is not None:
-            object.__setattr__(self, "count_proxies", tuple(as_names(self.count_proxies, "count_proxies")))
-
-    def require_scale(self, question: Question) -> None:
-        if question.scale not in (None, self.scale):
-            raise DataError(
-                f"The method {self.name!r} estimates the {self.scale.replace('-', ' ')}, and cannot honour "
-                f"scale={question.scale!r}. Leave it out, or use method='doubly-robust' or 'g-formula'."
-            )
-
-    def answer(self, stages: Stages, question: Question) -> Answer[TwoStageFit]:
-        stated = self.estimator(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
-        return self.guards(question.safeguards).apply(stated.variant())
-
-    def result(
-        self, answer: Answer[TwoStageFit], assumptions: Sequence[str], notes: Sequence[str], *checks: Diagnostic
-    ) -> RegressionResult:
-        fit, first = answer.fit, answer.fit.base.problem.first
-        return RegressionResult(
-            title=self.title,
-            assumptions=(*proxy_assumptions(fit.rows.layout), *assumptions, fit.assumption),
-            sample=fit.rows.summary.noting(
-                *notes, *fit.base.problem.notes, *(note for each in first.responses for note in each.notes)
-            ),
-            coefficients=fit.coefficient_table(),
-            **fit.result_fields(answer, *checks),
-        )
