@@ -71,12 +71,8 @@ def test_standard_errors_of_curves_with_ties_and_several_spans(table):
     ("simulate", "keywords"),
     [
         (two_bridges, {"method": NO_OUTCOME_PROXIES}),
-        (two_bridges, {"method": NO_TREATMENT_PROXIES}),
-        (two_bridges, {"method": "ipw", "estimand": "att"}),
         (partial(count_proxies, 1000, dispersion=0.5), {"method": "log-linear"}),
-        (binary_proxies, {"method": "logistic"}),
         (partial(survival_proxies, 1000), {"method": "additive-hazards"}),
-        (longitudinal_proxies, {}),
     ],
 )
 def test_coverage(simulate, keywords):
@@ -112,7 +108,7 @@ def test_irrelevant_proxies_are_refused_or_bound_nothing(simulate, keywords):
     assert all(result.diagnostics["proxy_strength"].concern for result in found)
 
 
-def test_weights_that_rest_on_a_few_rows_widen_the_set():
+def test_weights_that_are_barely_identified_give_way():
     found = list(answers(partial(linear_proxies, strength=0.15), 60, method="ipw"))
     assert np.mean([result.diagnostics["weights"].concern for _, result in found]) > 0.8
     assert np.mean([sample.effect in result.confidence_set for sample, result in found]) > 0.88

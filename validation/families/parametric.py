@@ -112,9 +112,9 @@ def faint_factor(seed, n):
 
 
 def score_as_proxy(seed, n=10_000):
-    """Survival under a skewed confounder, whose outcome proxy is a test score that is linear in it."""
+    """Survival, with a test score as outcome proxy, and a yes-or-no treatment proxy that can support no bend."""
     rng = np.random.default_rng(seed)
-    z = rng.gamma(1.5, 0.7, n)
+    z = 2.0 * (rng.random(n) < 0.4)
     a = rng.random(n) < expit(1.2 * z - 1.8)
     u = 0.4 * a + z + 0.5 * rng.random(n)
     time = rng.exponential(1 / (0.1 + 0.2 * a + 0.4 * u))

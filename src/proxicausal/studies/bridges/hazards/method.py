@@ -17,7 +17,7 @@ from ..parametric.first_stage import count_proxies, first_stage_space
 from ..parametric.method import TwoStageMethod
 from ..parametric.space import Space, View
 from ..parametric.stages import Stages
-from ..parametric.two_stage import TwoStageFit
+from ..parametric.two_stage import RegressionFit
 from ..question import Question
 from .events import Events, check_times
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
@@ -192,7 +192,7 @@ class HazardStages(Stages):
         return replace(effect, outcome=outcome, extra={"cause": cause}, label=label)
 
 
-def _curves(answer: Answer[TwoStageFit]) -> HazardCurves:
+def _curves(answer: Answer[RegressionFit]) -> HazardCurves:
     fit, stages = answer.fit, answer.fit.base.problem
     assert isinstance(stages, HazardStages)
     treatment, values = fit.rows.layout.variable("treatment"), fit.estimand.values

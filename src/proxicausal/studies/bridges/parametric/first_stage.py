@@ -11,8 +11,8 @@ from ....errors import DataError
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....results.wording import in_words
 from ..linear.design import MAX_FEATURES
+from .link_slopes import LinkSlopes
 from .links import IDENTITY, LOG, LOGIT, Link, Response
-from .loadings import Loadings
 from .space import Space, View
 
 
@@ -42,7 +42,7 @@ class ProxyRegressions:
     responses: Sequence[Response]
     solutions: Sequence[Solution]
     predictions: Sequence[Predictor]
-    loadings: View | Loadings
+    loadings: View | LinkSlopes
     held: Sequence[int]
     instruments: int
 
@@ -70,7 +70,7 @@ class ProxyRegressions:
             solutions.append(response.fit(space, np.column_stack([shared, *others])))
         predictions = [each.part(slice(shared.shape[1])) for each in solutions]
         linear = all(each.link is IDENTITY for each in responses)
-        loadings = view if linear else Loadings(space, predictions, adjusted, treatment, treatment_proxies)
+        loadings = view if linear else LinkSlopes(space, predictions, adjusted, treatment, treatment_proxies)
         instruments = shared.shape[1] - adjusted.shape[1] - treatment.shape[1]
         return cls(responses, solutions, predictions, loadings, held, instruments)
 

@@ -24,7 +24,7 @@ from ....safeguards.ladder import from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeFit
-from .loadings import Loadings
+from .link_slopes import LinkSlopes
 from .rungs import FurtherTerms, Sieves
 from .space import Space, View
 
@@ -75,7 +75,7 @@ class Problem:
         return Space.of(self.rows)
 
     @cached_property
-    def loadings(self) -> Sequence[View | Loadings]:
+    def loadings(self) -> Sequence[View | LinkSlopes]:
         """What counts the factors in each set of proxies that a bridge uses."""
         raise NotImplementedError
 

@@ -20,17 +20,17 @@ from ....safeguards.weak_proxies import WeakProxies
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import stated_rank
 from .stages import Stages
-from .two_stage import TwoStageFit
+from .two_stage import RegressionFit
 
 
 @dataclass(frozen=True)
-class CountLinks(Safeguard[TwoStageFit]):
+class CountLinks(Safeguard[RegressionFit]):
     """An outcome proxy of whole numbers loses its log link if a straight line fits it better, as it does a score."""
 
     name = "count-links"
     source = "simulations of a test score as proxy"
 
-    def choose(self, fit: TwoStageFit) -> Refit[TwoStageFit] | None:
+    def choose(self, fit: RegressionFit) -> Refit[RegressionFit] | None:
         stages = fit.problem
         scores = stages.first.better_as_lines(fit.space) if fit.method.count_proxies is None else []  # type: ignore[attr-defined]
         if not scores:
@@ -87,12 +87,12 @@ class TwoStageMethod(BridgeMethod):
                 f"scale={question.scale!r}. Leave it out, or use method='doubly-robust' or 'g-formula'."
             )
 
-    def answer(self, stages: Stages, question: Question) -> Answer[TwoStageFit]:
-        stated = TwoStageFit(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
+    def answer(self, stages: Stages, question: Question) -> Answer[RegressionFit]:
+        stated = RegressionFit(self, stages.rows, question, stages, stated_rank(stages, question.n_confounders))
         return self.guards(question.safeguards).apply(stated.variant())
 
     def result(
-        self, answer: Answer[TwoStageFit], assumptions: Sequence[str], notes: Sequence[str], *checks: Diagnostic
+        self, answer: Answer[RegressionFit], assumptions: Sequence[str], notes: Sequence[str], *checks: Diagnostic
     ) -> RegressionResult:
         fit, first = answer.fit, answer.fit.base.problem.first
         return RegressionResult(

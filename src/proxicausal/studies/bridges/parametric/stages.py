@@ -16,7 +16,7 @@ from ....results import Effect
 from ....safeguards.small_samples import LeverageCorrection, may_be_scarce
 from .first_stage import ProxyRegressions, first_stage_space
 from .fit import Problem
-from .loadings import Loadings
+from .link_slopes import LinkSlopes
 from .space import Space, View
 
 
@@ -95,7 +95,7 @@ class Stages(Problem):
         return ProxyRegressions.fit(self.space, self.views[0], self.counts, self.logistic)
 
     @cached_property
-    def loadings(self) -> Sequence[View | Loadings]:
+    def loadings(self) -> Sequence[View | LinkSlopes]:
         """Weights cost a test its power, and a factor that is missed is taken as absent."""
         own, plain = self.first.loadings, self.rows.unweighted()
         alone = isinstance(own, View) or plain is self.rows or len(self.first.responses) == 1

@@ -27,7 +27,7 @@ from .terms import Terms, log_determinant
 
 
 @dataclass(frozen=True, eq=False)
-class TwoStageFit(StackedFit):
+class RegressionFit(StackedFit):
     """The second stage's regressors are the plain ones, any proxies that it conditions on, and then the scores.
 
     The estimates are each equation's treatment coefficients. Two stages need A and Z to shift the confounder and leave

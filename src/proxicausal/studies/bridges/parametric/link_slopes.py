@@ -18,7 +18,7 @@ MAX_PROXY_PAIRS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Loadings:
+class LinkSlopes:
     """The predictions' slopes on (Z, A), net of `adjusted`. Their rank is the number of hidden factors.
 
     A is beside Z so that a factor which Z barely sees is still counted.
