@@ -97,6 +97,14 @@ def test_a_covariate_gets_its_curve_in_the_period_that_shows_it():
     assert shift - estimate(found) == pytest.approx(3, abs=0.5)
 
 
+@pytest.mark.parametrize("method", ["g-formula", "doubly-robust"])
+def test_covariates_of_different_periods_get_their_product(method):
+    simulation = longitudinal_proxies(20_000, periods=3, covariates=1)
+    found = fit(simulation, method, simulation.data.eval("y = y + c1 * x1"))
+    assert "c1 × x1" in found.diagnostics["linearity"].verdict
+    assert found.effects[0].inference.std_error < 1.3 * fit(simulation, "doubly-robust").effects[0].inference.std_error
+
+
 def test_a_faint_factor_enters_the_set_but_not_the_estimate():
     simulation = faint_factor(0, 2000)
     found, one = (

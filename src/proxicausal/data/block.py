@@ -75,7 +75,8 @@ class Block:
                 for part, kept in self.layout.parts[role]:
                     if isinstance(part, Derived):
                         view = self.under(part.source)
-                        first = role == roles[0] and role in part.source.roles
+                        own = part.source.roles.get(role, ())
+                        first = role == roles[0] and own and own == self.layout.roles[role][: len(own)]
                         if first and start == 1 + part.source.width(role) > 1:  # just encoded, so shared
                             view._matrices.setdefault((role,), out[:start].T)
                         values = part.values(view).T

@@ -259,27 +259,53 @@ class Sequences(Regimes):
         return found
 
 
+@dataclass(frozen=True, kw_only=True)
+class CurvatureOverTime(Curvature):
+    """Every period's curves and products, which are `named` by each period's own columns."""
+
+    named: list[str]
+
+    def names(self, layout: Layout) -> list[str]:
+        return self.named
+
+
 @dataclass(frozen=True, eq=False)
 class SequenceFit(RegimeFit):
     """Each period's covariates are judged with that period's treatment."""
 
-    @property
-    def curvatures(self) -> list[Curvature | None]:
-        problem = self.straight or self.base.problem
-        assert isinstance(problem, Regimes)
-        return [view.factors.curvature for view in problem.columns[0]]
+    @cached_property
+    def curvatures(self) -> dict[int, tuple[Rows, Curvature]]:
+        """For each period, its columns as a study of one treatment, and the terms that it is the first to want."""
+        found, seen = {}, set[str]()
+        for t, view in enumerate(self.as_given.whole):
+            if (own := view.factors.curvature) is None:
+                continue
+            rows, names = view.factors.rows, own.names(view.factors.rows.layout)
+            curved = tuple(each for each in own.curved if each.name not in seen)
+            # The first t columns are the earlier treatments, whose products the histories' own slopes hold.
+            pairs = zip(own.products, names[len(own.curved) :], strict=True)
+            products = tuple(pair for pair, name in pairs if min(pair) >= t and name not in seen)
+            found[t], seen = (rows, replace(own, curved=curved, products=products)), seen | set(names)
+        return found
 
     @property
     def curvature(self) -> Curvature | None:
-        found = [each for each in self.curvatures if each]
-        least = min(found, key=lambda each: each.p_value, default=None)
-        curved = tuple(dict.fromkeys(variable for each in found for variable in each.curved))
-        return least and Curvature(least.statistic, min(1.0, least.p_value * len(found)), curved)
+        found = [own for _, own in self.curvatures.values()]
+        if not found:
+            return None
+        least = min(found, key=lambda each: each.p_value)
+        return CurvatureOverTime(
+            least.statistic,
+            min(1.0, least.p_value * len(found)),
+            tuple(variable for each in found for variable in each.curved),
+            tuple(pair for each in found for pair in each.products),
+            named=[name for rows, own in self.curvatures.values() for name in own.names(rows.layout)],
+        )
 
     @cached_property
     def extrapolation(self) -> Extrapolation:
         """Earlier treatments are left out of who is alike, since one may rightly settle the next."""
-        views = (self.straight or self.base.problem).views
+        views = self.as_given.views
         return max(
             (v.factors.extrapolation(Question().estimand_in(v.factors.rows.layout)) for v in views),
             key=lambda each: each.share,
@@ -298,22 +324,14 @@ class CurvedHistories(CurvedCovariates):
     """A covariate's curve enters at the first period that shows it."""
 
     def choose(self, fit: SequenceFit) -> Refit[SequenceFit] | None:  # type: ignore[override]
-        layout, done = fit.rows.layout, []
-        for t, (view, curvature) in enumerate(zip(fit.problem.views, fit.curvatures, strict=True)):
-            curved = [each for each in curvature.curved if each not in done] if curvature else []
-            rows = view.factors.rows
-            if (
-                curved
-                and (larger := with_curves(rows, curved, fit.problem.sizes[fit.main_positions].min())) is not rows
-            ):
-                part, kept = larger.layout.parts["covariates"][-1]
-                own, role = replace(part, name=f"curves of period {t}"), _role(t, "covariates")
-                dropped = {(own.name, i) for i in range(len(part.labels)) if i not in kept}
-                layout = replace(
-                    layout,
-                    roles={**layout.roles, role: (*layout.roles[role], own)},
-                    redundant=layout.redundant | dropped,
-                )
-                done += curved
-        trigger = f"a curve in {in_words([each.name for each in done])}" if done else ""
-        return Refit(fit.on(replace(fit.rows, layout=layout)), trigger) if done else None
+        layout, fewest = fit.rows.layout, fit.problem.sizes[fit.main_positions].min()
+        for t, (rows, own) in fit.curvatures.items():
+            larger, role = with_curves(rows, own.curved, fewest, own.products).layout, _role(t, "covariates")
+            for part in larger.roles["covariates"][len(rows.layout.roles["covariates"]) :]:
+                added = replace(part, name=f"{part.name} of period {t}")
+                dropped = {(added.name, i) for name, i in larger.redundant if name == part.name}
+                roles = {**layout.roles, role: (*layout.roles[role], added)}
+                layout = replace(layout, roles=roles, redundant=layout.redundant | dropped)
+        if layout is fit.rows.layout or fit.curvature is None:
+            return None
+        return Refit(fit.on(replace(fit.rows, layout=layout)), f"a curve in {in_words(fit.curvature.names(layout))}")

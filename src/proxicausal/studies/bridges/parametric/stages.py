@@ -9,7 +9,7 @@ import numpy as np
 
 from ....data import Block
 from ....equations.m_estimation import Quantities, RowValues, Solution
-from ....features.curves import Curvature, numeric_covariates
+from ....features.curves import Curvature, common_covariates, numeric_covariates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array, residual_forms
 from ....results import Effect
@@ -119,4 +119,11 @@ class Stages(Problem):
             return np.vstack([matrix.T[:size], *(each(block, matrix) for each in models), imbalance.T @ matrix.T]).T
 
         outcomes, treatment = np.hsplit(np.eye(size + len(models) + imbalance.shape[1])[:, size:], [len(models)])
-        return Curvature.of(space.rows, with_residuals, numeric_covariates(space.layout), outcomes, treatment)
+        return Curvature.of(
+            space.rows,
+            with_residuals,
+            numeric_covariates(space.layout),
+            outcomes,
+            treatment,
+            common_covariates(space.layout),
+        )

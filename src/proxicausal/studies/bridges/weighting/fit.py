@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import cast
 
 import numpy as np
 
@@ -175,17 +176,16 @@ class RegimeFit(StackedFit):
         return [problem.solved["regression", on_proxies]]
 
     @property
+    def as_given(self) -> Regimes:
+        return cast(Regimes, self.straight or self.base.problem)
+
+    @property
     def curvature(self) -> Curvature | None:
-        problem = self.straight or self.base.problem
-        return problem.views[0].factors.curvature
+        return self.as_given.whole[0].factors.curvature
 
     @cached_property
     def extrapolation(self) -> Extrapolation:
-        return (
-            (self.straight or self.base.problem)
-            .views[0]
-            .factors.extrapolation(self.question.estimand_in(self.rows.layout))
-        )
+        return self.as_given.whole[0].factors.extrapolation(self.question.estimand_in(self.rows.layout))
 
     def _in_own_units(self, means: Estimates) -> Estimates:
         outcome = self.rows.layout.variable("outcome")

@@ -129,6 +129,11 @@ class Regimes(Problem):
         return found[self.omissions[0]], found[self.omissions[1]]
 
     @cached_property
+    def whole(self) -> list[View]:
+        """Every column at each visit."""
+        return self._views((), history=True) if self.omissions[0] else self.columns[0]
+
+    @cached_property
     def views(self) -> Sequence[View]:
         return [self.columns[0][0], *self._views(self.omissions[0])[1:]]
 
