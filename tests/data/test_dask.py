@@ -98,11 +98,15 @@ def test_only_summaries_travel(client, tmp_path, monkeypatch):
     keywords = {**KEYWORDS, "covariates": ["bs(cost, df=4)", "town"]}
     frame = dd.read_parquet(write_parts(DATA, tmp_path / "parts", 2))
     assert_same(fit(frame, **keywords), fit(DATA, **keywords))
-    with get_task_stream(client) as stream:
-        fit(frame, covariates="x1")
-    summaries = [task["nbytes"] for task in stream.data if "use_part" in str(task["key"])]
-    assert summaries
-    assert max(summaries) < DATA.y.nbytes / 4
+
+    def largest_summary(rows):
+        study = pc.datasets.linear_proxies(rows)
+        with get_task_stream(client) as stream:
+            pc.proximal(dd.from_pandas(study.data, npartitions=2), **study.roles, method="2sls")
+        return max(task["nbytes"] for task in stream.data if "use_part" in str(task["key"]))
+
+    # Histograms have a fixed size, which is more than that of a short column.
+    assert largest_summary(200_000) <= largest_summary(2000) < 100_000 * 8 / 2
 
 
 @pytest.mark.parametrize("name", ["parts", "table.csv"])

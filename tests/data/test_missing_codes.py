@@ -41,6 +41,13 @@ CODED = {
     "income": (INCOME, 9_999_999),
     "a scale": (RNG.integers(1, 6, N), 9),
     "yes and no": (RNG.integers(1, 3, N), 7),
+    "income, minus one": (INCOME, -1),
+    "income with zeros, minus one": (INCOME * (ROW % 3 > 0), -1),
+    "a longer scale": (RNG.integers(1, 8, N), 9),
+    "just below the nines": (AGE, 994),
+    "a negative series": (AGE, -92),
+    "the lowest short integer": (AGE, -32768),
+    "below the years": (AGE + 1920, 99),
     "single precision": (RNG.normal(27, 4, N).astype("float32"), 999.9),
 }
 
@@ -93,6 +100,13 @@ REAL = {
     "days survived": lambda rng: np.where(rng.random(N) < 0.7, 30, rng.integers(1, 20, N)),
     "a heaped percentage": lambda rng: np.minimum(rng.integers(0, 11, N) * 10, 99),
     "doses": lambda rng: rng.choice([0, 33, 66, 99], N),
+    "doubling doses": lambda rng: rng.choice([0, 1, 2, 4, 8], N),
+    "cylinders": lambda rng: rng.choice([4, 5, 6, 8], N),
+    "days a week": lambda rng: rng.choice([0, 1, 2, 3, 4, 5, 7], N),
+    "prices": lambda rng: rng.choice([19, 29, 49, 99], N),
+    "even steps through zero": lambda rng: rng.choice([-100, 0, 100, 200], N),
+    "uneven years around an event": lambda rng: rng.choice([-5, -3, -2, -1, 0, 1], N),
+    "a log at its limit of detection": lambda rng: np.where(rng.random(N) < 0.2, -2, rng.uniform(-1.7, 2, N)),
     "counts": lambda rng: rng.poisson(2.2, N),
     "counts with a long tail": lambda rng: rng.negative_binomial(0.5, 0.04, N),
     "a scale with no middle": lambda rng: rng.choice([-2, -1, 1, 2], N),
@@ -107,9 +121,56 @@ def test_real_spikes_pass(draw):
         assert check(draw(np.random.default_rng(seed))) == [N, N]
 
 
+@pytest.mark.parametrize("doses", [(1, 5, 10), (10, 50, 100), (0.5, 2, 4)])
+def test_a_dose_that_is_nearly_always_zero_is_a_dose(doses):
+    dose = np.where(ROW % 33, 0, np.resize([*doses, doses[1]], N))
+    assert prepare({"a": dose}, {"treatment": Role.treatment("a")}).summary.read_as["a"].kind == "number"
+
+
+def test_any_stray_value_in_a_binary_treatment_is_refused():
+    with pytest.raises(pc.DataError, match=r"looks binary.*5: 20 rows"):
+        fit(DATA.assign(a=np.where(ROW % 100, DATA.a, 5)))
+
+
+@pytest.mark.parametrize(
+    "named", [{"treatment_type": "continuous"}, {"treatment_type": "categorical"}, {"categorical": "a"}]
+)
+def test_naming_a_treatments_type_vouches_for_small_codes_only(named):
+    assert fit(DATA.assign(a=np.where(SOME, 9, DATA.a)), **named).n_rows == N
+    with pytest.raises(pc.DataError, match="-99: 100 rows"):
+        fit(DATA.assign(a=np.where(SOME, -99, DATA.a)), **named)
+
+
 def test_a_code_among_arms_stored_as_text_is_refused():
     with pytest.raises(pc.DataError, match="9: 100 rows"):
         fit(DATA.assign(a=np.where(SOME, 9, DATA.a).astype(str)))
+
+
+@pytest.mark.parametrize("label", ["Legitimate skip", "Can't say", "No reply", "Not specified", "-99"])
+def test_other_labels_for_no_answer_are_refused(label):
+    with pytest.raises(pc.DataError, match=f"{label}: 100 rows"):
+        fit(DATA.assign(a=np.where(SOME, label, np.where(DATA.a, "yes", "no"))))
+
+
+@pytest.mark.parametrize("column", ["a", "y"])
+@pytest.mark.parametrize("levels", [(0, 1, -99), ("no", "yes", "Refused")])
+def test_a_plan_refuses_codes_in_its_treatment_and_outcome(column, levels):
+    plan = pc.identify("dag { x1 -> a; x1 -> y; a -> y }", treatment="a", outcome="y")
+    clean = 1 * (DATA[["x1", "a", "y"]] > 0)
+    coded = np.array(levels)[np.where(SOME, 2, clean[column])]
+    with pytest.raises(pc.DataError, match=f"{levels[2]}: 100 rows"):
+        plan.estimate(clean.assign(**{column: coded}))
+    found = plan.estimate(clean.assign(**{column: coded}), codes={column: {levels[2]: "missing"}})
+    assert found.tidy().estimate[0] == pytest.approx(plan.estimate(clean[~SOME]).tidy().estimate[0])
+    assert plan.estimate(clean.assign(x1=np.array(levels)[np.where(SOME, 2, clean.x1)])).n_rows == N
+
+
+def test_a_plan_refuses_a_level_on_the_same_rows_of_the_proxies_that_it_chose():
+    graph = "dag { u [latent]; u -> a; u -> y; u -> z1; u -> w1; a -> y }"
+    data = 1 * (DATA[["a", "y", "z1", "w1"]] > 0)
+    data.loc[ROW % 3 == 0, ["z1", "w1"]] = 2
+    with pytest.raises(pc.DataError, match="667 rows"):
+        pc.identify(graph, treatment="a", outcome="y").estimate(data)
 
 
 @pytest.mark.parametrize("column", ["a", "y"])

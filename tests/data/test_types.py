@@ -41,6 +41,14 @@ NUMBERS = DATA.assign(site=SITE)
 DECLARED = {
     "pandas text": lambda _: DIGITS,
     "pandas objects": lambda _: DIGITS.astype({"site": object}),
+    "pandas bytes": lambda _: DATA.assign(site=[b"%d" % each for each in SITE]),
+    "polars objects": lambda _: polars.from_pandas(DATA).with_columns(
+        polars.Series("site", [uuid.UUID(int=each) for each in SITE.tolist()], dtype=polars.Object)
+    ),
+    "bins in Arrow": lambda _: pa.table(DATA.assign(site=pd.cut(SITE, range(13)))),
+    "Parquet's Arrow notes": lambda to: saved(
+        to / "t.parquet", pa.parquet.write_table, pa.table(INTEGERS).replace_schema_metadata(None)
+    ),
     "polars text": lambda _: polars.from_pandas(DIGITS),
     "Dask text": lambda _: dd.from_pandas(DIGITS, npartitions=3),
     "codes with a point": lambda _: DATA.assign(site=[f"250.{each}" for each in SITE]),
@@ -102,6 +110,11 @@ def test_text_of_digits_is_a_number_to_a_term_that_computes_with_it(covariates):
 @pytest.mark.parametrize("terms", [["site:x1"], ["site", "I(x1 * (site > 6))"], ["I(site == '3')"]])
 def test_text_of_digits_stays_a_category_in_other_terms(terms):
     assert fit(DIGITS, covariates=terms).sample.read_as["site"] == ReadAs("category", 12)
+
+
+@pytest.mark.parametrize("term", ["I((x1 > 0).astype(int))", "pd.cut(x1, [-np.inf, 0, np.inf])"])
+def test_a_term_may_cast_and_cut(term):
+    assert_same(fit(DATA, covariates=term), fit(DATA, covariates="I(x1 > 0)"))
 
 
 def test_text_of_digits_is_a_number_where_one_is_needed():

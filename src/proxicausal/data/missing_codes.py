@@ -21,8 +21,9 @@ from .roles import Role, is_outcome, is_treatment
 from .rows import Rows
 from .summary import ReadAs
 
-# Two values that hold more than this share of a column, with the rest far off, are a miscoded 0/1.
-BINARY_SHARE = 0.95
+# Two neighbouring values that hold more than this share of a treatment, with the rest apart, are a miscoded 0/1,
+# if the rest are also under the second share of the rarer value.
+BINARY_SHARE, STRAY_SHARE = 0.95, 0.5
 # A spike is judged against this many of the values nearest to it, and their spacing against the second.
 END_VALUES, SPACED_VALUES = 100, 4
 # A gap is real if it is empty although this many rows lie within three of its widths: (3/4)⁴⁰ is 1e-5.
@@ -31,42 +32,39 @@ NEIGHBOURS, GAP_WIDTHS = 40, 3
 CHANCE = 1e-4
 # From this size a code is unlike a count, and below the second unlike a point on a scale.
 LARGE_CODE, NEGATIVE_CODE = 99, -7
+# Doses such as 1, 2, 4, 8 double their steps, so a gap is at least this many steps wide.
+GAP_STEPS = 3
 # Two proxies may share a level of fewer rows than this by chance.
 FEWEST_SHARED = 5
 YEAR_9999 = np.datetime64("9999-01-01").astype(int)
 
 
 def refuse_no_answer_levels(name: str, keyword: str, role: Role, tally: Tally, reading: Reading) -> None:
-    """Look among the few values of a treatment, an outcome or a numeric column, as the first pass counted them."""
+    """Look among the few values of a treatment or an outcome, as the first pass counted them."""
     counts = {level: count for level, count in (tally.counts or {}).items() if level != MISSING_LEVEL}
-    if len(counts) <= 2:  # "accepted" and "refused" are two real arms
+    if len(counts) <= 2 or not (is_treatment(keyword) or is_outcome(keyword)):  # "refused" may be one of two arms
         return
-    answers = is_treatment(keyword) or is_outcome(keyword)
-    labelled = {level: count for level, count in counts.items() if NO_ANSWER.search(str(level))} if answers else {}
-    if labelled := {level: count for level, count in labelled.items() if not reading.is_real(level)}:
+    numbers = {value: count for level, count in counts.items() if isinstance(value := loosely(level), float)}
+    found = [level for level in counts if NO_ANSWER.search(str(level))]
+    if len(numbers) == 1 and is_usual_code(code := next(iter(numbers))) and not 0 < code < LARGE_CODE:
+        found += [level for level in counts if loosely(level) == code]  # as in "yes", "no" and "-99"
+    if labelled := {level: counts[level] for level in found if not reading.is_real(level)}:
         raise code_error(f"Column {name!r} ({keyword}) has a level that is no answer", name, labelled)
-    numbers = {loosely(level): count for level, count in counts.items()}
-    if reading.kind == "category" or not all(isinstance(value, float) for value in numbers):
-        return
-    if role.checked and not role.covariate and not role.codes_are_real:
-        _refuse_miscoded_binary(name, role, numbers, reading)
-    if answers:  # text of digits makes arms of what would be a spike among numbers
-        _refuse_spike(name, role, _Ends(Counter(numbers)), reading)
+    if len(numbers) == len(counts):
+        if role.reading == "treatment" and reading.kind != "category":
+            _refuse_miscoded_binary(name, dict(sorted(numbers.items())), reading)
+        _refuse_spike(name, role, _Ends(Counter(numbers)), reading)  # as levels, they would escape `refuse_spikes`
 
 
-def _refuse_miscoded_binary(name: str, role: Role, tally: Mapping[Any, float], reading: Reading) -> None:
-    values, counts = zip(*sorted(tally.items()), strict=True)
-    pairs = np.add(counts[:-1], counts[1:])
-    first = int(pairs.argmax())
-    steps = np.diff(values)
-    gaps = [steps[i] for i in (first - 1, first + 1) if 0 <= i < len(steps)]
-    if pairs[first] <= BINARY_SHARE * sum(counts) or min(gaps, default=0) <= steps[first] * (1 + 1e-6):
-        return
-    strays = [value for value in (*values[:first], *values[first + 2 :]) if not reading.is_real(value)]
-    if strays and (role.reading == "treatment" or all(map(is_usual_code, strays))):
-        raise code_error(
-            f"Column {name!r} looks binary with a few stray codes", name, dict(sorted(tally.items())), strays
-        )
+def _refuse_miscoded_binary(name: str, counts: Mapping[float, float], reading: Reading) -> None:
+    """A dose that is nearly always zero is no such thing: its other values are alike in being rare."""
+    low, high = sorted(sorted(counts, key=counts.__getitem__)[-2:])
+    strays = [value for value in counts if value not in (low, high)]
+    rows = sum(counts[value] for value in strays)
+    few = rows < min((1 - BINARY_SHARE) * sum(counts.values()), STRAY_SHARE * min(counts[low], counts[high]))
+    apart = high - low == 1 and not any(low - 1 <= value <= high + 1 for value in strays)
+    if few and apart and (undeclared := [value for value in strays if not reading.is_real(value)]):
+        raise code_error(f"Column {name!r} looks binary with a few stray codes", name, counts, undeclared)
 
 
 @dataclass(frozen=True)
@@ -116,11 +114,14 @@ def _ends_of(names: Sequence[str], block: Block) -> dict[str, _Ends]:
 
 def _refuse_spike(name: str, role: Role, ends: _Ends, reading: Reading) -> None:
     ordered = sorted(ends.counts)
-    if role.codes_are_real and sum(not is_usual_code(value) for value in ordered) <= 2:
-        return
     found = [code for side in (ordered[::-1], ordered) for code in _spike(side, ends.counts, reading)]
+    # A user who has named the column's type vouches for a 9 among its levels or its 0s and 1s, but not for a −99.
+    named = role.codes_are_real or (reading.kind == "category" and role.reading != "category")
+    if named and (reading.kind == "category" or len(ordered) - len(found) <= 2):
+        found = [code for code in found if not NEGATIVE_CODE < code < LARGE_CODE]
     if rest := [value for value in ordered if value not in found] if found else []:
-        finding = f"Column {name!r} runs from {rest[0]:.6g} to {rest[-1]:.6g}, but for a spike beyond a gap"
+        shape = "looks binary" if len(rest) == 2 else f"runs from {rest[0]:.6g} to {rest[-1]:.6g}"
+        finding = f"Column {name!r} {shape}, but for a spike beyond a gap"
         raise code_error(finding, name, {code: ends.counts[code] for code in sorted(found)})
 
 
@@ -134,18 +135,28 @@ def _spike(values: Sequence[float], counts: Mapping[float, float], reading: Read
         if not is_usual_code(code):
             break
         rest, rows = np.array(values[cut : cut + END_VALUES]), sum(counts[value] for value in values[:cut])
-        if code * (code - rest[0]) < 0 or (NEGATIVE_CODE < code < 0 and values[0] == -values[-1]):
-            break  # the lowest of some ages may be 9, and a scale from −2 to 2 may have no middle
+        if code * (code - rest[0]) < 0 and abs(code) < LARGE_CODE:
+            break  # the lowest of some ages may be 9
+        if NEGATIVE_CODE < code < 0 and rest[0] < 0:
+            continue  # a point on a scale, unless further codes follow
+        if values[0] == -values[-1] and abs(code) < -NEGATIVE_CODE:
+            break  # a scale from −2 to 2 may have no middle
         gap, step = abs(code - rest[0]), np.abs(np.diff(rest[:SPACED_VALUES])).max()
-        wrong_sign = code <= NEGATIVE_CODE and rest[0] >= 0
-        step = min(step, 1) if wrong_sign else step
+        wrong_sign = code < 0 <= rest[0] and _is_below_an_amount(code, gap, step, len(rest))
+        step = min(step, 1, gap / GAP_STEPS) if wrong_sign else step
         weights = np.array([counts[value] for value in rest])
         near = weights[np.abs(rest - rest[0]) <= GAP_WIDTHS * (gap - step)].sum()
-        empty = gap >= 2 * step and (wrong_sign or near >= min(NEIGHBOURS, weights.sum()))
-        far = abs(code) >= LARGE_CODE and gap > GAP_WIDTHS * np.ptp(rest)
+        ends_a_scale = step == 1 and gap == 2 and set(str(int(values[0]))) == {"9"}  # as 9 does after 1 to 7
+        empty = wrong_sign or ((gap >= GAP_STEPS * step or ends_a_scale) and near >= min(NEIGHBOURS, weights.sum()))
+        far = (abs(code) >= LARGE_CODE or len(rest) == 2) and gap > GAP_WIDTHS * np.ptp(rest)
         if empty and (far or (step / gap) ** rows < CHANCE):
             found = values[:cut]
     return [code for code in found if not reading.is_real(level_text(code) if code % 1 == 0 else f"{code:.6g}")]
+
+
+def _is_below_an_amount(code: float, gap: float, step: float, values: int) -> bool:
+    """Whether the one negative value of a column is no point on its scale, as it is in −100, 0, 100 or −1, 0, 1, 2."""
+    return values == END_VALUES or gap >= 2 * step or (code <= NEGATIVE_CODE and gap != step)
 
 
 def refuse_shared_levels(rows: Rows, proxies: Sequence[Variable], readings: Mapping[str, Reading]) -> None:

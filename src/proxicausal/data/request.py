@@ -25,7 +25,9 @@ class Request:
     terms: dict[str, tuple[str, Role, TermInputs]] = field(default_factory=dict)
 
     def keyword(self, name: str) -> str:
-        return self.owners[self.positions[name]][0]
+        """The part that a column plays."""
+        keyword = self.owners[self.positions[name]][0]
+        return self.roles[name].keywords.get(name, keyword) if name in self.roles else keyword
 
     def add(self, name: str, keyword: str, role: Role) -> None:
         if role.covariate and self.header.find(name) is None:

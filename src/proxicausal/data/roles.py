@@ -1,7 +1,7 @@
 """What a study asks of the columns that it is given."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ..errors import DataError
@@ -39,6 +39,7 @@ class Role:
             bookkeeping columns, and for roles with more columns than the table has rows.
         may_be_idle: A constant column or a copy is let through, for the study to list.
         codes_are_real: The user has said that a stray 9 among 0s and 1s is a value.
+        keywords: The part that each column plays, such as "treatment", where one role holds several.
     """
 
     columns: Columns | None
@@ -49,6 +50,7 @@ class Role:
     checked: bool = True
     codes_are_real: bool = False
     may_be_idle: bool = False
+    keywords: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
     def covariates(cls, columns: Columns | None, reading: Literal["mixed", "category"] = "mixed") -> "Role":

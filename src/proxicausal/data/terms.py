@@ -22,6 +22,7 @@ TERM_SAMPLE_ROWS = 20_000
 # Two evaluations of a term that differ by less than this share differ by rounding.
 ROUNDING = 1e-9
 
+_MODULES = {"np": np, "pd": pd}
 _SYNTAX = re.compile(r"[(:*`{+]| - ?1$")
 _AS_CATEGORY = re.compile(r"\bC\(\s*(?:`([^`]+)`|(\w+))\s*[,)]")
 
@@ -74,13 +75,12 @@ def _factor_inputs(factor: Any) -> Iterator[str]:
         yield from re.findall(r"`([^`]+)`", factor.expr)
         nodes = list(ast.walk(ast.parse(re.sub(r"`[^`]+`", "0", factor.expr))))
         functions = {node.func for node in nodes if isinstance(node, ast.Call)}
-        modules = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        modules = {node for node in owners if getattr(node, "id", None) in (*_MODULES, "contr")}
+        casts = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "astype"]
+        others = functions | modules | {kind for cast in casts for kind in cast.args}
         for node in nodes:
-            if (
-                isinstance(node, ast.Name)
-                and node not in functions
-                and not (node in modules and node.id in ("np", "contr"))
-            ):
+            if isinstance(node, ast.Name) and node not in others:
                 yield node.id
 
 
@@ -108,7 +108,7 @@ class Term:
             columns = {v.name: np.append(columns[v.name], [0, 0] if v.levels else [v.low, v.high]) for v in variables}
         frame = _frame(variables, computed, columns)
         with _evaluating(text):
-            matrix = Formula(text).get_model_matrix(frame, context={"np": np}, output="numpy", na_action="ignore")
+            matrix = Formula(text).get_model_matrix(frame, context=_MODULES, output="numpy", na_action="ignore")
         specification = matrix.model_spec
         values = _values(text, specification, frame)
         _refuse_dependence_on_other_rows(text, specification, frame, values)
@@ -166,7 +166,7 @@ def _without_intercept(specification: Any) -> list[int]:
 
 def _values(text: str, specification: Any, frame: pd.DataFrame) -> Array:
     with _evaluating(text):
-        matrix = specification.get_model_matrix(frame, context={"np": np})
+        matrix = specification.get_model_matrix(frame, context=_MODULES)
         values = np.asarray(matrix, dtype=float)[:, _without_intercept(specification)]
     if not np.isfinite(values).all():
         raise DataError(

@@ -165,9 +165,18 @@ def _marks(usual: tuple[str, ...], reading: Reading) -> pa.Array:
 
 def _holds_codes(cells: pa.Array | pa.ChunkedArray, reading: Reading) -> bool:
     """Whether a cell `is_zero_padded`, in a column that may be a category."""
-    return reading.kind == "auto" and bool(
-        arrow.any(arrow.and_(arrow.greater_equal(cells, "00"), arrow.less(cells, "0:"))).as_py()
-    )
+    pieces = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
+    return reading.kind == "auto" and any(map(_has_leading_zero, filter(len, pieces)))
+
+
+def _has_leading_zero(text: pa.Array) -> bool:
+    """The bytes are read in place, since Arrow's comparisons take nearly as long as parsing the numbers."""
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    ends, letters = ends[text.offset : text.offset + len(text) + 1], np.frombuffer(data or b"", np.uint8)
+    starts = ends[:-1][np.diff(ends) > 1]
+    second = letters.take(starts + 1)
+    return bool(((letters.take(starts) == ord("0")) & (second >= ord("0")) & (second <= ord("9"))).any())
 
 
 def _plain_numbers(cells: pa.ChunkedArray, reading: Reading, decimal: str | None) -> Array | None:

@@ -7,10 +7,14 @@ from typing import Any
 from ..errors import DataError
 from .names import NAMES_SHOWN
 
-_USUAL_CODE = re.compile(r"-[1-9]|-10{2,}|-999\.25|-?(9+[5-8]?|8+|7+|66+)(\.9+|\.8+)?")
+# Runs of one digit, the values just below a run of nines, and the ends of 16-bit integers.
+_USUAL_CODE = re.compile(
+    r"-[1-9]|-10{2,}|-9\d|-999\.25|-3276[78]|32767|65535|-?(9+[5-8]?|99+\d|8+|7+|66+|555+)(\.9+|\.8+)?"
+)
 NO_ANSWER = re.compile(
-    r"missing|unknown|refus|declined|inapplicable|\b(dk|n/?a|nk|niu|iap)\b|no (answer|response|data|information)|"
-    r"(not|n.?t) (know|sure|appl|ask|answer|ascertain|stated|report|record|available|in universe)|prefer not",
+    r"missing|unknown|unsure|refus(ed|al)|declined|inapplicable|undisclosed|non.?response|prefer not|"
+    r"\b(dk|n/?a|nk|niu|iap|skip(ped)?)\b|no (answer|response|reply|data|information)|^refuse$|(not|n.?t) "
+    r"(know|sure|say|appl|ask|answer|ascertain|stated|specified|disclose|report|record|available|in universe)",
     re.IGNORECASE,
 )
 

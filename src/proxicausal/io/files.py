@@ -18,7 +18,7 @@ from .unreadable import needs_extra, reading
 # Any other ending is taken for delimited text.
 ENDINGS = {
     "Parquet": (".parquet", ".parq", ".pq", ".parquet.gzip", ".parquet.snappy"),
-    "Arrow": (".feather", ".arrow", ".ipc", ".arrows"),
+    "Arrow": (".feather", ".ftr", ".arrow", ".ipc", ".arrows"),
     "JSON Lines": (".jsonl", ".ndjson"),
     "spreadsheet": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "Stata, SPSS or SAS": tuple(READSTAT_READERS),
@@ -53,7 +53,9 @@ def open_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: st
             return ParquetTable.open(path)
         if form == "Arrow":
             open_ipc = pa.ipc.open_stream if path.suffix.lower() == ".arrows" else pa.ipc.open_file
-            return ArrowTable(open_ipc(pa.memory_map(str(path))).read_all())
+            table = open_ipc(pa.memory_map(str(path))).read_all()
+            table.validate()  # the reader takes the file's word for the lengths of its columns
+            return ArrowTable(table)
         if form == "JSON Lines":
             return _json_lines(path)
         if form == "spreadsheet":

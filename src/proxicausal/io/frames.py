@@ -1,6 +1,6 @@
 """Tables that are already in memory."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from .unreadable import reading
 
 # Past this many columns, taking them from pandas one by one costs more than the analysis.
 WIDE_COLUMNS = 500
+_TEXT = ("string", "bytes")  # pandas reads the text of SAS files as bytes
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class PandasTable:
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> MemorySource:
         kinds = self.frame.dtypes.tolist()
         objects = {name: self.frame.iloc[:, i] for name, i in positions.items() if kinds[i] == np.dtype(object)}
-        mixed = [name for name, column in objects.items() if pd.api.types.infer_dtype(column) != "string"]
+        mixed = [name for name, column in objects.items() if pd.api.types.infer_dtype(column) not in _TEXT]
         return MemorySource.of(pandas_cells(self.frame, positions), untyped(readings, mixed))
 
 
@@ -98,6 +99,11 @@ def _series_cells(series: pd.Series) -> Array | pa.ChunkedArray:
 def arrow_cells(cells: pa.ChunkedArray) -> Array | pa.ChunkedArray:
     """Periods and intervals as they are read from pandas, and UUIDs and other such objects as text."""
     kind = cells.type
+    if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):  # such as pd.cut's bins
+        joined = cells.combine_chunks()
+        labels = pd.Index(pa.chunked_array([joined.dictionary]).to_pandas())
+        codes = joined.indices.fill_null(-1).to_numpy()
+        return _series_cells(pd.Series(pd.Categorical.from_codes(codes, labels, kind.ordered)))
     if isinstance(kind, pa.ExtensionType) and kind.extension_name.startswith("pandas."):
         return _series_cells(cells.to_pandas())
     if isinstance(kind, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(kind):
@@ -105,12 +111,16 @@ def arrow_cells(cells: pa.ChunkedArray) -> Array | pa.ChunkedArray:
     return cells
 
 
-def with_pandas_categories(
-    readings: Mapping[str, Reading], columns: Mapping[str, str], schemas: Iterable[pa.Schema]
+def pandas_categories(schema: pa.Schema) -> set[str]:
+    """Parquet stores a categorical of numbers as plain numbers, and only its writer's notes tell what it was."""
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    return {each.get("field_name") for each in described if each["pandas_type"] == "categorical"}
+
+
+def as_categories(
+    readings: Mapping[str, Reading], columns: Mapping[str, str], categorical: Collection[str]
 ) -> dict[str, Reading]:
-    """Parquet stores a categorical of numbers as plain numbers, and only the notes of pandas tell what it was."""
-    described = (each for schema in schemas for each in (schema.pandas_metadata or {}).get("columns", ()))
-    categorical = {each.get("field_name") for each in described if each["pandas_type"] == "categorical"}
+    """The readings, for a source that calls some of its `columns` categorical although they hold numbers."""
     return {
         name: replace(reading, kind="category") if reading.kind == "auto" and columns[name] in categorical else reading
         for name, reading in readings.items()
@@ -127,9 +137,8 @@ class ArrowTable:
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> MemorySource:
         header = self.header
-        readings = with_pandas_categories(
-            readings, {name: header[i] for name, i in positions.items()}, [self.table.schema]
-        )
+        columns = {name: header[i] for name, i in positions.items()}
+        readings = as_categories(readings, columns, pandas_categories(self.table.schema))
         return MemorySource.of({name: arrow_cells(self.table.column(i)) for name, i in positions.items()}, readings)
 
 
@@ -155,7 +164,14 @@ class NarwhalsTable:
             chosen = self.frame.select(
                 narwhals.nth(i).cast(narwhals.String) if kinds[i] in too_long else narwhals.nth(i) for i in read
             )
-            table = (chosen.collect() if hasattr(chosen, "collect") else chosen).to_arrow()
+            frame = chosen.collect() if hasattr(chosen, "collect") else chosen
+            columns = dict(zip(read, frame.to_arrow().columns, strict=True))
         readings = untyped(readings, [name for name, i in positions.items() if kinds[i] in too_long])
-        columns = dict(zip(read, table.columns, strict=True))
-        return MemorySource.of({name: arrow_cells(columns[i]) for name, i in positions.items()}, readings)
+        cells = {
+            # Of objects, such as UUIDs, Arrow is given only their addresses.
+            name: _series_cells(pd.Series(frame[:, read.index(i)].to_list()))
+            if kinds[i] == narwhals.Object
+            else arrow_cells(columns[i])
+            for name, i in positions.items()
+        }
+        return MemorySource.of(cells, readings)

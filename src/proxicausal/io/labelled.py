@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +14,7 @@ from ..errors import DataError
 from .cells import as_text
 from .chunks import Reading
 from .codes import NO_ANSWER, code_error, is_usual_code
-from .frames import MemorySource, PandasTable
+from .frames import MemorySource, PandasTable, as_categories
 from .names import loosely
 from .unreadable import needs_extra, reading
 
@@ -65,10 +65,7 @@ class LabelledFile:
         columns = {name: self.header[i] for name, i in positions.items()}
         with reading(self.path):
             frame, labels = self.read(list(dict.fromkeys(columns.values())))
-        readings = {
-            name: replace(each, kind="category") if each.kind == "auto" and columns[name] in self.nominal else each
-            for name, each in readings.items()
-        }
+        readings = as_categories(readings, columns, self.nominal)
         chosen = {name: _labelled(frame[of], labels.get(of, {}), readings[name]) for name, of in columns.items()}
         return PandasTable(pd.DataFrame(chosen, copy=False)).select(
             {name: i for i, name in enumerate(chosen)}, readings

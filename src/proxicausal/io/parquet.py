@@ -1,7 +1,8 @@
 """A Parquet file, or a folder of them, read a batch at a time."""
 
+import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import pyarrow.parquet as parquet
 from ..errors import DataError
 from ..progress import track
 from .chunks import Cells, Chunk, Reading
-from .frames import arrow_cells, with_pandas_categories
+from .frames import arrow_cells, as_categories, pandas_categories
 from .names import digits_in_order
 from .spelling import Spelling, is_text
 from .streams import FileSource, batch_rows, numbered
@@ -24,7 +25,7 @@ BUFFER_BYTES = 2**16
 # The folders of these tables keep the files of deleted and replaced rows; each leaves a mark of its own.
 VERSIONED_TABLES = {"_delta_log": "a Delta", ".hoodie*": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 # Markers such as _SUCCESS, and documents. Any other file must be a part, so that a damaged one is noticed.
-_NO_PART = re.compile(r"[._].*|readme|licen[cs]e|[^=]*\.(md|rst|txt|json|ya?ml|log|pdf|html)", re.IGNORECASE)
+_NO_PART = re.compile(r"[._].*|(readme|licen[cs]e)(\.\w+)?|[^=]*\.(md|rst|txt|json|ya?ml|log|pdf|html)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,14 @@ class ParquetTable:
 
     parts: Sequence[Stretch]
     schemas: Mapping[Path, pa.Schema]
+    categorical: Collection[str]
 
     @classmethod
     def open(cls, path: Path) -> "ParquetTable":
         """Read the footer of every part, so that a damaged one stops the fit before it starts."""
         parts: list[Stretch] = []
         schemas: dict[Path, pa.Schema] = {}
+        categorical: set[str] = set()
         files = _parts_of(path) if path.is_dir() else [path]
         if not files:
             raise DataError(f"The folder {str(path)!r} holds no Parquet files.")
@@ -124,10 +127,11 @@ class ParquetTable:
                 stored = opened.schema_arrow
                 fields = [field for field in stored if field.name not in constants]
                 parts.append(Stretch(file.absolute(), _stamp(file), constants, groups, parts[-1].stop if parts else 0))
-            schema = pa.schema([*fields, *((name, pa.string()) for name in constants)], stored.metadata)
-            if schema not in schemas.values():
-                schemas[file] = schema
-        return cls(parts, schemas)
+                schema = pa.schema([*fields, *((name, pa.string()) for name in constants)])
+                if schema not in schemas.values():
+                    schemas[file] = schema
+                    categorical |= pandas_categories(stored) | _arrow_categories(opened.metadata.metadata or {})
+        return cls(parts, schemas, categorical)
 
     @property
     def header(self) -> Sequence[str]:
@@ -141,7 +145,7 @@ class ParquetTable:
     def choose(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> Selection:
         header = self.header
         columns = {name: header[i] for name, i in positions.items()}
-        readings = with_pandas_categories(readings, columns, self.schemas.values())
+        readings = as_categories(readings, columns, self.categorical)
         text = {name: of for name, of in columns.items() if self._kind(of) == "text" and readings[name].spells_values}
         batches = (cells for part in self.parts if text for cells in part.batches(text))
         return Selection(columns, readings, Spelling.of(next(batches, {}), readings).settled(batches))
@@ -163,6 +167,13 @@ class ParquetTable:
             found = " but ".join(f"{kind} in {path!r}" for kind, path in kinds.items())
             raise DataError(f"Column {name!r} holds {found}. Save every part with the same types.")
         return next(iter(kinds), None)
+
+
+def _arrow_categories(notes: Mapping[bytes, bytes]) -> set[str]:
+    """Arrow notes the schema that it was given, but restores only its dictionaries of text."""
+    written = notes.get(b"ARROW:schema")
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else ()
+    return {field.name for field in fields if pa.types.is_dictionary(field.type)}
 
 
 def _parts_of(folder: Path) -> list[Path]:

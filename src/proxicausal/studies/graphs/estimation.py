@@ -115,21 +115,28 @@ def _assumptions(fit: PlanFit) -> tuple[str, ...]:
 def _read(data: Data, query: Query, sampling: Mapping[str, Any]) -> tuple[Query, Solution, Rows]:
     """Read the plan's columns, and plan again for as long as their levels are not those that were assumed."""
     seen: dict[str, int] = {}
-    read = cache(lambda columns: prepare(data, {"graph": Role(columns, "category")}, **sampling))
+    read = cache(lambda role: prepare(data, {"graph": role}, **sampling))
     while True:
         answer = query.answer
         if isinstance(answer, Solution):
-            found = {name: len(each.levels) for name, each in read(answer.columns).layout.variables.items()}
+            found = {name: len(each.levels) for name, each in read(_role(query, answer)).layout.variables.items()}
         else:
             found = _levels_in(data, query, sampling)
         news = {name: count for name, count in found.items() if name not in seen and count != query.dag.levels_of(name)}
         seen = found | seen
         if isinstance(answer, Solution) and not (news and answer.bridges):
-            return query, answer, read(answer.columns)
+            return query, answer, read(_role(query, answer))
         if not news:
             counts = ", ".join(f"{name} {count}" for name, count in seen.items())
             raise NotIdentifiedError(" ".join(query.plan_lines()) + f" Levels in the data: {counts}." * bool(seen))
         query = query.with_levels(news)
+
+
+def _role(query: Query, solution: Solution) -> Role:
+    """Which codes for missing would do harm depends on the part that a column plays."""
+    proxies = [name for each in solution.bridges for name in each.treatment_proxies + each.outcome_proxies]
+    parts = dict.fromkeys(proxies, "proxies") | dict.fromkeys(query.treatments, "treatment")
+    return Role(solution.columns, "category", keywords=parts | {query.outcome: "outcome"})
 
 
 def _levels_in(data: Data, query: Query, sampling: Mapping[str, Any]) -> dict[str, int]:
