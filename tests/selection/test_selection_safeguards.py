@@ -90,9 +90,9 @@ def test_no_bounded_interval_stands_beside_a_rejected_model(method):
 def test_a_refusal_is_recorded_and_can_be_switched_off():
     simulation = six_treatments(design="no-nulls")
     refused = select(simulation, effect="direct")
-    assert refused.adjustments.name[0] == "enough-nulls"
+    assert refused.adjustments.name[0] == "agreeing-nulls"
     assert refused.tidy().estimate.isna().all()
-    assert select(simulation, effect="direct", safeguards="no-enough-nulls").tidy().estimate.notna().all()
+    assert select(simulation, effect="direct", safeguards="no-agreeing-nulls").tidy().estimate.notna().all()
 
 
 def test_weights_do_not_lower_the_count_of_confounders():

@@ -269,7 +269,7 @@ ABLATIONS = [
         many(8, confounders=2),
         effect="direct",
     ),
-    ablation("enough-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
+    ablation("agreeing-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
     ablation("modest-effects", "auto", "six effects of 0.07 in twelve", partial(modest, size=0.07)),
     ablation("rival-models", "auto", "five of nine treatments rounded", rounded),
     ablation("pooled-sets", "rank", "six treatments, Gaussian", six(), targets=list(PAIR)),

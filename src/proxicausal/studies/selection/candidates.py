@@ -36,7 +36,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Candidates:
+class CandidateSets:
     """One row a set, holding positions of treatments."""
 
     treatment_proxies: Array
@@ -46,8 +46,8 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.treatment_proxies)
 
-    def __getitem__(self, chosen: Array) -> "Candidates":
-        return Candidates(self.treatment_proxies[chosen], self.outcome_proxies[chosen], self.auxiliary[chosen])
+    def __getitem__(self, chosen: Array) -> "CandidateSets":
+        return CandidateSets(self.treatment_proxies[chosen], self.outcome_proxies[chosen], self.auxiliary[chosen])
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ class Pool:
     treatment_side: Array
     outcome_side: Array | None = None
 
-    def candidates(self, shape: Shape) -> Candidates:
+    def candidates(self, shape: Shape) -> CandidateSets:
         a, b, extra = shape.treatment_proxies, shape.outcome_proxies, shape.auxiliary
         if self.outcome_side is None:
             table = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, b, extra))]
-            return Candidates(*np.split(table, [a, a + b], axis=1))
+            return CandidateSets(*np.split(table, [a, a + b], axis=1))
         left = self.treatment_side[_disjoint_subsets(len(self.treatment_side), (a, extra))]
         right = self.outcome_side[_disjoint_subsets(len(self.outcome_side), (b,))]
         left, right = np.repeat(left, len(right), axis=0), np.tile(right, (len(left), 1))
-        return Candidates(left[:, :a], right, left[:, a:])
+        return CandidateSets(left[:, :a], right, left[:, a:])
 
 
 def count_sets(treatments: int, shapes: Sequence[Shape]) -> int:

@@ -8,7 +8,7 @@ from scipy import special
 
 from ...numerics.arrays import Array
 from ...progress import track
-from .candidates import Candidates
+from .candidates import CandidateSets
 from .moments import SecondMoments
 from .pooling import Accepted, ProxyFits, pool
 from .search import TargetEffect
@@ -27,7 +27,7 @@ def search_triples(moments: SecondMoments, targets: Sequence[int], level: float)
         apart = (triples != target).all(axis=1)
         p_values = np.minimum(_smallest_p_values(moments, triples[apart], target), with_outcome[apart])
         pairs = triples[apart][p_values > level][:, ORDERED_PAIRS].reshape(-1, 2)
-        sets = Candidates(pairs[:, :1], pairs[:, 1:], pairs[:, :0])
+        sets = CandidateSets(pairs[:, :1], pairs[:, 1:], pairs[:, :0])
         fits = ProxyFits.of(moments.correlation, target, moments.size, sets.treatment_proxies, sets.outcome_proxies, 1)
         p_values = np.repeat(p_values[p_values > level], len(ORDERED_PAIRS))
         variances = fits.variances * moments.variance_scale(target)

@@ -16,7 +16,7 @@ from scipy import special
 from ...numerics.arrays import Array
 from ...progress import track
 from ...safeguards.weak_proxies import STRONG_F
-from .candidates import Candidates, Pool, Shape
+from .candidates import CandidateSets, Pool, Shape
 from .independence import Probe, covariance_of, paired_features, residual_dependence
 from .moments import SecondMoments
 from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
@@ -104,7 +104,7 @@ def search_gin(
 
 
 def _screen(
-    moments: SecondMoments, features: BentFeatures, target: int, sets: Candidates, how: Acceptance
+    moments: SecondMoments, features: BentFeatures, target: int, sets: CandidateSets, how: Acceptance
 ) -> _Survivors:
     """Test GIN(B, (k, A)) and GIN((k, A), (k, Y, B)) as ranks, and keep the best of the relevant sets."""
     covariance, outcome, n, confounders = features.covariance, moments.size, moments.n, sets.outcome_proxies.shape[1]

@@ -22,9 +22,9 @@ from .pooling import Acceptance
 from .rules import CrossCheck, PooledSets, PowerfulSets, RuleSearch, acceptance
 from .search import ProxySearch, SelectionQuery, TargetEffect
 from .structure.effects import Structure, StructureSearch
-from .structure.factors import FactorModels, count_for_rules, require_treatments, treatments_needed
+from .structure.factors import LinkedModels, count_for_rules, require_treatments, treatments_needed
 from .structure.modest_effects import ModestEffects
-from .structure.safeguards import EnoughNulls, FactorFit, RivalModels
+from .structure.safeguards import AgreeingNulls, FittingModel, RivalModels
 
 LINEAR = (
     "The treatments and the outcome are linear in one another, the covariates and the hidden confounders, "
@@ -53,7 +53,7 @@ class UnweightedCount(Safeguard[ProxySearch]):
 
 
 FOR_FEW_UNITS = (SmallSample(), FewUnits())
-FOR_STRUCTURE = (UnweightedCount(), FactorFit(), EnoughNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
+FOR_STRUCTURE = (UnweightedCount(), FittingModel(), AgreeingNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
 FOR_RULES = (UnweightedCount(), PooledSets(), *FOR_FEW_UNITS)
 
 
@@ -74,7 +74,7 @@ class SelectionMethod(Method):
         fit = self.search(moments, query, guards)
         if UnweightedCount.name in guards and moments.surveyed and query.n_confounders is None:
             plain = SecondMoments.of(moments.rows.unweighted().unclustered())
-            models = FactorModels.of(plain, query, Shapes.of(plain).covariance)
+            models = LinkedModels.of(plain, query, Shapes.of(plain).covariance)
             if models.fits and models.best.factors > (fit.n_confounders or 1):
                 fit = self.search(moments, replace(query, fewest_confounders=models.best.factors), guards)
         return self.applicable(fit, guards).apply(fit)
@@ -98,7 +98,7 @@ class StructureFirst(SelectionMethod):
     def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         count = query.n_confounders or 1
         require_treatments(moments, treatments_needed(count), count, "the factor model")
-        return StructureSearch.of(moments, query, FactorModels.of(moments, query), shapes=False)
+        return StructureSearch.of(moments, query, LinkedModels.of(moments, query), shapes=False)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Auto(SelectionMethod):
         by_rule = shape.covariance is not None and query.effect == "total"
         if by_rule:
             require_treatments(moments, 2 * count + 1, count, "Rule 3")
-        models, normality = FactorModels.of(moments, query, shape.covariance), replace(shape.normality, concern=False)
+        models, normality = LinkedModels.of(moments, query, shape.covariance), replace(shape.normality, concern=False)
         if by_rule and not models.fitting and candidates.count_sets(moments.size, rule.shapes(count)) <= rule.max_sets:
             pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
             found = rule.test(moments, pools, count, acceptance(rule.level, guards))
@@ -165,7 +165,7 @@ class Rule(SelectionMethod):
         """Count the confounders, and test the sets."""
         size, count = moments.size, query.n_confounders or 1
         require_treatments(moments, 1 + self.shapes(count)[0].size, count, f"the method {self.name!r}")
-        models = FactorModels.of(moments, query, features)
+        models = LinkedModels.of(moments, query, features)
         count, counted = count_for_rules(query, models)
         total, notes = candidates.count_sets(size, self.shapes(count)), [counted]
         guide = Structure(moments, models.best, features is not None) if models.fits else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...numerics.arrays import Array
 from ...safeguards.weak_proxies import STRONG_F
-from .candidates import Candidates
+from .candidates import CandidateSets
 from .moments import SecondMoments
 from .search import ProxySet, TargetEffect, mixture
 from .stacked_blocks import JITTER, blocks, partial_covariance, right_variates, whiteners
@@ -69,7 +69,7 @@ class Accepted:
     """The sets that one rule accepted for one target. The attributes are those of `ProxySet`."""
 
     rule: str
-    sets: Candidates
+    sets: CandidateSets
     p_values: Array
     strengths: Array
     estimates: Array

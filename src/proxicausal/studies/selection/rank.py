@@ -7,7 +7,7 @@ from scipy import special
 
 from ...progress import track
 from ...safeguards.weak_proxies import STRONG_F
-from .candidates import Candidates, Pool, Shape
+from .candidates import CandidateSets, Pool, Shape
 from .moments import SecondMoments
 from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
 from .search import TargetEffect
@@ -30,7 +30,7 @@ def search_rank(
 
 
 def accept(
-    moments: SecondMoments, target: int, rule: str, sets: Candidates, confounders: int, how: Acceptance
+    moments: SecondMoments, target: int, rule: str, sets: CandidateSets, confounders: int, how: Acceptance
 ) -> Accepted:
     """The sets for which rank Σ[k, A; Q, B] ≤ q and rank Σ[k, Q, A; k, Y, B] ≤ q + 1. Rule 2 has no Q.
 

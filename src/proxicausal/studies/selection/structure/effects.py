@@ -15,7 +15,7 @@ from ..moments import SecondMoments
 from ..search import ProxySearch, ProxySet, SelectionQuery, TargetEffect, mixture
 from .ancestry import Ordering, independent_orderings, possible_orderings
 from .evidence import Evidence
-from .factors import FactorModels, verdict
+from .factors import LinkedModels, verdict
 from .linked_factors import LinkedFactors
 from .nulls import NullSet, best_null_set
 
@@ -101,12 +101,12 @@ class Structure:
 class StructureSearch(ProxySearch):
     """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all."""
 
-    models: FactorModels
+    models: LinkedModels
     structure: Structure
     withheld: str | None = None
 
     @classmethod
-    def of(cls, moments: SecondMoments, query: SelectionQuery, models: FactorModels, shapes: bool) -> "StructureSearch":
+    def of(cls, moments: SecondMoments, query: SelectionQuery, models: LinkedModels, shapes: bool) -> "StructureSearch":
         return cls(moments, query, models, Structure(moments, min(models.fits, key=lambda fit: fit.bic), shapes))
 
     @property

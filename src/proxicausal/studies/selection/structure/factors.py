@@ -49,13 +49,13 @@ def adequate(fit: LinkedFactors) -> bool:
 
 
 @dataclass(frozen=True)
-class FactorModels:
+class LinkedModels:
     """The distinct fits on which the searches for links ended, best first. None, if the treatments are too few."""
 
     fits: Sequence[LinkedFactors]
 
     @classmethod
-    def of(cls, moments: SecondMoments, query: SelectionQuery, features: Array | None = None) -> "FactorModels":
+    def of(cls, moments: SecondMoments, query: SelectionQuery, features: Array | None = None) -> "LinkedModels":
         """With `features`, the covariance of `Shapes`, each fit is also held to the shape of the noise."""
         given = query.n_confounders
         counts = [given] if given else range(query.fewest_confounders, MOST_CONFOUNDERS + 1)
@@ -119,7 +119,7 @@ def _best(fits: Sequence[LinkedFactors]) -> LinkedFactors:
     return min(fits, key=_badness)
 
 
-def count_for_rules(query: SelectionQuery, models: FactorModels) -> tuple[int, Diagnostic]:
+def count_for_rules(query: SelectionQuery, models: LinkedModels) -> tuple[int, Diagnostic]:
     """The number of confounders to give a rule, erring low: too small a number accepts nothing, too large anything."""
     given = query.n_confounders
     if models.fitting:

@@ -20,7 +20,7 @@ from ....safeguards import Answer, Finding, Safeguard
 from .effects import PathEffects, Structure, StructureSearch
 from .nulls import NullSet
 
-# Where half of the treatments have effects of 1 to 8 standard errors, up to 6% of intervals miss; at 10, up to 8%.
+# Calibrated so that under 8% of intervals miss where half of the treatments have effects of 1 to 8 standard errors.
 MARGIN = 12
 # δ is tried along so many rays, at these distances in standard errors, and wherever it makes q treatments null.
 RAYS, DISTANCES = 60, np.geomspace(0.5, 200, 60)
@@ -61,13 +61,14 @@ def squared_bias(structure: Structure, shifts: Array, target: int, readings: Pat
     """What an error in δ may add, and what the effects of the null treatments linked to the target may."""
     nulls, size = structure.nulls, structure.moments.size
     exposure = readings.paths.mean(axis=0) @ nulls.evidence.weights[:size]
-    # Where all are null, the criteria are half as curved as least squares and the largest shift is this. It is no bias.
-    usual = MARGIN / 2 * exposure @ nulls.confounding_covariance @ exposure
+    # A shift within the same margin of δ̂'s own variance is noise. A typical one was shrunk by half, which is undone.
+    usual = MARGIN * exposure @ nulls.confounding_covariance @ exposure
+    shifted = 2 * (np.max((shifts @ exposure) ** 2, initial=0) - usual)
     noise, linked = structure.fit.noise[target], structure.fit.links[target] & nulls.treatments
     effects, variances = (values[:size][linked] for values in nulls.own_estimates)
     slopes = noise[linked] / noise[target]
     borrowed = (slopes @ effects) ** 2 - slopes**2 @ variances
-    return float(max(np.max((shifts @ exposure) ** 2, initial=0) - usual, 0) + max(borrowed, 0))
+    return float(max(shifted, 0) + max(borrowed, 0))
 
 
 @cache

@@ -43,7 +43,7 @@ def null_fault(structure: Structure) -> str | None:
 
 
 @dataclass(frozen=True)
-class FactorFit(Safeguard[StructureSearch]):
+class FittingModel(Safeguard[StructureSearch]):
     """Answer only under a model of factors and links that the data do not reject, since all else rests on it."""
 
     name = "factor-fit"
@@ -58,10 +58,10 @@ class FactorFit(Safeguard[StructureSearch]):
 
 
 @dataclass(frozen=True)
-class EnoughNulls(Safeguard[StructureSearch]):
+class AgreeingNulls(Safeguard[StructureSearch]):
     """Answer only if more treatments agree on the confounding than chance would explain, since some always do."""
 
-    name = "enough-nulls"
+    name = "agreeing-nulls"
     source = "Hansen (1982); simulations in which every treatment has an effect"
 
     def choose(self, fit: StructureSearch) -> Refit[StructureSearch] | None:
