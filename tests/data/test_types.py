@@ -98,6 +98,13 @@ def test_a_declared_category_is_one(make, tmp_path):
     assert found.sample.read_as["site"] == ReadAs("category", 12)
 
 
+@pytest.mark.parametrize("tables", [(INTEGERS, NUMBERS), (NUMBERS, INTEGERS)])
+def test_any_part_of_a_folder_may_declare_a_category(tables, tmp_path):
+    for half, table in enumerate(tables):
+        table[half == ROW // 300].to_parquet(tmp_path / f"{half}.parquet", index=False)
+    assert_same(fit(tmp_path), fit(DATA))
+
+
 def test_plain_digits_in_a_text_file_are_numbers(tmp_path):
     assert_same(fit(csv(DIGITS, tmp_path)), fit(NUMBERS))
 

@@ -172,7 +172,7 @@ def _holds_codes(cells: pa.Array | pa.ChunkedArray, reading: Reading) -> bool:
 def _has_leading_zero(text: pa.Array) -> bool:
     """The bytes are read in place, since Arrow's comparisons take nearly as long as parsing the numbers."""
     _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    ends: Array = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
     ends, letters = ends[text.offset : text.offset + len(text) + 1], np.frombuffer(data or b"", np.uint8)
     starts = ends[:-1][np.diff(ends) > 1]
     second = letters.take(starts + 1)

@@ -130,7 +130,7 @@ class ParquetTable:
                 schema = pa.schema([*fields, *((name, pa.string()) for name in constants)])
                 if schema not in schemas.values():
                     schemas[file] = schema
-                    categorical |= pandas_categories(stored) | _arrow_categories(opened.metadata.metadata or {})
+                categorical |= pandas_categories(stored) | _arrow_categories(opened.metadata.metadata or {})
         return cls(parts, schemas, categorical)
 
     @property
