@@ -247,7 +247,7 @@ ABLATIONS = [
     Ablation("level-matching", REVERSED),
     Ablation("further-factors", FAINT),
     Ablation("pooled-variances", *factor("valid", 100, {"100 outcomes of a lognormal dose": long_tailed_dose})),
-    Ablation("enough-nulls", MAJORITY),
+    Ablation("identifying-nulls", MAJORITY),
     Ablation("false-nulls", *MOST_SHIFTED.at_sizes({3000: 200})),
     Ablation("calibration", *factor("weak", 30, {"a trace of confounding in each of 500 outcomes": blurred})),
 ]

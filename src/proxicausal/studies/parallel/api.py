@@ -10,7 +10,7 @@ from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
 from .outcomes import OutcomeNames
-from .question import ParallelMethod, Question
+from .question import ParallelMethod, ParallelQuestion
 
 
 @study
@@ -85,7 +85,7 @@ def parallel_outcomes(
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     pairs = names.pairs(dependent_pairs or ())
-    question = Question(
+    question = ParallelQuestion(
         names, pairs, contrast, scale or "difference", n_confounders, hidden_levels, alpha, seed, safeguards
     )
     return chosen.fit(rows, question)

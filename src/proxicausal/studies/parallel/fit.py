@@ -12,7 +12,7 @@ from ...results.estimand import Estimand, arm_pairs, dose_pair
 from ...safeguards import Answer, Finding, Unbounded
 from ...safeguards.overlap import Extrapolation, Overlap
 from ...safeguards.small_samples import PLENTY, FewUnits, LeverageCorrection, SmallSample
-from .question import Question
+from .question import ParallelQuestion
 
 # Where an estimate would be noise without some signal, that signal must be shown at this level.
 EVIDENCE_LEVEL = 0.001
@@ -27,7 +27,7 @@ class ParallelFit:
     """Its main effect is that on the first outcome."""
 
     rows: Rows
-    question: Question
+    question: ParallelQuestion
 
     main_positions = np.zeros(1, dtype=int)
     plenty = PLENTY  # of like rows in each arm

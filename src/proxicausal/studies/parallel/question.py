@@ -19,7 +19,7 @@ MOST_CODES = 3
 
 
 @dataclass(frozen=True)
-class Question:
+class ParallelQuestion:
     """The keywords of `parallel_outcomes` that say what is wanted. Pairs are positions among the outcomes."""
 
     outcomes: OutcomeNames
@@ -55,7 +55,7 @@ class ParallelMethod(Method):
         """Refuse too few or too many outcomes, before any are read."""
         raise NotImplementedError
 
-    def fit(self, rows: Rows, question: Question) -> Result:
+    def fit(self, rows: Rows, question: ParallelQuestion) -> Result:
         raise NotImplementedError
 
 

@@ -11,10 +11,10 @@ from ....results import Diagnostic, Diagnostics
 from ....results.wording import p_equals
 from ...calls import require_whole
 from ..fit import SHARED_SAFEGUARDS, why_unbounded
-from ..question import CRUDE_LABEL, ParallelMethod, Question, outcome_variables, shared_assumptions
+from ..question import CRUDE_LABEL, ParallelMethod, ParallelQuestion, outcome_variables, shared_assumptions
 from .effects import check_scores
 from .fit import ClassesFit
-from .regression import Regressions
+from .regression import ClassRegressions
 from .result import DiscreteResult
 from .safeguards import FurtherLevels, LevelMatching, ManySlopes
 from .table import MAX_HIDDEN_LEVELS, OutcomeTable, outcome_blocks
@@ -76,7 +76,7 @@ class Discrete(ParallelMethod):
                 "method='factor' if they are continuous."
             )
 
-    def fit(self, rows: Rows, question: Question) -> DiscreteResult:
+    def fit(self, rows: Rows, question: ParallelQuestion) -> DiscreteResult:
         rows = _as_categories(rows)
         for outcome in outcome_variables(rows.layout):
             check_scores(outcome, question.scale)
@@ -107,17 +107,17 @@ class Discrete(ParallelMethod):
             details={"hidden_levels": classes.count, "log_likelihood": classes.log_likelihood},
         )
 
-    def _stated(self, rows: Rows, question: Question) -> ClassesFit:
+    def _stated(self, rows: Rows, question: ParallelQuestion) -> ClassesFit:
         """As many levels as the ranks show. Weights cost precision, but must hide no level."""
         if (count := question.hidden_levels) is not None:
             require_whole("hidden_levels", count, 2, MAX_HIDDEN_LEVELS)
         anchor = self.anchor and rows.layout.names("outcomes")[question.outcomes.position(self.anchor, "anchor")]
         source = self._source(rows, count or 2)
-        table = source.table if isinstance(source, Regressions) else source
+        table = source.table if isinstance(source, ClassRegressions) else source
         table.require(count or 2)
         if count is None:
             count = table.visible_classes
-            if isinstance(source, Regressions):
+            if isinstance(source, ClassRegressions):
                 count = source.best_count(count, self.starts, question.seed)
             if rows.unweighted() is not rows and not table.population and table.has_room_for(count + 1):
                 with suppress(NotIdentifiedError):
@@ -125,7 +125,7 @@ class Discrete(ParallelMethod):
         fitted = cache(partial(source.fit, starts=self.starts, seed=question.seed))
         return ClassesFit(rows, question, table, fitted, count, anchor, self.matching)
 
-    def _source(self, rows: Rows, fewest_levels: int) -> OutcomeTable | Regressions:
+    def _source(self, rows: Rows, fewest_levels: int) -> OutcomeTable | ClassRegressions:
         """One table if it can hold every column, and otherwise regressions."""
         layout, blocks = rows.layout, outcome_blocks(rows)
         covariates = [part for part, _ in layout.parts["covariates"]]
@@ -144,7 +144,7 @@ class Discrete(ParallelMethod):
                 f"adjustment='strata' needs categorical covariates with at most {MOST_STRATA} combinations, and few "
                 "enough outcomes for one table. Use adjustment='regression'."
             )
-        return Regressions.of(rows, OutcomeTable.of(rows, blocks))
+        return ClassRegressions.of(rows, OutcomeTable.of(rows, blocks))
 
 
 def _level_evidence(fit: ClassesFit) -> Diagnostic:

@@ -166,7 +166,7 @@ def _model_of(outcomes: Sequence[str], levels: Levels, covariates: int, paramete
 
 
 @dataclass(frozen=True)
-class Regressions:
+class ClassRegressions:
     """The fit with no hidden levels, and the table with the links that it explains taken out.
 
     Covariates can hide the confounder's links among the outcomes, or mimic them, so starts and
@@ -178,7 +178,7 @@ class Regressions:
     _maxima: dict[int, tuple[FittedRegression, bool]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Rows, table: OutcomeTable) -> "Regressions":
+    def of(cls, rows: Rows, table: OutcomeTable) -> "ClassRegressions":
         crude = _start(rows, table, (table.within @ table.levels.cells)[:, None]).maximised()
         cells = table.levels.cells[:, 1:]
         explained = rows.reduce(partial(_expected_cells, crude.model, cells), len(cells)) / rows.n

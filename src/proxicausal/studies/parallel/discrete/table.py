@@ -136,13 +136,9 @@ class OutcomeTable:
             tables = np.zeros((3, len(self.sizes), side, side))
             for left_out, pair in enumerate(self.three_way.sum(axis=axis) for axis in (1, 2, 3)):
                 tables[left_out, :, : pair.shape[1], : pair.shape[2]] = pair
-            test = table_rank_test(
-                *(np.concatenate(each) for each in (tables, tables / self.sizes[:, None, None])), rank
-            )
-            tails = (
-                np.where(test.dfs > 0, special.chdtrc(test.dfs, test.parts), 1) if test else np.ones(tables.shape[:2])
-            )
-            without = tails.reshape(3, -1)
+            variances, without = tables / self.sizes[:, None, None], np.ones(tables.shape[:2])
+            if test := table_rank_test(np.concatenate(tables), np.concatenate(variances), rank):
+                without = np.where(test.dfs > 0, special.chdtrc(test.dfs, test.parts), 1).reshape(3, -1)
             self._tests[rank] = np.minimum(without[[1, 2, 0]], without[[2, 0, 1]])
         return self._tests[rank]
 

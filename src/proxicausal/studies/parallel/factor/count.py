@@ -25,7 +25,7 @@ MAX_FACTORS, MOST_ADDED = 100, 10
 
 
 @dataclass(frozen=True)
-class FactorModels:
+class NestedFactorModels:
     """Each number of factors is fitted once.
 
     Attributes:
@@ -34,11 +34,11 @@ class FactorModels:
 
     residuals: Residuals
     spectrum: Spectrum
-    unweighted: "FactorModels | None" = None
+    unweighted: "NestedFactorModels | None" = None
     _fitted: dict[int, FactorModel] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, residuals: Residuals) -> "FactorModels":
+    def of(cls, residuals: Residuals) -> "NestedFactorModels":
         plain = residuals.rows.unweighted()
         unweighted = None if plain is residuals.rows else cls.of(Residuals.of(plain))
         return cls(residuals, Spectrum.of(residuals.root), unweighted)

@@ -19,7 +19,7 @@ from ....safeguards.small_samples import FEW_UNITS
 from ..fit import ParallelFit, why_unbounded
 from ..question import outcome_variables
 from ..tables import LazyTable
-from .count import FactorModels
+from .count import NestedFactorModels
 from .shift import CrudeSlopes, Shift
 
 Value = TypeVar("Value")
@@ -28,7 +28,7 @@ NEEDED_NULL = "It is needed as a null outcome to find the confounding, so its ow
 
 
 @dataclass(frozen=True)
-class FactorFit(ParallelFit):
+class SparseEffectsFit(ParallelFit):
     """The estimator with some number of factors.
 
     Attributes:
@@ -38,7 +38,7 @@ class FactorFit(ParallelFit):
         chosen: What a safeguard has put in place of the shift as stated.
     """
 
-    models: FactorModels
+    models: NestedFactorModels
     contrast: Array
     factors: int
     pooled: bool
@@ -77,10 +77,10 @@ class FactorFit(ParallelFit):
         slopes = slopes.robust(residuals, contrast, slopes.problem.least_absolute(), self.pooled)
         return Shift(slopes, slopes.problem.search(self.question.seed))
 
-    def main(self, answer: Answer["FactorFit"]) -> Inference:
+    def main(self, answer: Answer["SparseEffectsFit"]) -> Inference:
         return self._own(answer, slice(1))[0]
 
-    def effects(self, answer: Answer["FactorFit"], label: str, fdr: float) -> list[Effect]:
+    def effects(self, answer: Answer["SparseEffectsFit"], label: str, fdr: float) -> list[Effect]:
         residuals, slopes = self.models.residuals, self.shift.slopes
         names, treatment = residuals.rows.layout.names("outcomes"), residuals.rows.layout.variable("treatment").name
         plain = slopes.crude, np.sqrt(slopes.crude_variance * slopes.inflation)
@@ -107,7 +107,7 @@ class FactorFit(ParallelFit):
             "With other numbers of factors", partial(_across_factors, self.shift, reported, self.named, fdr)
         )
 
-    def _own(self, answer: Answer["FactorFit"], which: slice) -> list[Inference]:
+    def _own(self, answer: Answer["SparseEffectsFit"], which: slice) -> list[Inference]:
         own, *rivals = (
             self._sets(answer, *fit.shift.estimates, fit.shift.slopes.df, which) for fit in (self, *answer.rivals)
         )
@@ -117,7 +117,7 @@ class FactorFit(ParallelFit):
         return own
 
     def _sets(
-        self, answer: Answer["FactorFit"], values: Array, errors: Array, df: float, which: slice
+        self, answer: Answer["SparseEffectsFit"], values: Array, errors: Array, df: float, which: slice
     ) -> list[Inference]:
         """The outcomes are too many for a joint covariance, so the corrections are read off one unit estimate."""
         unit = answer.corrected(Estimates(np.zeros(1), np.eye(1), df))

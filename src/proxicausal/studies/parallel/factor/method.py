@@ -17,17 +17,17 @@ from ..fit import SHARED_SAFEGUARDS
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
-    Question,
+    ParallelQuestion,
     is_categorical,
     needs_continuous,
     outcome_variables,
     shared_assumptions,
 )
-from .count import MANY_OUTCOMES, SPARE_DF, FactorModels
-from .fit import FactorFit
+from .count import MANY_OUTCOMES, SPARE_DF, NestedFactorModels
+from .fit import SparseEffectsFit
 from .residuals import DESIGN, Residuals
 from .result import EIGENVALUES_KEPT, FactorResult
-from .safeguards import Calibration, EnoughNulls, FalseNulls, FurtherFactors, PooledVariances
+from .safeguards import Calibration, FalseNulls, FurtherFactors, IdentifyingNulls, PooledVariances
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,14 @@ class Factor(ParallelMethod):
     name = "factor"
     honours = ("null_outcomes", "n_confounders")
     pairwise_checks = False
-    safeguards = (FurtherFactors(), PooledVariances(), EnoughNulls(), FalseNulls(), Calibration(), *SHARED_SAFEGUARDS)
+    safeguards = (
+        FurtherFactors(),
+        PooledVariances(),
+        IdentifyingNulls(),
+        FalseNulls(),
+        Calibration(),
+        *SHARED_SAFEGUARDS,
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.fdr, numbers.Real) or not 0 < self.fdr < 1:
@@ -65,16 +72,16 @@ class Factor(ParallelMethod):
                 "enough for method='linear'."
             )
 
-    def fit(self, rows: Rows, question: Question) -> FactorResult:
+    def fit(self, rows: Rows, question: ParallelQuestion) -> FactorResult:
         layout, guards = rows.layout, self.guards(question.safeguards)
-        models = FactorModels.of(_checked_residuals(rows))
+        models = NestedFactorModels.of(_checked_residuals(rows))
         stated = models.counts(question.n_confounders)[0]
         settings = (
             PooledVariances.name in guards,
             models.outcomes >= MANY_OUTCOMES if self.calibrate is None else self.calibrate,
         )
         answers = {
-            label: guards.apply(FactorFit(rows, question, models, contrast, stated, *settings))
+            label: guards.apply(SparseEffectsFit(rows, question, models, contrast, stated, *settings))
             for label, contrast in _contrasts(layout, question)
         }
         first = next(iter(answers.values()))
@@ -104,7 +111,7 @@ class Factor(ParallelMethod):
         )
 
 
-def _diagnostics(answers: dict[str, Answer[FactorFit]]) -> Diagnostics:
+def _diagnostics(answers: dict[str, Answer[SparseEffectsFit]]) -> Diagnostics:
     """The check of the factors, which all contrasts share, and then each contrast's own."""
     own = (
         replace(each, verdict=f"For {label}: " * (len(answers) > 1) + each.verdict)
@@ -130,7 +137,7 @@ def _checked_residuals(rows: Rows) -> Residuals:
     return residuals
 
 
-def _contrasts(layout: Layout, question: Question) -> Iterator[tuple[str, Array]]:
+def _contrasts(layout: Layout, question: ParallelQuestion) -> Iterator[tuple[str, Array]]:
     """Each contrast's name, and its combination of the coefficients of (1, covariates, treatment)."""
     treatment, unit = layout.variable("treatment"), np.eye(1 + layout.width(*DESIGN))
     if not treatment.levels:

@@ -10,7 +10,7 @@ from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
 from ....safeguards.overidentification import MISFIT_LEVEL
 from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
 from .count import MANY_OUTCOMES
-from .fit import FactorFit
+from .fit import SparseEffectsFit
 from .shift import Shift
 
 # Statistics that are this many times too widely spread are no longer nulls with a little misfit.
@@ -22,7 +22,7 @@ CORE_CUTOFF = 1.8
 
 
 @dataclass(frozen=True)
-class FurtherFactors(Safeguard[FactorFit]):
+class FurtherFactors(Safeguard[SparseEffectsFit]):
     """A strong factor can hide a weak one, so factors are added while the fit clearly leaves one.
 
     Where one more is possible, the sets also hold the answer with it. Where the outcomes are too few
@@ -32,12 +32,12 @@ class FurtherFactors(Safeguard[FactorFit]):
     name = "further-factors"
     source = "Bartlett (1950); Johnstone (2001)"
 
-    def choose(self, fit: FactorFit) -> Refit[FactorFit] | None:
+    def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
         count = choose_rank(fit.models.test_beyond, fit.models.counts(fit.question.n_confounders), RankPolicy()).count
         trigger = f"{plural(count, 'factor')}, as fewer do not fit"
         return None if count == fit.factors else Refit(replace(fit, factors=count), trigger)
 
-    def check(self, answer: Answer[FactorFit]) -> Finding:
+    def check(self, answer: Answer[SparseEffectsFit]) -> Finding:
         fit, models, given = answer.fit, answer.fit.models, answer.fit.question.n_confounders
         misfit, beyond, factors = models.misfit(fit.factors), models.test_beyond(fit.factors), fit.factors
         least = min(beyond.p_value, misfit.p_value) if beyond else 1.0
@@ -65,24 +65,24 @@ class FurtherFactors(Safeguard[FactorFit]):
 
 
 @dataclass(frozen=True)
-class PooledVariances(Safeguard[FactorFit]):
+class PooledVariances(Safeguard[SparseEffectsFit]):
     """Each outcome's sandwich variance is shrunk towards the common one, as far as their scatter could be chance."""
 
     name = "pooled-variances"
     source = "Efron and Morris (1973)"
 
-    def choose(self, fit: FactorFit) -> Refit[FactorFit]:
+    def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit]:
         return Refit(fit, "each variance is estimated")
 
 
 @dataclass(frozen=True)
-class EnoughNulls(Safeguard[FactorFit]):
+class IdentifyingNulls(Safeguard[SparseEffectsFit]):
     """Refuse unless the nulls fix the confounding: found ones must be a majority, and named ones touched by it."""
 
-    name = "enough-nulls"
+    name = "identifying-nulls"
     source = "The conditions of Wang, Zhao, Hastie and Owen (2017)"
 
-    def check(self, answer: Answer[FactorFit]) -> Finding:
+    def check(self, answer: Answer[SparseEffectsFit]) -> Finding:
         shift, named = answer.fit.shift, answer.fit.named
         count, needed = int(shift.nulls.sum()), math.ceil(shift.slopes.problem.majority)
         square, p_value = shift.broad.disagreement
@@ -113,7 +113,7 @@ class EnoughNulls(Safeguard[FactorFit]):
 
 
 @dataclass(frozen=True)
-class FalseNulls(Safeguard[FactorFit]):
+class FalseNulls(Safeguard[SparseEffectsFit]):
     """Small effects hide among the nulls and pass for confounding, so its variance grows by all that they could add.
 
     They pull δ by no more than the misfit that they leave. If they may be so many that the true nulls
@@ -126,7 +126,7 @@ class FalseNulls(Safeguard[FactorFit]):
     name = "false-nulls"
     source = "The Cauchy–Schwarz bound; simulated with 12 to 18 of 30 outcomes affected by 2 to 6 standard errors"
 
-    def choose(self, fit: FactorFit) -> Refit[FactorFit] | None:
+    def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
         shift = fit.shift
         square, p_value = shift.disagreement
         if not fit.named and len(shift.nulls) >= MANY_OUTCOMES:
@@ -147,7 +147,7 @@ class FalseNulls(Safeguard[FactorFit]):
         trigger = f"the nulls disagree, {p_equals(p_value)}" if misfit else "the nulls may be no majority"
         return Refit(replace(fit, chosen=widened), trigger)
 
-    def check(self, answer: Answer[FactorFit]) -> Finding | None:
+    def check(self, answer: Answer[SparseEffectsFit]) -> Finding | None:
         fit, shift = answer.fit, answer.fit.shift
         rival = None if fit.named else _second_answer(shift.broad, fit.question.seed)
         others = [replace(fit, chosen=replace(shift, nulls=each.nulls)) for each in (shift.found, rival) if each]
@@ -181,18 +181,18 @@ def _second_answer(shift: Shift, seed: int) -> Shift | None:
 
 
 @dataclass(frozen=True)
-class Calibration(Safeguard[FactorFit]):
+class Calibration(Safeguard[SparseEffectsFit]):
     """Among many outcomes, the errors are widened if the bulk of the statistics is wider than theory says."""
 
     name = "calibration"
     source = "Efron (2004); Wang, Zhao, Hastie and Owen (2017)"
 
-    def choose(self, fit: FactorFit) -> Refit[FactorFit] | None:
+    def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
         if not fit.calibrate or (spread := fit.shift.spread) <= 1:
             return None
         return Refit(replace(fit, chosen=replace(fit.shift, calibration=spread)), f"a spread of {spread:.2f}")
 
-    def check(self, answer: Answer[FactorFit]) -> Finding | None:
+    def check(self, answer: Answer[SparseEffectsFit]) -> Finding | None:
         shift = answer.fit.shift
         if not answer.fit.calibrate and len(shift.nulls) < MANY_OUTCOMES:
             return None

@@ -11,7 +11,7 @@ from ....results.wording import in_words
 from ....safeguards import Answer, Refit
 from ....safeguards.weak_proxies import Strength
 from ..fit import ParallelFit
-from .moments import Moments
+from .moments import ResidualMoments
 from .slopes import Slope
 
 
@@ -26,7 +26,7 @@ class SkewnessFit(ParallelFit):
         slopes: Those found so far, which all fits of these moments share.
     """
 
-    moments: Moments
+    moments: ResidualMoments
     instruments: Mapping[str, Sequence[int]]
     curvature: Curvature | None
     source: str = "cubic"
@@ -60,7 +60,7 @@ class SkewnessFit(ParallelFit):
         return replace(found, advice=f"They are weakest for {name}.")
 
     def on(self, rows: Rows) -> "SkewnessFit":
-        return replace(self, rows=rows, moments=Moments.of(rows), slopes={})
+        return replace(self, rows=rows, moments=ResidualMoments.of(rows), slopes={})
 
     def withholding(self, reason: Callable[[Slope], str | None]) -> Refit["SkewnessFit"] | None:
         found = {name: why for name in self.names if name not in self.withheld and (why := reason(self.slope(name)))}

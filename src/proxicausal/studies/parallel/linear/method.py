@@ -17,14 +17,14 @@ from ..fit import SHARED_SAFEGUARDS, why_unbounded
 from ..question import (
     CRUDE_LABEL,
     ParallelMethod,
-    Question,
+    ParallelQuestion,
     is_categorical,
     needs_continuous,
     outcome_variables,
     shared_assumptions,
 )
 from .fit import SkewnessFit
-from .moments import ROLES, Moments, covariate_curvature
+from .moments import ROLES, ResidualMoments, covariate_curvature
 from .result import LinearResult
 from .safeguards import CurvedConfounder, DependentErrors, OneSkewedSource, SkewedConfounder, asymmetry
 
@@ -59,13 +59,13 @@ class Linear(ParallelMethod):
                 f"for many outcomes, {FACTOR_NEEDS}."
             )
 
-    def fit(self, rows: Rows, question: Question) -> LinearResult:
+    def fit(self, rows: Rows, question: ParallelQuestion) -> LinearResult:
         layout, alpha = rows.layout, question.alpha
         _check_input(layout, question)
         rows.require(layout.width(*ROLES), spare=2)
         names, treatment = layout.names("outcomes"), layout.variable("treatment").name
         instruments, (_, contrast) = _instruments(question, names), question.dose_step()
-        stated = SkewnessFit(rows, question, Moments.of(rows), instruments, covariate_curvature(rows))
+        stated = SkewnessFit(rows, question, ResidualMoments.of(rows), instruments, covariate_curvature(rows))
         answer = self.guards(question.safeguards).apply(stated)
         fit, moments = answer.fit, answer.fit.moments
         rivals = {name: answer.corrected(fit.slope(name).rival()).infer(alpha)[0] for name in names}
@@ -101,7 +101,7 @@ class Linear(ParallelMethod):
         )
 
 
-def _check_input(layout: Layout, question: Question) -> None:
+def _check_input(layout: Layout, question: ParallelQuestion) -> None:
     for outcome in filter(is_categorical, outcome_variables(layout)):
         raise needs_continuous(outcome, Linear.name)
     treatment = layout.variable("treatment")
@@ -118,7 +118,7 @@ def _check_input(layout: Layout, question: Question) -> None:
         )
 
 
-def _instruments(question: Question, names: list[str]) -> dict[str, list[int]]:
+def _instruments(question: ParallelQuestion, names: list[str]) -> dict[str, list[int]]:
     """For each outcome, those whose errors are independent of its own."""
     allowed = ~np.eye(len(names), dtype=bool)
     for j, k in question.dependent_pairs:

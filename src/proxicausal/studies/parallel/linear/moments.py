@@ -29,7 +29,7 @@ EXACT_SHARE = 1e-7
 
 
 @dataclass(frozen=True)
-class Loadings:
+class SkewLoadings:
     """ℓ; and `sampling`, the estimates of Σ's upper triangle and then of ℓ, with their covariance."""
 
     values: Array
@@ -37,7 +37,7 @@ class Loadings:
 
 
 @dataclass(frozen=True)
-class Moments:
+class ResidualMoments:
     """What the estimates and the checks need of the rows.
 
     Attributes:
@@ -57,7 +57,7 @@ class Moments:
     covariance: Array
     slopes: Array
     units: Array
-    loadings: Mapping[str, Loadings]
+    loadings: Mapping[str, SkewLoadings]
     any_skewness: ChiSquare
     one_source: ChiSquare
     linearity: ChiSquare
@@ -66,7 +66,7 @@ class Moments:
     exact: bool
 
     @classmethod
-    def of(cls, rows: Rows) -> "Moments":
+    def of(cls, rows: Rows) -> "ResidualMoments":
         """Three passes after the Gram matrix: third moments, tilted means, and then every influence value."""
         forms, covariance, slopes, units = _residuals(rows)
         d, root = len(covariance), np.linalg.cholesky(covariance)
@@ -82,7 +82,7 @@ class Moments:
         sums = rows.reduce(partial(_bounded_moments, forms, skewed, free))
         wave_means, wave_totals, free_slopes = (total / rows.n for total in sums)
         tilted = TiltedMeans.of(skewed, wave_means, wave_totals)
-        scores = _Scores(
+        scores = _MomentScores(
             forms, covariance, loadings, max(kappa, EXACT_SHARE), tilted, probes, cube_slopes, free, free_slopes, plain
         )
 
@@ -94,14 +94,16 @@ class Moments:
         def spread(places: Array) -> Array:
             return np.asarray(sandwich.covariance[places][:, places])
 
-        def estimated(found: Array, places: Array, added: Array | None = None) -> Loadings:
+        def estimated(found: Array, places: Array, added: Array | None = None) -> SkewLoadings:
             forms = np.eye(sizes[-1])[np.concatenate([second, places])]
             if added is not None:
                 forms[-d:, added] = np.eye(d)
             values = np.concatenate([covariance[np.triu_indices(d)], found])
             # A few far rows can make the loadings' variance, which is then itself uncertain.
             df = float(np.median(sandwich.df[places]))
-            return Loadings(found, Estimates(values, forms @ sandwich.covariance @ forms.T, df, inflation=inflation))
+            return SkewLoadings(
+                found, Estimates(values, forms @ sandwich.covariance @ forms.T, df, inflation=inflation)
+            )
 
         whole, half = tilted.loadings
         # Both sets of loadings give q a loading of 1, so one of their differences is redundant.
@@ -122,7 +124,7 @@ class Moments:
         )
 
     def gradients(self) -> tuple[Array, Array]:
-        """The gradient, in `Loadings.sampling`, of each entry of Σ and of ℓ."""
+        """The gradient, in `SkewLoadings.sampling`, of each entry of Σ and of ℓ."""
         d = len(self.covariance)
         unit, place = np.eye(d * (d + 3) // 2), np.zeros((d, d), dtype=int)
         left, right = np.triu_indices(d)
@@ -207,7 +209,7 @@ def _bell(errors: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Scores:
+class _MomentScores:
     """Influence values of Σ, of each ℓ and of its change; then three tests' moments. All allow for the centring."""
 
     forms: Array

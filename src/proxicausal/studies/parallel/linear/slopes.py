@@ -18,7 +18,7 @@ from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import chi2_tail, wald_test
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
-from .moments import Loadings, Moments
+from .moments import ResidualMoments, SkewLoadings
 
 # The places of the moments in `Slope.parts`.
 CRUDE, TREATMENT_LOADING, OWN_LOADING, OTHERS_LOADING, SHARED, OWN_VARIANCE, OTHERS_VARIANCE = range(7)
@@ -47,7 +47,9 @@ class Slope:
     outlier: int
 
     @classmethod
-    def of(cls, moments: Moments, found: Loadings, outcome: int, instruments: Sequence[int], step: float) -> "Slope":
+    def of(
+        cls, moments: ResidualMoments, found: SkewLoadings, outcome: int, instruments: Sequence[int], step: float
+    ) -> "Slope":
         covariance, loadings = moments.covariance, found.values
         d_covariance, d_loadings = moments.gradients()
         # R is itself estimated: an error in its slope on x moves its loading.
