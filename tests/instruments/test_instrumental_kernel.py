@@ -132,7 +132,7 @@ def test_a_line_is_nearly_as_sharp_as_two_stage_least_squares(simulate, n):
 
 def test_schooling_within_twins_is_nearly_as_sharp_as_the_line(reference_data):
     """Ashenfelter and Rouse (1998) publish 0.108."""
-    pairs = pd.read_csv(reference_data("trials/twins.csv")).iloc[::2]
+    pairs = pd.read_csv(reference_data("trials/twins.csv")).query("first == 1")
     roles = {"outcome": "dlwage", "treatment": "deduc", "instruments": "deduct", "contrast": (0, 1)}
     curve, line = (pc.instrumental(pairs, **roles, method=method) for method in ("kernel", "2sls"))
     assert 0.108 in curve.confidence_set

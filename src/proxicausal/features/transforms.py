@@ -80,7 +80,8 @@ class Warp:
 def normal_scores(values: Array, weight: Array) -> Callable[[Array], Array]:
     """A rising piecewise linear map from a variable of about unit size to a standard normal."""
     quantiles = weighted_quantiles(values, weight, special.ndtr(SCORE_KNOTS))
-    knots, tie = np.unique(quantiles.round(TIE_DECIMALS), return_inverse=True)
+    _, first, tie = np.unique(quantiles.round(TIE_DECIMALS), return_index=True, return_inverse=True)
+    knots = quantiles[first]
     if len(knots) == 1:  # nearly every row has one value, and the rest must not be lost
         return partial(np.interp, xp=[values.min(), values.max() + 1], fp=SCORE_KNOTS[[0, -1]])
     density = np.exp(-(SCORE_KNOTS**2) / 2)
