@@ -90,19 +90,17 @@ class MomentEquations:
         return replace(self, **{name: getattr(self, name) + getattr(added, name) for name in names})
 
     def solve(
-        self, prior: Array | None = None, penalty: float | None = None, relax: float = 1.0, growth: float = 1.0
+        self, prior: Array | None = None, penalty: float | None = None, relax: float = 1.0, growth: float = np.inf
     ) -> PenalisedSolution:
         """Solve at `penalty`, or else at the one that the marginal likelihood favours, divided by `relax`.
 
-        With `growth`, the penalty is then lowered until the mean squared residual has grown by that factor.
+        The division stops short where the mean squared residual has grown by the factor `growth`.
         `prior` is the diagonal of D, as in `RidgePath.of`. The likelihood takes the moments as
         normal, with the variance that they have when the residual's is constant.
         """
         path = RidgePath.of(self.gram, self.target, prior)
         if penalty is None:
-            penalty = select_penalty(self._deviance(path)) / relax
-        if growth > 1:
-            penalty = self._undersmoothed(path, penalty, growth)
+            penalty = self._relaxed(path, select_penalty(self._deviance(path)), relax, growth)
         at = np.array([penalty])
         noise = float(self._noise(path, at)[0])
         return PenalisedSolution(
@@ -114,8 +112,10 @@ class MomentEquations:
             degrees_of_freedom=float(path.degrees_of_freedom(at)[0]),
         )
 
-    def _undersmoothed(self, path: RidgePath, penalty: float, growth: float) -> float:
-        smaller = np.append(penalty, PENALTIES[penalty > PENALTIES][::-1])
+    def _relaxed(self, path: RidgePath, penalty: float, relax: float, growth: float) -> float:
+        if relax == 1 or growth == np.inf:
+            return penalty / relax
+        smaller = penalty / relax ** np.linspace(0, 1, len(PENALTIES))
         noise = np.maximum.accumulate(self._noise(path, smaller))
         return float(np.exp(np.interp(growth * noise[0], noise, np.log(smaller))))
 

@@ -22,7 +22,7 @@ from .curves import PlugInMeans
 from .design import SAMPLE_ROWS, KernelDesign, KernelSettings
 from .doses import AtDose, dose_distribution
 from .inputs import KernelInputs
-from .pilot import dose_resolution, screened_by_design, screened_by_outcome
+from .pilot import dose_resolution, pilot_shapes, screened_by_design, screened_by_outcome
 from .pmmr import BRIDGE_LENGTHS
 from .safeguards import DoseResolution, EvenScales, LinearProxies, ScreenedCovariates
 
@@ -74,11 +74,12 @@ class KernelAnalysis:
     @cached_property
     def screened(self) -> KernelDesign:
         """With what the outcome calls for."""
-        design, inputs = self.design, self.design.inputs
-        if ScreenedCovariates.name in design.safeguards and inputs.layout.width("covariates"):
-            inputs = screened_by_outcome(inputs, design.sample)
+        design, inputs, sample = self.design, self.design.inputs, self.design.sample
+        shapes = pilot_shapes(inputs, sample)
+        if inputs.terms.trial_splines:
+            inputs = screened_by_outcome(inputs, sample, shapes)
         resolves = self.doses and DoseResolution.name in design.safeguards
-        resolution = dose_resolution(inputs(design.sample), design.sample) if resolves else 1.0
+        resolution = dose_resolution(inputs(sample), sample, shapes) if resolves else 1.0
         return replace(design, inputs=inputs, resolution=resolution)
 
     @cached_property

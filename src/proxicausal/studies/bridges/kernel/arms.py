@@ -25,17 +25,17 @@ from .correlations import Probes
 from .design import WITHOUT_DOSE, KernelDesign
 from .features import padded
 from .inputs import KernelInputs, Points
-from .pilot import screened_by_outcome
+from .pilot import pilot_shapes, screened_by_outcome
 from .pmmr import INSTRUMENT_LENGTHS
-from .safeguards import LinearProxies, ScreenedCovariates, Undersmoothing
+from .safeguards import LinearProxies, Undersmoothing
 
-# With ten folds the bridges see nine tenths of the rows, and the split hardly moves the answer.
-FOLDS = 10
+# The bridges see five sixths of the rows, so the split hardly moves the answer. The screens need an even number.
+FOLDS = 6
 # An arm needs this many rows for each unpenalised coefficient.
 ROWS_A_COEFFICIENT = 3
-# Bias matters more as the rows grow. Undersmoothing lets E q² grow by (n / the first number) to the power of the
-# second: 1.15 at 2,000 rows and 1.6 at 50,000, where an interval is about a fifth wider.
-UNDERSMOOTHED_ROWS, GROWTH_EXPONENT = 500, 0.1
+# Bias matters more as the rows grow. Undersmoothing divides the penalty of q by up to (n / the first number)²,
+# while E q² grows by no more than that to the power of the second: 1.6 at 50,000 rows, a fifth on the interval.
+UNDERSMOOTHED_ROWS, GROWTH_EXPONENT = 500, 0.05
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class MinimaxLearner:
     Attributes:
         targets: The arm whose rows each target population holds; `None` for everyone.
         efficiency: The effective rows for each unit of weight.
-        growth: As `MomentEquations.solve` takes it, for q.
+        relax: As `MomentEquations.solve` takes it, for q.
     """
 
     inputs: KernelInputs
@@ -121,7 +121,7 @@ class MinimaxLearner:
     w: ProxyFeatures
     targets: Sequence[int | None]
     efficiency: float
-    growth: float
+    relax: float
 
     @classmethod
     def of(cls, design: KernelDesign, targets: Sequence[int | None]) -> "MinimaxLearner":
@@ -135,8 +135,8 @@ class MinimaxLearner:
                 "share them."
             )
         undersmooths = Undersmoothing.name in design.safeguards
-        growth = (rows.effective_n / UNDERSMOOTHED_ROWS) ** GROWTH_EXPONENT if undersmooths else 1.0
-        return cls(design.inputs, z, w, targets, rows.effective_n / rows.n, growth)
+        relax = max(rows.effective_n / UNDERSMOOTHED_ROWS, 1) ** 2 if undersmooths else 1.0
+        return cls(design.inputs, z, w, targets, rows.effective_n / rows.n, relax)
 
     @property
     def width(self) -> int:
@@ -180,7 +180,11 @@ class MinimaxLearner:
         # The target's mean is known almost exactly, so the equation's noise is that of q alone.
         exchanged = np.pad(gram[order][:, order], (0, 1))
         exchanged[:m, -1] = mean
-        return whitened_equations(exchanged, m, n).solve(self.z.prior, growth=self.growth).coefficients
+        return (
+            whitened_equations(exchanged, m, n)
+            .solve(self.z.prior, relax=self.relax, growth=self.relax**GROWTH_EXPONENT)
+            .coefficients
+        )
 
 
 @dataclass(frozen=True)
@@ -198,12 +202,11 @@ def cross_fit(design: KernelDesign, populations: Sequence[Population]) -> CrossF
     targets = _targets(populations)
 
     def screened(sample: Block) -> MinimaxLearner:
-        return MinimaxLearner.of(replace(design, inputs=screened_by_outcome(design.inputs, sample)), targets)
+        inputs = screened_by_outcome(design.inputs, sample, pilot_shapes(design.inputs, sample))
+        return MinimaxLearner.of(replace(design, inputs=inputs), targets)
 
-    screens = ScreenedCovariates.name in design.safeguards and design.rows.layout.width("covariates")
-    return CrossFitted.fit(
-        screened if screens else MinimaxLearner.of(design, targets), design.rows, design.sample, FOLDS
-    )
+    learner = screened if design.inputs.terms.trial_splines else MinimaxLearner.of(design, targets)
+    return CrossFitted.fit(learner, design.rows, design.sample, FOLDS)
 
 
 def doubly_robust_means(

@@ -106,7 +106,7 @@ class Probes:
 
         spare = test(products[: self.spare]) if self.spare else None
         return ProxyTests(
-            ChiSquare(square, self.df, p_value), f, variances[determinant] * square / f, spare, test(products)
+            ChiSquare(square, self.df, p_value), f, float(variances[determinant]) * square / f, spare, test(products)
         )
 
 

@@ -24,8 +24,9 @@ LEVEL = 0.01
 MOST_MODIFIERS = 4
 # Each kind of chosen term is limited to its strongest: this many, and one for this many rows.
 MOST_TERMS, ROWS_A_TERM = 40, 40
-# A chosen spline has n^¼ knots, within this range, at evenly spaced quantiles between these two.
-KNOT_EXPONENT, KNOT_RANGE, OUTER_KNOTS = 0.25, (4, 8), (0.04, 0.96)
+# A chosen spline has n^¼ knots, within this range, at evenly spaced quantiles. Each tail, where it is
+# a line, holds the rows of two terms, but a share within the last range.
+KNOT_EXPONENT, KNOT_RANGE, TAIL_RANGE = 0.25, (4, 8), (0.005, 0.04)
 # An index is left out if it explains less than the first share of a variance beyond chance, or if
 # one earlier column holds more than the second share of its own.
 SMALLEST_INDEX, SAME_COLUMN = 0.05, 0.8
@@ -61,7 +62,8 @@ class Bends:
         """The more rows there are, the more closely the splines follow their columns."""
         bent, rows = _bent(columns, curved, pairs), sample.count.sum()
         knots = int(np.clip(min(rows**KNOT_EXPONENT, 2 + rows / ROWS_A_TERM / bent.shape[1]), *KNOT_RANGE))
-        splines = AdditiveBlock.fit(bent, sample.weight, tuple(np.linspace(*OUTER_KNOTS, knots)))
+        tail = np.clip(2 * ROWS_A_TERM / rows, *TAIL_RANGE)
+        splines = AdditiveBlock.fit(bent, sample.weight, tuple(np.linspace(tail, 1 - tail, knots)))
         # Bends within one level of a category may rest on a handful of rows, or in one arm on none.
         indicators = np.all((columns == columns.min(axis=0)) | (columns == columns.max(axis=0)), axis=0)
         may_bend = np.append(np.ones(len(curved), dtype=bool), ~indicators[pairs].any(axis=1))
@@ -78,16 +80,19 @@ def _bent(columns: Array, curved: Array, pairs: Array) -> Array:
 
 @dataclass(frozen=True)
 class CovariateTerms:
-    """The columns X and the terms (1, X), with what each step adds. Without `linear`, the only term is 1.
+    """The columns X and the terms (1, X), with what each step adds.
 
     An index is no term itself. The others span it, or so nearly that its coefficient would explode.
+
+    Attributes:
+        trial_splines: Those that the screens test. Unscreened covariates have none, and their only term is 1.
     """
 
+    trial_splines: AdditiveBlock | None = None
     steps: tuple[Indices | Bends, ...] = ()
-    linear: bool = True
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
-        found = block["covariates"], block.matrix("covariates") if self.linear else block.matrix()
+        found = block["covariates"], block.matrix("covariates") if self.trial_splines else block.matrix()
         for step in self.steps:
             found = step(*found)
         return found
@@ -149,9 +154,9 @@ class CovariateScreen:
     def extended(self, unexplained: Array) -> "CovariateScreen":
         """With the bends and products that predict some column of `unexplained`."""
         columns, tests, level = self.centred, self._tests, LEVEL / unexplained.shape[1]
-        width, splines = columns.shape[1], AdditiveBlock.fit(columns, self.sample.weight)
-        bends = residuals(self.sample, self.values, splines.bends(columns))
-        sums = [np.bincount(splines.owners[width:], each, width) for each in tests.squares(unexplained, bends)]
+        width, (bends, owners) = columns.shape[1], self._trial_bends()
+        bends = residuals(self.sample, self.values, bends)
+        sums = [np.bincount(owners, each, width) for each in tests.squares(unexplained, bends)]
         pairs = np.column_stack(np.triu_indices(width, 1))
         squares = np.max([tests.squares(columns * each[:, None], columns) for each in unexplained.T], axis=0)
         products = tests.strongest(squares[*pairs.T], 1, level / max(len(pairs), 1))
@@ -166,6 +171,14 @@ class CovariateScreen:
         """The columns whose products with the orthogonal columns of `shapes` predict `unexplained`."""
         squares = self._tests.squares(shapes * unexplained, self.centred).sum(axis=0)
         return self._tests.strongest(squares, shapes.shape[1], LEVEL / len(squares))[:MOST_MODIFIERS]
+
+    def _trial_bends(self) -> tuple[Array, Array]:
+        """Two for each column that has any, and the column of each."""
+        stated, indices = np.split(self._columns, [self.sample.layout.width("covariates")], axis=1)
+        first, second = self.terms.trial_splines, AdditiveBlock.fit(indices, self.sample.weight)
+        assert first is not None
+        owners = np.append(first.owners[first.width :], first.width + second.owners[second.width :])
+        return np.hstack([first.bends(stated), second.bends(indices)]), owners
 
     def _adding(self, step: Indices | Bends) -> "CovariateScreen":
         return CovariateScreen(self.sample, replace(self.terms, steps=(*self.terms.steps, step)))

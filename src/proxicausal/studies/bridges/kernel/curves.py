@@ -1,7 +1,7 @@
 """The mean outcome under some fitted bridges, at any treatment value, with its covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -66,8 +66,17 @@ class PlugInMeans:
     df: Array
     inflation: float
     covariances: Array
+    _pairs: dict[bytes, tuple[Estimates, Array]] = field(default_factory=dict, init=False, compare=False)
 
     def __call__(self, values: Array) -> tuple[Estimates, Array]:
+        """Each safeguard asks for the two compared values again, so the answer for a pair is kept."""
+        if len(values) != 2:
+            return self._at(values)
+        if (key := values.astype(float).tobytes()) not in self._pairs:
+            self._pairs[key] = self._at(values)
+        return self._pairs[key]
+
+    def _at(self, values: Array) -> tuple[Estimates, Array]:
         treatment, dose = self.inputs.encode_treatment(values)
         curves, biases = map(np.array, zip(*(member.at(treatment, dose) for member in self.members), strict=True))
         if self.inputs.arms:

@@ -124,6 +124,8 @@ class BridgeFeatures:
         return columns
 
     def _of_proxies(self, points: Points) -> tuple[Array, Array]:
+        if not self.proxies.shape[1]:
+            return np.ones((len(self.doses), len(points.w))), points.w
         kernel = self.proxy_kernel(self.proxies, points.w[:, : self.proxies.shape[1]])
         return kernel if self.mixing is None else self.mixing @ kernel, points.w
 

@@ -130,7 +130,7 @@ class KernelInputs:
         is_dose = not layout.variable("treatment").levels
         warp = Warp.fit(sample["treatment"][:, 0], sample.weight) if evened and is_dose else Warp()
         w, z = (Proxies.of(role, sample, evened) for role in ("outcome_proxies", "treatment_proxies"))
-        return cls(layout, warp, CovariateTerms(linear=False), w, z, np.arange(layout.width("covariates")))
+        return cls(layout, warp, CovariateTerms(), w, z, np.arange(layout.width("covariates")))
 
     @property
     def arms(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from ....data import Block
 from ....features.nystrom import Gaussian, Nystrom, thinned
 from ....features.screening import effective_rows, least_squares, residuals
+from ....features.splines import AdditiveBlock
 from ....numerics.arrays import Array, row_products
 from ....numerics.ridge import RidgePath, select_penalty
 from .covariates import CovariateScreen, CovariateTerms
@@ -28,7 +29,11 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str]) -
 
     The outcome is not read. Of the covariates, only those of `by` stay in the kernels.
     """
-    screen, treatment, w = CovariateScreen(sample, CovariateTerms()), _treatment(sample), inputs.w.warped(sample)
+    screen, treatment, w = (
+        CovariateScreen(sample, CovariateTerms(AdditiveBlock.fit(sample["covariates"], sample.weight))),
+        _treatment(sample),
+        inputs.w.warped(sample),
+    )
     screen = screen.with_affordable_bends(
         min(inputs.layout.variable("treatment").counts) if inputs.arms else sample.count.sum()
     )
@@ -56,12 +61,11 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str]) -
     )
 
 
-def screened_by_outcome(inputs: KernelInputs, sample: Block) -> KernelInputs:
+def screened_by_outcome(inputs: KernelInputs, sample: Block, shapes: Array) -> KernelInputs:
     """With the further terms, slopes that vary with the treatment, and covariates in the kernels that it calls for."""
     screen, points, treatment = CovariateScreen(sample, inputs.terms), inputs(sample), _treatment(sample)
     slopes = least_squares(sample, np.hstack([screen.values, treatment]), sample["outcome"])
     screen = screen.with_indices({"E[outcome | covariates]": slopes[: screen.values.shape[1]]})
-    shapes = _pilot_features(points, sample)
     left = _pilot_residual(sample, screen.values, shapes, points.y)
     varying = np.union1d(inputs.varying, screen.predictors(treatment * left))
     screen = screen.extended(left)
@@ -74,9 +78,9 @@ def screened_by_outcome(inputs: KernelInputs, sample: Block) -> KernelInputs:
     return replace(inputs, terms=screen.terms, varying=varying, modifiers=modifiers)
 
 
-def dose_resolution(points: Points, sample: Block) -> float:
+def dose_resolution(points: Points, sample: Block, shapes: Array) -> float:
     """The factor on the dose's length scales: 1, unless the outcome clearly has finer detail in the dose."""
-    left = _pilot_residual(sample, points.terms, _pilot_features(points, sample), points.y)
+    left = _pilot_residual(sample, points.terms, shapes, points.y)
     chosen, best = RESOLUTIONS[0], math.inf
     for factor in RESOLUTIONS:
         gram = sample.gram(np.hstack([_features(points.dose, sample, factor), left])) / sample.weight.sum()
@@ -100,7 +104,9 @@ def _features(coordinates: Array, sample: Block, length: float) -> Array:
     return Nystrom.fit(Gaussian(length), coordinates[rows], PILOT_LANDMARKS, 0, counts)(coordinates)
 
 
-def _pilot_features(points: Points, sample: Block) -> Array:
+def pilot_shapes(inputs: KernelInputs, sample: Block) -> Array:
+    """The kernel features of the dose and W that the pilot regressions use."""
+    points = inputs.for_bridge(sample)
     return _features(np.hstack([points.dose, points.w / stretch(points.w.shape[1])]), sample, PILOT_LENGTH)
 
 
