@@ -104,6 +104,11 @@ def slope_of(seed, **settings):
     return replace(instrumented_dose(seed=seed, shape="linear", **settings), effect=4.0)
 
 
+def line_in_other_units(seed):
+    simulation = slope_of(seed)
+    return replace(simulation, data=simulation.data.eval("dose_again = 1.5 * dose_again"))
+
+
 def bent(seed, n=2000, curve=np.positive, reach=0.7, confounding=np.positive, error=0.0):
     """A normal dose, correlated with its instrument by `reach`, and read twice if there is `error`."""
     rng = np.random.default_rng(seed)
@@ -163,7 +168,6 @@ BLURRED = {"most_width": 4.0}
 RIPPLE = curve_design("KIV", "ripple", partial(bent, curve=ripple))
 SIGMOID = curve_design("MEKIV", "sigmoid", instrumented_dose)
 LONG_TAIL = curve_design("MEKIV", "lognormal dose", long_tail)
-OTHER_UNITS = curve_design("MEKIV", "second reading in other units", other_units, "broken", runs=20)
 
 DESIGNS = [
     *curve_design("KIV", "line", partial(instrumented_dose, shape="linear", errors=None)).at_sizes(SIZES),
@@ -184,7 +188,7 @@ DESIGNS = [
     curve_design("MEKIV", "two-humped dose", two_humps),
     curve_design("MEKIV", "weak instrument", partial(instrumented_dose, strength=0.12), "weak"),
     curve_design("MEKIV", "irrelevant instrument", partial(instrumented_dose, strength=0.0), "weak"),
-    OTHER_UNITS,
+    curve_design("MEKIV", "second reading in other units", other_units, "broken", runs=20),
     curve_design("MEKIV", "correlated errors (untestable)", correlated_errors, "broken", runs=10, most_wrong=None),
     line_design("two readings", partial(slope_of, offset=0.5)),
     line_design("100 judges", judges, "weak", runs=60),
@@ -279,5 +283,5 @@ ABLATIONS = [
     Ablation("smoothing-bias", replace(SIGMOID, runs=30)),
     Ablation("visible-bends", *RIPPLE.at_sizes({20_000: 12})),
     Ablation("diverging-series", *LONG_TAIL.at_sizes({30_000: 6})),
-    Ablation("reading-agreement", OTHER_UNITS),
+    Ablation("reading-agreement", line_design("second reading in other units", line_in_other_units, "broken")),
 ]
