@@ -119,7 +119,7 @@ def test_a_class_that_is_never_treated_bounds_nothing(method):
     simulation = untreated_class(0)
     result = run(BRIDGES[method], simulation, simulation.data.round(), safeguards="overlap")
     assert not result.confidence_set.bounded
-    assert ("estimand='att') is" in result.diagnostics["overlap"].verdict) == (method != "plan")
+    assert result.diagnostics["overlap"].statistic == pytest.approx(0.5, abs=0.03)
 
 
 def test_the_sieve_does_not_extrapolate_to_people_who_are_never_treated():

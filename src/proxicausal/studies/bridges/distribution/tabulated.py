@@ -61,7 +61,7 @@ class TabulatedBridges:
             cells=strata.table.cells,
             inverse=model.inverse.swapaxes(0, 1)[target.arms],
             weights=np.sum([own.influence[..., 1] for own in terms], axis=0),
-            denominator=np.broadcast_to(np.sum([own.denominator for own in terms], axis=0), strata.shape).copy(),
+            denominator=np.sum([own.denominator + np.zeros(strata.shape) for own in terms], axis=0),
         )
 
     @cached_property
