@@ -109,7 +109,7 @@ class HiddenFactors(Safeguard[HasRank]):
 
 @dataclass(frozen=True)
 class HiddenLevels(HiddenFactors):
-    """The same policy, for the levels of a categorical confounder."""
+    """Invert a table only as far as the hidden levels that the data show; the sets allow for a possible one more."""
 
     name = "hidden-levels"
     diagnostic = "hidden_levels"
