@@ -207,3 +207,16 @@ def test_covariates_that_say_nothing_are_dropped_and_identifiers_refused(study):
     assert distance(study.fit(data, covariates=[*covariates, "same"]), study.result) < EXACT
     with pytest.raises(pc.DataError, match="identifier"):
         study.fit(data, covariates=[*covariates, "name"])
+
+
+def test_safeguards_are_on_record_and_can_be_switched_off(study):
+    record, plain = study.result.record, study.fit(study.data, safeguards="none")
+    assert {each.name for each in record.adjustments} <= set(record.safeguards)
+    assert all(each.trigger and each.source for each in record.adjustments)
+    assert plain.adjustments.empty
+    main = plain.effects[0].inference
+    if plain.effects[0].scale == "difference" and np.isfinite(main.std_error):
+        reach = 1.959964 * main.std_error
+        assert main.confidence_set[0] == pytest.approx((main.estimate - reach, main.estimate + reach))
+    with pytest.raises(pc.DataError, match="no safeguard"):
+        study.fit(study.data, safeguards=["luck"])

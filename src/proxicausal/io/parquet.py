@@ -87,7 +87,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenColumns:
     """Chosen columns, and how their cells are read."""
 
     columns: Mapping[str, str]
@@ -142,13 +142,13 @@ class ParquetTable:
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> FileSource:
         return FileSource.rereading(partial(self.choose(positions, readings).chunks, self.parts), self.parts[-1].stop)
 
-    def choose(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> Selection:
+    def choose(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> ChosenColumns:
         header = self.header
         columns = {name: header[i] for name, i in positions.items()}
         readings = as_categories(readings, columns, self.categorical)
         text = {name: of for name, of in columns.items() if self._kind(of) == "text" and readings[name].spells_values}
         batches = (cells for part in self.parts if text for cells in part.batches(text))
-        return Selection(columns, readings, Spelling.of(next(batches, {}), readings).settled(batches))
+        return ChosenColumns(columns, readings, Spelling.of(next(batches, {}), readings).settled(batches))
 
     def _kind(self, name: str) -> str | None:
         """What a column holds, which must be the same in every part."""

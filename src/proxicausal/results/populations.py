@@ -35,6 +35,7 @@ def subgroups(layout: Layout, by: Sequence[str]) -> list[Population]:
         found += [Population(f"{name}={level_text(level)}", name, position) for position, level in levels]
     if len(found) - 1 > MAX_SUBGROUPS:
         raise DataError(
-            f"by makes {len(found) - 1:,} subgroups, and the limit is {MAX_SUBGROUPS}. Group the values first."
+            f"by makes {len(found) - 1:,} subgroups, and the limit is {MAX_SUBGROUPS}. Group the values first; "
+            "if they identify firms or people, give the column as cluster."
         )
     return found

@@ -88,12 +88,14 @@ class Sieve:
         if along_line := along_line and forms["covariates"].size > 0:
             lines = zip(SIDES, _line(factors, rank), strict=True)
             forms |= {role: np.hstack([forms[role], line]) for role, line in lines}
-        scores = {role: _Scores.of(factors, role, own, along_line) for role, own in forms.items()}
+        scores = {role: _RoleScores.of(factors, role, own, along_line) for role, own in forms.items()}
         splines = fit_splines(rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS)
         ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
         parts = {}
         for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
-            terms = _Terms(own, splines.of_columns(start, end), None if role == "covariates" else scores["covariates"])
+            terms = _FurtherTerms(
+                own, splines.of_columns(start, end), None if role == "covariates" else scores["covariates"]
+            )
             if terms.size:
                 labels = [f"further term {j + 1} of {role}" for j in range(terms.size)]
                 parts[role] = Derived(
@@ -182,14 +184,14 @@ def _centred(gram: Array, forms: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _Scores:
+class _RoleScores:
     """Standardised combinations of a constant and some roles' columns."""
 
     roles: tuple[str, ...]
     forms: Array
 
     @classmethod
-    def of(cls, factors: Factors, role: str, forms: Array, with_covariates: bool) -> "_Scores":
+    def of(cls, factors: Factors, role: str, forms: Array, with_covariates: bool) -> "_RoleScores":
         centred = _centred(factors.gram, forms)
         roles = tuple(dict.fromkeys(["covariates", role])) if with_covariates else (role,)
         spreads = np.sqrt(np.vecdot(centred.T, centred.T @ factors.gram)).clip(np.finfo(float).tiny)
@@ -200,12 +202,12 @@ class _Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class _Terms:
+class _FurtherTerms:
     """The first score's products with the covariates' `indices`, each score's bends, and the scores' products."""
 
-    scores: _Scores
+    scores: _RoleScores
     splines: AdditiveBlock
-    indices: _Scores | None
+    indices: _RoleScores | None
 
     @cached_property
     def size(self) -> int:

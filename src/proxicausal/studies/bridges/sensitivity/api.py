@@ -21,7 +21,7 @@ from ..question import BridgeMethod, Question
 from .e_value import e_values
 from .result import TIPPING_POINTS, Sensitivity
 from .tipping import Path
-from .violations import Violation, violations
+from .violations import ForbiddenEffect, violations
 
 # The scale on which a treatment proxy is taken to act on the outcome.
 LINKS = {
@@ -69,7 +69,7 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
         safeguards = [name for name in fit.record.safeguards if name not in held]
         return method.fit(changed, replace(question, n_confounders=count, safeguards=safeguards)).effects[0]
 
-    def path(violation: Violation) -> Path:
+    def path(violation: ForbiddenEffect) -> Path:
         found = Path(violation, partial(refit, HELD_FIXED), main)
         # A large violation carries a curved bridge beyond its data, where it may turn back; a line does not.
         return Path(violation, partial(refit, (*HELD_FIXED, "ladder")), main) if math.isnan(found.cancelling) else found

@@ -13,7 +13,7 @@ from ....data import Rows
 from ....numerics.arrays import Array
 from ....results import Effect
 from ....safeguards.rules import UNFITTABLE
-from .violations import Violation
+from .violations import ForbiddenEffect
 
 # Each curve runs this far past the violation that cancels the estimate, so that the crossing shows.
 CURVE_REACH = 1.25
@@ -33,7 +33,7 @@ class Path:
         reported: The fit's own main effect. The path starts there, and moves as `refit` does.
     """
 
-    violation: Violation
+    violation: ForbiddenEffect
     refit: Callable[[Rows], Effect]
     reported: Effect
     _seen: dict[float, Array] = field(default_factory=dict)

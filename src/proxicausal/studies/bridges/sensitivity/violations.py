@@ -22,7 +22,7 @@ TILT = "weights without the violation"
 
 
 @dataclass(frozen=True)
-class Violation:
+class ForbiddenEffect:
     """One forbidden effect, of `cause` on `target`, in the user's units or on the link's scale.
 
     Attributes:
@@ -43,7 +43,7 @@ class Violation:
         return f"{self.cause} affected {self.target}"
 
 
-def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[Violation]:
+def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[ForbiddenEffect]:
     """One for each encoded column of each kind of proxy. `link` is "identity", "log" or "logit"."""
     layout, factors = rows.layout, Factors.of(rows)
     outcome, treatment = layout.variable("outcome"), layout.variable("treatment")
@@ -58,7 +58,7 @@ def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[Violation]
         cause = partial(_centred, j, float(factors.gram[0] @ z), variable.scale)
         removed = partial(_reweighted, rows, cause) if link == "logit" else partial(_outcome_less, rows, cause, link)
         standard = (outcome.scale if link == "identity" else 1.0) / variable.scale
-        yield Violation(
+        yield ForbiddenEffect(
             variable.labels[i], outcome.name, removed, slope * outcome.scale * per_unit / variable.scale, standard
         )
 
@@ -68,7 +68,7 @@ def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[Violation]
     for w, (variable, i) in zip(factors.forms("outcome_proxies").T, _encoded(rows, "outcome_proxies"), strict=True):
         slope = LinearIV.least_squares(factors.gram, w, given).coefficients[1 : 1 + len(step)] @ step
         removed, standard = partial(_proxy_less, rows, cause, variable, i), variable.scale / treatment.scale
-        yield Violation(treatment.name, variable.labels[i], removed, slope * standard, standard)
+        yield ForbiddenEffect(treatment.name, variable.labels[i], removed, slope * standard, standard)
 
 
 def _encoded(rows: Rows, role: str) -> list[tuple[Variable, int]]:
