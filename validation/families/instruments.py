@@ -279,6 +279,7 @@ def figures(first_seed):
 
 
 ABLATIONS = [
+    Ablation("weak-instruments", line_design("100 judges", judges, "weak", runs=60)),
     Ablation("tuned-stages", replace(RIPPLE, runs=30)),
     Ablation("smoothing-bias", replace(SIGMOID, runs=30)),
     Ablation("visible-bends", *RIPPLE.at_sizes({20_000: 12})),
