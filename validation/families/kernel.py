@@ -170,14 +170,16 @@ DESIGNS = [
 ]
 ABLATIONS = [
     Ablation("even-scales", curve("a lognormal dose", partial(curved_dose, 1000, skewed=True), runs=FEW_RUNS)),
-    Ablation("covariate-terms", own("binary, 20 covariates", partial(curved_arms, 1000, covariates=20), runs=FEW_RUNS)),
+    Ablation(
+        "covariate-terms", own("30 covariates that act through sums", summed_covariates, method="pmmr", runs=FEW_RUNS)
+    ),
     Ablation(
         "linear-terms", own("binary, a faint second factor", partial(faint_factor, 40_000), method="pmmr", runs=20)
     ),
     Ablation("dose-resolution", curve("a fast wave", fast_wave, method="pmmr", runs=FEW_RUNS)),
     Ablation("whitened-moments", curve("Demand", demand_proxies, method="pmmr", runs=FEW_RUNS)),
     Ablation("undersmoothing", *FAINT_CURVE.at_sizes({50_000: 40})),
-    Ablation("bridge-residual", own("one Z of two causes Y", with_direct_effect, method="pmmr", runs=FEW_RUNS)),
+    Ablation("bridge-residual", own("one Z of two causes Y", with_direct_effect, runs=FEW_RUNS)),
 ]
 
 
