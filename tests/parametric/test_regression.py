@@ -81,6 +81,9 @@ def test_redundant_proxies_are_combined_and_an_invalid_one_widens_the_set():
     broken = fit(clinics(0, 20_000, direct=0.5))
     assert broken.diagnostics["overidentification"].p_value < 1e-6
     assert np.exp(-0.4) in broken.confidence_set
+    one_factor = fit(clinics(0, 20_000, direct=0.5), n_confounders=1).confidence_set
+    assert one_factor.bounded
+    assert np.exp(-0.4) in one_factor
 
 
 @pytest.mark.parametrize("simulation", [COUNTS, BINARY])

@@ -69,12 +69,13 @@ class RegressionFit(StackedFit):
             return self._bridge_stack(self.rung)
         space, stages, solutions, trusting = self.space, self.problem, self.solutions, self.distrusted is None
         size, proxies = len(solutions[0].coefficients), space.forms("treatment_proxies")
+        proxies = proxies[:, space.positions["treatment_proxies"] != self.distrusted]
         return Stack(
             estimates=self._slopes(solutions),
             denominators=[self._denominator],
             size=size,
             excess=stages.first.instruments - (not trusting) - self.rank,
-            spare=spare_moments(space, solutions[0], self._adjusted, proxies, self._predicted) if trusting else [],
+            spare=spare_moments(space, solutions[0], self._adjusted, proxies, self._predicted),
             further=stages.further(solutions, solutions),
             coefficients=[solutions[0].linear(np.eye(size))],
         )
