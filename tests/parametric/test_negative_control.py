@@ -174,3 +174,10 @@ def test_categories_and_the_command_line(tmp_path, capsys):
 def test_wrong_roles_are_named(roles, message):
     with pytest.raises(pc.DataError, match=message):
         pc.negative_control_test(DATA.assign(never=0, again=2 * DATA.a), treatment="a", **roles)
+
+
+def test_two_exposed_rows_that_agree_do_not_give_a_narrow_interval():
+    w = np.append([2.5, 2.52], np.random.default_rng(0).normal(size=400))
+    data = pd.DataFrame({"a": np.arange(len(w)) < 2, "w": w})
+    interval = pc.negative_control_test(data, treatment="a", outcome_proxies="w").effects[0].inference.confidence_set
+    assert np.ptp(interval) > 2 * 1.96 / np.sqrt(2)

@@ -102,18 +102,19 @@ class Regressions:
 
     @cached_property
     def one_event(self) -> Array:
-        """How far one event typically moves each `tested` estimate; 0 where the response has over two values."""
-        steps = [
-            (response.high - response.low) * response.two_valued / self.variables[each.cause].scale
-            for each in self.tested
-            for response in [self.variables[each.response]]
-        ]
-        if not any(steps):
-            return np.zeros(len(steps))
+        """How far one event, or one typical residual of a number, typically moves each `tested` estimate."""
         roles = "treatment", "treatment_proxies"
         squares, fourths = self.rows.reduce(partial(_even_powers, np.hstack([self.leverages(each) for each in roles])))
         typical = dict(zip((at for role in roles for at in self.positions[role]), fourths / squares, strict=True))
-        return np.asarray(np.array(steps) * np.sqrt([typical[each.cause] for each in self.tested]) / self.rows.n)
+        responses = [each.response for each in self.tested]
+        spreads = np.sqrt(np.vecdot(self.gram[responses], self.residuals(responses, "covariates").T))
+        steps = [
+            _step(self.variables[each.response], spread)
+            * np.sqrt(typical[each.cause])
+            / self.variables[each.cause].scale
+            for each, spread in zip(self.tested, spreads, strict=True)
+        ]
+        return np.array(steps) / self.rows.n
 
     @cached_property
     def curvature(self) -> Curvature | None:
@@ -164,6 +165,13 @@ class Regressions:
         slopes, given = self.gram[columns] @ leverages, {"covariates", "treatment"} - {causes}
         fitted = self.residuals(self.positions[causes], *sorted(given)) @ slopes.T
         return slopes.ravel(), leverages, self.residuals(columns, *sorted(given)) - fitted
+
+
+def _step(response: Variable, spread: float) -> float:
+    """In the response's own units, from its residuals' `spread` in standard ones."""
+    if response.levels:
+        return 1.0
+    return response.high - response.low if response.two_valued else spread * response.scale
 
 
 def _most_kurtosis(variable: Variable) -> float:
