@@ -20,6 +20,7 @@ from validation.families.instruments import (
     rare_instrument,
     ripple,
     two_humps,
+    undone,
 )
 
 READINGS = {"outcome": "y", "treatment": "m", "second_reading": "n", "instruments": "z"}
@@ -137,6 +138,26 @@ def test_schooling_within_twins_is_nearly_as_sharp_as_the_line(reference_data):
     curve, line = (pc.instrumental(pairs, **roles, method=method) for method in ("kernel", "2sls"))
     assert 0.108 in curve.confidence_set
     assert np.ptp(curve.confidence_set) < 1.6 * np.ptp(line.confidence_set)
+
+
+def test_the_band_holds_a_bend_that_only_the_instrument_shows():
+    """Confounding cancels it in the regression on the dose."""
+    simulations = [undone(seed) for seed in range(20)]
+    held = [true in pieces for each in simulations for _, pieces, true in curve_points(fit(each), each)]
+    assert np.mean(held) > 0.9
+
+
+def test_a_dose_far_beyond_the_data_is_not_bounded_by_the_line():
+    simulation = bent(0)
+    far = fit(simulation, contrast=(0, 30))
+    assert not far.confidence_set.bounded
+    assert "overlap" in set(far.adjustments["name"])
+    assert fit(simulation, contrast=(0, simulation.data["m"].max() + 0.5)).confidence_set.bounded
+
+
+def test_slight_reading_errors_cost_the_band_little():
+    widths = [[np.ptp(fit(bent(seed, error=error)).confidence_set) for seed in range(7)] for error in (0, 0.1)]
+    assert np.median(widths[1]) < 1.2 * np.median(widths[0])
 
 
 def test_a_ripple_that_the_instrument_cannot_show_stays_in_the_band():

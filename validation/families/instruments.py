@@ -26,6 +26,11 @@ def curve_points(result, simulation):
     return [(each.estimate, each.confidence_set, value) for each, value in zip(found, true, strict=True)]
 
 
+def quartile_contrast(result, simulation):
+    low, high = simulation.truth["curve"](np.array(result.doses.quartiles))
+    return [(result.effects[0].inference.estimate, result.confidence_set, high - low)]
+
+
 def _simulation(curve, x, noise, errors, columns, **roles):
     data = pd.DataFrame({"y": curve(x) + noise, "m": x + errors[0], "n": x + errors[1], **columns})
     return Simulation(data, READINGS | roles, np.nan, {"curve": curve, "treatment": x})
@@ -126,13 +131,13 @@ def softplus(x):
     return np.logaddexp(0, 3 * x) / 2
 
 
-def parabola(x):
-    return x + 0.15 * x**2
+def undone(seed, n=2000, bend=0.1):
+    """Confounding cancels a parabola's bend in the regression on the dose, whatever its control.
 
-
-def undoing(u):
-    """Bent confounding that cancels about half of the parabola's bend in the regression on the dose."""
-    return u - 0.2 * (u**2 - 1)
+    The instrument shows that bend at about 0.7 · `bend` · √n standard errors.
+    """
+    simulation = bent(seed, n, lambda x: x + bend * x**2)
+    return replace(simulation, data=simulation.data.eval(f"y = y - {bend} * (m**2 - 0.49 * z**2 - 0.51)"))
 
 
 def rare_instrument(seed, n=1000):
@@ -174,7 +179,7 @@ DESIGNS = [
     *RIPPLE.at_sizes(SIZES),
     curve_design("KIV", "sigmoid", partial(instrumented_dose, errors=None)),
     curve_design("KIV", "sine", partial(SINE, errors=None)),
-    curve_design("KIV", "bend half undone by confounding", partial(bent, curve=parabola, confounding=undoing)),
+    *curve_design("KIV", "bend undone by confounding", undone).at_sizes({2000: RUNS, 30_000: 12}),
     curve_design("KIV", "100 judges", judges, runs=30),
     curve_design("MEKIV", "line", partial(instrumented_dose, shape="linear"), **BLURRED),
     *curve_design("MEKIV", "softplus", partial(bent, curve=softplus, error=0.6)).at_sizes(SIZES),
@@ -190,6 +195,15 @@ DESIGNS = [
     curve_design("MEKIV", "irrelevant instrument", partial(instrumented_dose, strength=0.0), "weak"),
     curve_design("MEKIV", "second reading in other units", other_units, "broken", runs=20),
     curve_design("MEKIV", "correlated errors (untestable)", correlated_errors, "broken", runs=10, most_wrong=None),
+    Design(
+        "MEKIV, quartiles",
+        "sine, mixture errors",
+        partial(SINE, errors="mixture"),
+        function="instrumental",
+        runs=200,
+        score=quartile_contrast,
+        **BLURRED,
+    ),
     line_design("two readings", partial(slope_of, offset=0.5)),
     line_design("100 judges", judges, "weak", runs=60),
     line_design("weak instrument", partial(slope_of, strength=0.1), "weak"),

@@ -16,6 +16,7 @@ from ...results import Diagnostic, Diagnostics, FittedBridge, Result
 from ...results.dose_response import Doses
 from ...safeguards import Answer
 from ...safeguards.overidentification import Overidentification
+from ...safeguards.overlap import Overlap
 from ...safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ...safeguards.smoothing_bias import SmoothingBias
 from ..calls import require_whole
@@ -73,6 +74,7 @@ class Kernel(InstrumentMethod):
         VisibleBends(),
         DivergingSeries(),
         Overidentification("instruments"),
+        Overlap(offers_att=False),
     )
     landmarks: int | None = None
     length: float | None = None
@@ -177,8 +179,8 @@ def _result(answer: Answer[KernelFit], bridge: FittedBridge) -> InstrumentedCurv
         assumptions=(
             *instrument_assumptions(layout),
             "The hidden confounder adds to the outcome, and does not change the shape of the curve.",
-            "The curve is smooth, and confounding does not happen to undo its bends: the instruments show only its "
-            "averages, in which fine detail cancels.",
+            "The curve is smooth, and confounding does not happen to undo bends that the instruments cannot show: "
+            "they give only its averages, in which fine detail cancels.",
         ),
         sample=fit.rows.summary,
         alpha=fit.alpha,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...data import Block, Rows
+from ...data import Block, Rows, level_text
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference
 from ...inference.rank import ChiSquare
@@ -14,6 +14,7 @@ from ...results.dose_response import Doses
 from ...results.estimand import Estimand
 from ...results.wording import number
 from ...safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
+from ...safeguards.overlap import Extrapolation
 from ...safeguards.small_samples import PLENTY, LeverageCorrection
 from ...safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
 from .kiv.embedding import Embedding
@@ -23,6 +24,9 @@ from .kiv.surface import MeanCurve
 from .mekiv.law import RecoveredLaw
 from .readings import Readings
 from .result import GuardedCurve
+
+# Akaike's price of one more term, in χ². At 3.84, bends that the instruments show faintly are missed too often.
+CLEAR_MISFIT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +98,16 @@ class KernelFit:
         return np.zeros(1, dtype=int)
 
     @property
+    def extrapolation(self) -> Extrapolation:
+        """A standard deviation past the last dose, the curve is little but its line, which nothing there tests."""
+        treatment, reach = self.rows.layout.variable("treatment"), self.readings.scale
+        far = [dose for dose in self.estimand.values if not treatment.low - reach <= dose <= treatment.high + reach]
+        return Extrapolation(1.0, f"{treatment.name}={level_text(far[0])}") if far else Extrapolation()
+
+    def among_the_treated(self) -> None:
+        return None
+
+    @property
     def overidentification(self) -> ChiSquare | None:
         return self.stage.overidentification(self.rows, self.plan.sample) if self.testable else None
 
@@ -122,7 +136,8 @@ class TunedStages(Safeguard[KernelFit]):
 class VisibleBends(Safeguard[KernelFit]):
     """Judge how bent the curve can be from the regression on the dose itself, and hold its bends in the band.
 
-    See `kiv.crude_bends`. Where that regression is straight, the band is little wider than that of a line.
+    See `kiv.crude_bends`. Where that regression is straight, the band is little wider than that of a line,
+    unless the instruments' own curve fits their moments clearly better: the band then holds that one too.
     """
 
     name = "visible-bends"
@@ -133,8 +148,12 @@ class VisibleBends(Safeguard[KernelFit]):
         if not fit.tuned:
             return None
         curve = fit.curve.coefficients
-        unbiased = fit.with_curve(replace(curve, values=curve.values - fit.stage.crude_bias))
-        return Finding(action=Union(lambda: [unbiased]), trigger="the regression on the dose may bend unseen")
+        rivals = [fit.with_curve(replace(curve, values=curve.values - fit.stage.crude_bias))]
+        trigger = "the regression on the dose may bend unseen"
+        if fit.stage.misfit > CLEAR_MISFIT:
+            rivals.append(fit.with_curve(fit.stage.unaided))
+            trigger += f", and the instruments' own curve fits better by χ² = {number(fit.stage.misfit)}"
+        return Finding(action=Union(lambda: rivals), trigger=trigger)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 An instrument shows only averages of the curve, in which bends cancel. The plain regression of the outcome
 on the dose, with a control for its first-stage residual, shows them far more sharply, but mixed with any
 that the confounder adds. It is therefore never taken for the curve. It says how large and how rough the
-bends are likely to be, and the band holds it as one possibility. That misleads only if the confounder
-happens to undo the curve's bends, and enough rows let the instruments overrule it.
+bends are likely to be, and the band holds it as one possibility. The confounder may undo the curve's
+bends, so where the instruments see more than this regression does, the band also holds their curve alone.
 """
 
 from collections.abc import Callable
@@ -32,10 +32,16 @@ Terms = Callable[[Block, Array], tuple[Array, Array, Array]]
 
 @dataclass(frozen=True)
 class CrudeBends:
-    """The waves' coefficients in that regression, and its log likelihood by length and amplitude."""
+    """The waves' coefficients in that regression, and its log likelihood by length and amplitude.
+
+    Attributes:
+        blur: The variance of the readings' errors over that of the readings, summed over both. The more they
+            blur the regression, the less it proves not to see a bend, so this is the prior's `caution`.
+    """
 
     coefficients: Array
     log_likelihood: Array
+    blur: float
 
     @classmethod
     def of(cls, rows: Rows, sums: Sums, terms: Terms, lengths: Array, width: int) -> "CrudeBends":
@@ -63,9 +69,9 @@ class CrudeBends:
             noise += sums.n * CALIBRATION_ERROR**2 * max(explained, 0)
         found = [Posterior.of(MomentEquations.regression(each, sums.n), lengths, priors, noise) for each in regressions]
         best = max(found, key=lambda posterior: posterior.log_likelihood.max())
-        coefficients = np.zeros(surface.size)
-        coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(caution=readings.repeated))[2:count]
-        return cls(coefficients, best.log_likelihood)
+        coefficients, blur = np.zeros(surface.size), float(np.sum(1 - readings.reliabilities))
+        coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(blur))[2:count]
+        return cls(coefficients, best.log_likelihood, blur)
 
 
 def _left_over(gram: Array, n: float) -> float:

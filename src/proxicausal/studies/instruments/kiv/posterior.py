@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from ....equations.minimax import MomentEquations
 from ....numerics.arrays import Array
@@ -42,16 +43,15 @@ class Posterior:
         deviance = np.array([path.log_determinant(penalties) - path.explained(penalties) / unit for path in paths])
         return cls(paths, lengths, unit, -deviance / 2)
 
-    def weights(self, evidence: Array | float = 0.0, caution: float = 0.0) -> Array:
+    def weights(self, caution: float, evidence: Array | float = 0.0) -> Array:
         """With further `evidence`, as a log likelihood.
 
-        The prior on gentle bends is even in the logarithm of their slope, which favours a line. With a `caution`
-        of 1 it is even in the slope itself (Gelman 2006), and so allows any bend that the data do not rule out.
+        With no `caution` the prior on gentle bends is even in the logarithm of their slope, which favours a line.
+        With 1 it is even in the slope itself (Gelman 2006), and so allows any bend that the data do not rule out.
         """
         slopes = np.sqrt(AMPLITUDES) / self.lengths[:, None]
         logs = self.log_likelihood + evidence - slopes / TYPICAL_SLOPE + caution * np.log(slopes)
-        weights = np.exp(logs - logs.max())
-        return np.asarray(weights / weights.sum())
+        return np.asarray(special.softmax(logs))
 
     @property
     def _solutions(self) -> Array:

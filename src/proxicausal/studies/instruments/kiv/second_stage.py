@@ -99,6 +99,8 @@ class SecondStage:
         curve: The coefficients of E f(x, W) on the basis of the treatment, with their sampling covariance.
         bias_covariance: That of the penalty's bias in those, under the posterior.
         crude_bias: The bias that they would have if the crude bends were the true ones.
+        unaided: The curve that the instruments give without the crude bends.
+        misfit: How much larger the moments' χ² is at `curve` than at that one.
         length: The geometric mean of the kernel's length.
     """
 
@@ -109,6 +111,8 @@ class SecondStage:
     curve: Estimates
     bias_covariance: Array
     crude_bias: Array
+    unaided: Estimates
+    misfit: float
     length: float
 
     @classmethod
@@ -118,20 +122,35 @@ class SecondStage:
         shapes = [surface.shape(spectrum(surface.frequencies, length)) for length in lengths]
         priors = [np.where(common, sums.outcome_variance * shape, np.inf) for shape in shapes]
         posterior = Posterior.of(equations, lengths, priors, noise.variance)
-        # Readings blur the crude bends too, and then not to see a bend is little proof that there is none.
-        caution = float(crude is None or sums.variables.law.readings.repeated)
-        crude = crude or CrudeBends(np.zeros(surface.size), np.zeros(1))
-        weights, for_band = (posterior.weights(crude.log_likelihood, each) for each in (caution / 2, caution))
+        averaging = surface.averaging(sums.mean_modifiers)
+
+        def mean_curve(coefficients: Array, inverse: Array) -> Estimates:
+            values, lever = averaging @ coefficients, averaging @ inverse @ equations.lever
+            jacobian = np.column_stack([lever, np.eye(len(values))[:, surface.modified], -surface.derivative(values)])
+            return noise.attached_to(Estimates(values, jacobian @ noise.covariance @ jacobian.T))
+
+        def chi_square_at(coefficients: Array) -> float:
+            """Up to a constant."""
+            return float(coefficients @ (equations.gram @ coefficients - 2 * equations.target) / posterior.unit)
+
+        crude = crude or CrudeBends(np.zeros(surface.size), np.zeros(1), blur=1.0)
+        # The estimate is steadier with half of the band's caution.
+        weights, for_band = (posterior.weights(each, crude.log_likelihood) for each in (crude.blur / 2, crude.blur))
         coefficients, inverse = posterior.mean(weights), posterior.inverse(for_band)
-        gain, averaging = inverse @ equations.lever, surface.averaging(sums.mean_modifiers)
-        values, lever = averaging @ coefficients, averaging @ gain
-        jacobian = np.column_stack([lever, np.eye(len(values))[:, surface.modified], -surface.derivative(values)])
-        curve = noise.attached_to(Estimates(values, jacobian @ noise.covariance @ jacobian.T))
-        error = averaging @ (inverse * posterior.unit + posterior.scatter(for_band, coefficients)) @ averaging.T
-        bias_covariance = error - lever @ noise.moment_gram @ lever.T * posterior.unit
-        crude_bias = averaging @ (inverse @ equations.gram @ crude.coefficients - crude.coefficients)
-        length = float(np.exp(weights.sum(axis=1) @ np.log(posterior.lengths)))
-        return cls(sums, noise, coefficients, gain, curve, bias_covariance, crude_bias, length)
+        gain, alone = inverse @ equations.lever, posterior.weights(caution=1.0)
+        shrinkage = (inverse - gain @ noise.moment_gram @ gain.T) * posterior.unit
+        return cls(
+            sums,
+            noise,
+            coefficients,
+            gain,
+            curve=mean_curve(coefficients, inverse),
+            bias_covariance=averaging @ (shrinkage + posterior.scatter(for_band, coefficients)) @ averaging.T,
+            crude_bias=averaging @ (inverse @ equations.gram @ crude.coefficients - crude.coefficients),
+            unaided=mean_curve(posterior.mean(alone), posterior.inverse(alone)),
+            misfit=chi_square_at(coefficients) - chi_square_at(posterior.mean(alone)),
+            length=float(np.exp(weights.sum(axis=1) @ np.log(posterior.lengths))),
+        )
 
     def overidentification(self, rows: Rows, sample: Block) -> ChiSquare | None:
         """With several instruments, the test that none predicts the residual."""
