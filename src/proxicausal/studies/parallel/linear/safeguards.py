@@ -21,8 +21,9 @@ from .slopes import OTHERS_LOADING, Slope
 class CurvedConfounder(Safeguard[SkewnessFit]):
     """The loadings come from the characteristic function, since third moments take the slope of any curve in its tail.
 
-    Where they may still change with the frequency, the sets also hold the answer further along that
-    change. Where they clearly do, nothing is bounded.
+    Where the skewness is too slight for the frequency that would cancel a curve, the sets also hold the
+    answer carried on to it, and further if the loadings may change with the frequency. Where they clearly
+    do, nothing is bounded.
     """
 
     name = "curved-confounder"
@@ -39,8 +40,11 @@ class CurvedConfounder(Safeguard[SkewnessFit]):
         diagnostic = Diagnostic("confounder_linearity", test.statistic, test.p_value, f"{verdict} ({trigger}).", curved)
         if curved:
             return unbounded(diagnostic, trigger)
-        union = Union(lambda: [replace(fit, source="extrapolated")])
-        return Finding(diagnostic, union if suspect else None, trigger, "The intervals allow for that.")
+        if suspect:
+            union = Union(lambda: [replace(fit, source="extrapolated")])
+            return Finding(diagnostic, union, trigger, "The intervals allow for that.")
+        union = Union(lambda: [replace(fit, source="ideal")])
+        return Finding(diagnostic, union if fit.moments.frequency.shortfall else None, "an unseen curve could bias it")
 
 
 @dataclass(frozen=True)
