@@ -256,3 +256,12 @@ def test_labels_contrasts_and_scales():
     assert table.crude_estimate["y2=g1"] == pytest.approx(np.divide(*(data.y2 == 1).groupby(data.x).mean()))
     with pytest.raises(pc.DataError, match="odds ratio needs an outcome of 0 and 1"):
         fit(data, scale="odds-ratio")
+
+
+def test_a_weighted_regression_finds_three_levels():
+    simulation = categorical_outcomes(4000, levels=3, covariate="continuous")
+    data = simulation.data.assign(w=np.random.default_rng(0).uniform(0.5, 2, 4000))
+    result = pc.parallel_outcomes(data, **simulation.roles, weights="w")
+    assert result.details["hidden_levels"] == 3
+    assert result.confidence_set.bounded
+    assert simulation.effect in result.confidence_set

@@ -1,5 +1,6 @@
 import itertools
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.datasets.parallel import skewed_outcomes
-from validation.families.parallel import bent
+from validation.families.parallel import bent, skewed_by
 
 EFFECTS = [0.5, -0.3, 0.2, 0.0]
 
@@ -69,8 +70,8 @@ def test_the_sensitivity_curve_finds_the_truth_at_the_true_correlation(loading):
         result.sensitivity(1)
 
 
-def plain_estimate(data, tilted=False):
-    """Residuals, the most skewed direction by plain iteration, and the instrument that holds no confounder."""
+def residuals_and_loadings(data):
+    """The latter along the most skewed direction, by plain iteration."""
     design = np.column_stack([np.ones(len(data)), data[["v1", "v2"]]])
     w = data[["x", "y1", "y2"]].to_numpy()
     w = w - design @ np.linalg.lstsq(design, w)[0]
@@ -78,9 +79,25 @@ def plain_estimate(data, tilted=False):
     for _ in range(100):
         loadings = (w @ np.linalg.solve(w.T @ w, loadings)) ** 2 @ w
         loadings /= np.linalg.norm(loadings)
-    if tilted:
+    return w, loadings
+
+
+def ideal_frequency(data):
+    """2 ρ² / κ, for the ρ at which the loadings explain the link between the outcomes given the dose."""
+    w, loadings = residuals_and_loadings(data)
+    q = w @ np.linalg.solve(w.T @ w, loadings)
+    q, x = q / q.std(), w[:, 0] / w[:, 0].std()
+    first, second = (y - x * np.mean(x * y) for y in w.T[1:])
+    link = np.mean(first * second) / (np.mean(first * q) * np.mean(second * q))
+    return 2 * link / (1 + link * np.mean(x * q) ** 2) / np.mean(q**3)
+
+
+def plain_estimate(data, frequency=None):
+    """By the instrument that holds no confounder."""
+    w, loadings = residuals_and_loadings(data)
+    if frequency:
         q = w @ np.linalg.solve(w.T @ w, loadings)
-        loadings = np.average(w, axis=0, weights=np.exp(1j * q / q.std())).real
+        loadings = np.average(w, axis=0, weights=np.exp(1j * frequency * q / q.std())).real
     instrument = loadings[0] * w[:, 2] - loadings[2] * w[:, 0]
     return instrument @ w[:, 1] / (instrument @ w[:, 0])
 
@@ -152,11 +169,19 @@ def test_a_skewed_error_does_not_pass_for_a_symmetric_confounder():
         fit(data)
 
 
-@pytest.mark.parametrize("curve", [{"dose": 0.12}, {"outcomes": 0.25}], ids=str)
-def test_a_confounder_on_a_curve_seldom_gives_a_wrong_interval(curve):
+def test_a_rare_binary_confounder_is_found():
+    for simulation in (skewed_by(seed, n=4000, share=0.02) for seed in range(10)):
+        table = pc.parallel_outcomes(simulation.data, **simulation.roles).tidy()
+        np.testing.assert_allclose(table.estimate, [0.3, 0], atol=0.12)
+
+
+@pytest.mark.parametrize(
+    "simulate", [partial(bent, dose=0.12), partial(bent, outcomes=0.25), partial(skewed_by, n=4000, dose=0.06)]
+)
+def test_a_confounder_on_a_curve_seldom_gives_a_wrong_interval(simulate):
     wrong = []
     for seed in range(40):
-        simulation = bent(seed, **curve)
+        simulation = simulate(seed)
         with suppress(pc.NotIdentifiedError):
             result = pc.parallel_outcomes(simulation.data, **simulation.roles)
             wrong.append(result.confidence_set.bounded and simulation.effect not in result.confidence_set)
@@ -167,10 +192,12 @@ def test_a_confounder_on_a_curve_seldom_gives_a_wrong_interval(curve):
 def test_the_default_is_the_tilted_mean_with_its_jackknife_error():
     simulation = skewed_outcomes(4000, seed=3)
     data, result = simulation.data, pc.parallel_outcomes(simulation.data, **simulation.roles)
-    found, step = result.effects[0].inference, result.adjustments.set_index("name").loc["curved-confounder"]
+    found, step = result.effects[0].inference, result.adjustments.query("name == 'curved-confounder'").iloc[0]
+    frequency = ideal_frequency(data)
+    assert 1 < frequency < 1.5
     assert step.estimate_before == pytest.approx(plain_estimate(data), abs=1e-8)
-    assert found.estimate == pytest.approx(plain_estimate(data, tilted=True), abs=1e-8)
-    left_out = [plain_estimate(data[data.index % 200 != group], tilted=True) for group in range(200)]
+    assert found.estimate == pytest.approx(plain_estimate(data, frequency=frequency), abs=1e-8)
+    left_out = [plain_estimate(data[data.index % 200 != group], frequency=frequency) for group in range(200)]
     assert found.std_error == pytest.approx(np.sqrt(199 * np.var(left_out)), rel=0.12)
 
 

@@ -6,6 +6,7 @@ import pytest
 import proxicausal as pc
 from proxicausal.cli import main
 from proxicausal.datasets.parallel import categorical_outcomes, many_outcomes, skewed_outcomes
+from validation.families.parallel import ages_apart
 
 SKEWED, CATEGORICAL, MANY = (
     skewed_outcomes(outcomes=4).data,
@@ -135,3 +136,17 @@ def test_arms_that_do_not_overlap_bound_nothing():
     assert not result.confidence_set.bounded
     assert "extrapolation" in result.effects[0].reason
     assert "att" not in result.effects[0].reason
+
+
+@pytest.mark.parametrize("method", ["discrete", "factor"])
+def test_a_covariate_on_a_curve_leaves_no_confounding(method):
+    simulation = ages_apart(0, method)
+    curved, straight = (
+        pc.parallel_outcomes(simulation.data, **simulation.roles, safeguards=each)
+        for each in ("default", "no-curved-covariates")
+    )
+    assert curved.adjustments.name[0] == "curved-covariates"
+    assert curved.confidence_set.bounded
+    assert 0 in curved.confidence_set
+    assert 0 not in straight.confidence_set
+    assert straight.diagnostics["linearity"].concern

@@ -111,3 +111,14 @@ def test_a_dominant_weight_widens_the_intervals():
     default, plain = (select(weighted, **keywords, safeguards=names) for names in ("default", "none"))
     assert default.diagnostics["few_units"].concern
     assert np.ptp(default.confidence_set) > 1.5 * np.ptp(plain.confidence_set)
+
+
+@pytest.mark.parametrize("method", ["auto", "rank"])
+def test_a_covariate_on_a_curve_leaves_no_confounding(method):
+    simulation = six_treatments(4000, noise="exponential")
+    age = np.random.default_rng(1).standard_normal(4000)
+    data = simulation.data.assign(age=age, x6=simulation.data.x6 + 0.5 * age**2, y=simulation.data.y + 2 * age**2)
+    fit = select(replace(simulation, data=data), method=method, covariates="age", targets="x6")
+    assert fit.adjustments.name[0] == "curved-covariates"
+    assert fit.tidy().estimate[0] == pytest.approx(simulation.truth["total"]["x6"], abs=0.15)
+    assert "which the model has" in fit.diagnostics["linearity"].verdict

@@ -51,6 +51,36 @@ def bent(seed, n=1000, dose=0.0, outcomes=0.0, effect=0.0, covariate=0.0):
     return named(columns, [0.4, 0, -0.2], "linear", covariates=["v"])
 
 
+def skewed_by(seed, n=2000, skewness=1.0, dose=0.0, share=None):
+    """A gamma confounder, or a binary one that this `share` of the rows have. `dose` is the size of a curve."""
+    rng, shape = np.random.default_rng(seed), 4 / skewness**2
+    u = rng.gamma(shape, size=n) if share is None else rng.random(n) < share
+    u, errors = (u - u.mean()) / u.std(), rng.laplace(0, 0.6, (3, n))
+    x = u + dose * u**2 + errors[0]
+    return named({"y1": 0.3 * x + u + errors[1], "y2": errors[2] - 0.8 * u, "x": x}, [0.3, 0], "linear")
+
+
+def ages_apart(seed, method, n=3000):
+    """No effects. The young and the old are treated more often, and have more of the first outcome."""
+    rng, outcomes = np.random.default_rng(seed), 4 if method == "discrete" else 12
+    u, age = rng.integers(2, size=n) - 0.5, rng.standard_normal(n)
+    curve = 0.5 * (age**2 - 1)
+    y = 3 * u + np.outer(np.arange(outcomes) == 0, curve) + rng.logistic(size=(outcomes, n))
+    columns = {f"y{j + 1}": (each > 0).astype(int) if method == "discrete" else each for j, each in enumerate(y)}
+    x = rng.binomial(1, expit(1.5 * u + curve))
+    return named({**columns, "x": x, "age": age}, [0.0] * outcomes, method, covariates=["age"])
+
+
+def mostly_reversed(seed, n=3000):
+    """The treatment reverses the levels' order on two outcomes of three, so the likest levels are not the same."""
+    rng = np.random.default_rng(seed)
+    u = rng.random(n) < 0.3
+    x = rng.binomial(1, 0.25 + 0.5 * u)
+    high = [u ^ (x == 1), u ^ (x == 1), u]
+    columns = {f"y{j + 1}": rng.binomial(1, 0.2 + 0.6 * each) for j, each in enumerate(high)}
+    return named({**columns, "x": x}, [0.24, 0.24, 0.0], "discrete")
+
+
 def small_shifts(seed, n=2000, affected=8, third=0.0, shared=0.0, outcomes=26):
     """A binary treatment that shifts some outcomes a little, up or down. A `third` factor may be faint.
 
@@ -168,7 +198,7 @@ SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR = linear("broken", 200, {
 })  # fmt: skip
 TOO_WEAK, REVERSED, CONTINUUM = discrete("broken", 100, {
     "outcomes too weak": {"strength": 0.3},
-    "one outcome's order reversed": {"crossing": True},
+    "two outcomes' order reversed": mostly_reversed,
     "continuous confounder, six outcomes": partial(continuous_confounder, outcomes=6),
 }, score=every_effect)  # fmt: skip
 (COVARIATES,) = discrete(
@@ -194,10 +224,14 @@ DESIGNS = [
         "four outcomes": {"outcomes": 4},
         "rare illness, 60 clusters": rare_illness_in_clinics,
         "a covariate on a curve": partial(bent, covariate=0.4),
+        "a confounder that 2% have": partial(skewed_by, n=4000, share=0.02),
     }),
     *linear("valid", 200, {"a dependent pair, named": DEPENDENT}, keywords={"dependent_pairs": [("y1", "y2")]}),
     *linear("weak", 200, {"skewness 1": {"skewness": 1}, "skewness ½": {"skewness": 0.5}}),
     *(sized for each in CURVED for sized in each.at_sizes({1000: 200, LARGE: 30})),
+    *linear("broken", 200, {
+        f"a slightly curved dose, skewness {each}": partial(skewed_by, skewness=each, dose=0.06) for each in (1, 1.4)
+    }),
     SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR,
     *linear("broken", 200, {"second outcome untouched": {"loadings": (1, 0)}}),
     *linear("broken", 100, {
@@ -217,6 +251,7 @@ DESIGNS = [
     }),
     *discrete("valid", 100, {"four binary outcomes": {"n": LARGE, "outcomes": 4}}),
     COVARIATES,
+    *discrete("valid", 50, {"a covariate on a curve": partial(ages_apart, method="discrete")}),
     *discrete("valid", 100, {"twelve outcomes": {"outcomes": 12}}, score=every_effect),
     *discrete("weak", 200, {"weak outcomes": {"n": 5000, "strength": 0.6}}),
     TOO_WEAK, REVERSED, CONTINUUM,
@@ -228,6 +263,7 @@ DESIGNS = [
     *factor("valid", 200, {
         "18 of 30 affected, 5 known nulls": {"affected": 18, "known_nulls": 5},
         "unequal arms and variances": unequal_arms,
+        "a covariate on a curve": partial(ages_apart, method="factor"),
         "noise shared within 50 clinics": partial(small_shifts, shared=0.3),
     }),
     *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 30}), FAINT,

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 from scipy import special
 
 from ..data import Block, Derived, Layout, Role, Rows, Variable, without_copies
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, residual_forms
 from .splines import AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.
@@ -81,6 +82,17 @@ class Curvature:
         pairs, largest, least = _wanted(explained, 1, min(treatment.shape[1], 1), rows.effective_n)
         products = tuple((multiplied[first[j]] - 1, multiplied[second[j]] - 1) for j in pairs)
         return cls(max(statistic, largest), min(1.0, 2 * min(p_value, least)), curved, products)
+
+    @classmethod
+    def of_roles(cls, rows: Rows, *roles: str) -> "Curvature | None":
+        """With every column of `roles` as an outcome, net of the covariates and of the roles before its own."""
+        numeric, read = numeric_covariates(rows.layout), ("covariates", *roles)
+        if not numeric:
+            return None
+        gram = rows.role_gram(*read)
+        unit, ends = np.eye(len(gram)), 1 + np.cumsum([rows.layout.width(role) for role in read])
+        residuals = [residual_forms(gram, unit[:, start:end], unit[:, :start]) for start, end in pairwise(ends)]
+        return cls.of(rows, lambda block: block.matrix(*read), numeric, np.hstack(residuals))
 
     def names(self, layout: Layout) -> list[str]:
         labels = layout.labels("covariates") if self.products else []

@@ -1,12 +1,13 @@
 """What the shared safeguards ask of each method's fit, and the findings that the methods have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...data import Rows
+from ...features.curves import Curvature
 from ...results import Diagnostic
 from ...results.estimand import Estimand, arm_pairs, dose_pair
 from ...safeguards import Answer, Finding, Unbounded
@@ -24,10 +25,11 @@ SHARED_SAFEGUARDS = Overlap(offers_att=False), SmallSample(), FewUnits()
 
 @dataclass(frozen=True)
 class ParallelFit:
-    """Its main effect is that on the first outcome."""
+    """Its main effect is that on the first outcome. `curvature` is that of the covariates as they were given."""
 
     rows: Rows
     question: ParallelQuestion
+    curvature: Curvature | None = field(kw_only=True)
 
     main_positions = np.zeros(1, dtype=int)
     plenty = PLENTY  # of like rows in each arm

@@ -4,9 +4,10 @@ from typing import Unpack
 
 from ...data import Columns, Data, Role, TableKeywords, columns_of, listing, prepare
 from ...errors import DataError
+from ...features.curves import Curvature, with_curves
 from ...safeguards import SafeguardNames
 from ..calls import Methods, study
-from .methods import SelectionMethod
+from .methods import CurvesFirst, SelectionMethod
 from .moments import SecondMoments
 from .result import Selection
 from .search import SelectionQuery
@@ -85,7 +86,11 @@ def select_proxies(
         "covariates": Role.covariates(covariates),
     }
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
+    curvature = Curvature.of_roles(rows, "treatments", "outcome")
+    if curvature is not None and CurvesFirst.name in guards:
+        rows = with_curves(rows, curvature.curved, rows.n)
     moments = SecondMoments.of(rows)
-    query = SelectionQuery([moments.names.index(name) for name in dict.fromkeys(wanted)], effect, n_confounders, alpha)
+    positions = [moments.names.index(name) for name in dict.fromkeys(wanted)]
+    query = SelectionQuery(positions, effect, n_confounders, alpha, curvature)
     answer = chosen.answer(moments, query, guards)
     return Selection.of(chosen.name, answer, chosen.assumptions(answer.fit), seed)

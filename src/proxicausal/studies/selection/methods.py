@@ -1,16 +1,17 @@
 """The six methods of `select_proxies`."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from ...errors import DataError, NotIdentifiedError
 from ...numerics.arrays import Array
 from ...results import Diagnostic
-from ...results.wording import plural
+from ...results.wording import in_words, plural
 from ...safeguards import Answer, Refit, Safeguard, Safeguards
+from ...safeguards.curved_covariates import CurvedCovariates
 from ...safeguards.small_samples import FewUnits, SmallSample
 from ..calls import Method, require_whole
 from . import candidates, gin, rank
@@ -25,6 +26,8 @@ from .structure.effects import Structure, StructureSearch
 from .structure.factors import LinkedModels, count_for_rules, require_treatments, treatments_needed
 from .structure.modest_effects import ModestEffects
 from .structure.safeguards import AgreeingNulls, FittingModel, RivalModels
+
+SetSearch: TypeAlias = Callable[[SecondMoments, Mapping[int, Pool], int, Acceptance], dict[int, TargetEffect]]
 
 LINEAR = (
     "The treatments and the outcome are linear in one another, the covariates and the hidden confounders, "
@@ -52,9 +55,19 @@ class UnweightedCount(Safeguard[ProxySearch]):
         return Refit(fit, f"{plural(count, 'hidden confounder')} without weights or clusters") if count > 1 else None
 
 
-FOR_FEW_UNITS = (SmallSample(), FewUnits())
-FOR_STRUCTURE = (UnweightedCount(), FittingModel(), AgreeingNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
-FOR_RULES = (UnweightedCount(), PooledSets(), *FOR_FEW_UNITS)
+@dataclass(frozen=True)
+class CurvesFirst(CurvedCovariates):
+    """The same splines, added before the search, which is too costly to run twice."""
+
+    def choose(self, fit: Any) -> Refit[Any] | None:
+        if fit.rows.as_stated() is fit.rows:
+            return None
+        return Refit(fit, f"a curve in {in_words(fit.curvature.names(fit.rows.layout))}")
+
+
+FOR_MODELS, FOR_FEW_UNITS = (CurvesFirst(), UnweightedCount()), (SmallSample(), FewUnits())
+FOR_STRUCTURE = (*FOR_MODELS, FittingModel(), AgreeingNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
+FOR_RULES = (*FOR_MODELS, PooledSets(), *FOR_FEW_UNITS)
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ class SelectionMethod(Method):
     """A way to find proxies. `honours` lists "effect" if it can give direct effects as well as total ones."""
 
     namespace = "pc.selection"
-    safeguards: ClassVar[Sequence[Safeguard]] = FOR_FEW_UNITS  # type: ignore[type-arg]
+    safeguards: ClassVar[Sequence[Safeguard[Any]]] = FOR_FEW_UNITS
 
     def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         raise NotImplementedError
@@ -121,7 +134,7 @@ class Auto(SelectionMethod):
         models, normality = LinkedModels.of(moments, query, shape.covariance), replace(shape.normality, concern=False)
         if by_rule and not models.fitting and candidates.count_sets(moments.size, rule.shapes(count)) <= rule.max_sets:
             pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
-            found = rule.test(moments, pools, count, acceptance(rule.level, guards))
+            found = gin.search_gin(moments, pools, count, acceptance(rule.level, guards))
             return RuleSearch(moments, query, found, count, notes=(count_for_rules(query, models)[1], normality))
         require_treatments(moments, treatments_needed(count), count, "the factor model")
         return replace(StructureSearch.of(moments, query, models, shape.covariance is not None), notes=(normality,))
@@ -154,13 +167,13 @@ class Rule(SelectionMethod):
     def shapes(self, count: int) -> Sequence[Shape]:
         raise NotImplementedError
 
-    def test(
-        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
-    ) -> dict[int, TargetEffect]:
-        raise NotImplementedError
-
     def run(
-        self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards, features: Array | None = None
+        self,
+        moments: SecondMoments,
+        query: SelectionQuery,
+        guards: Safeguards,
+        search_sets: SetSearch,
+        features: Array | None = None,
     ) -> RuleSearch:
         """Count the confounders, and test the sets."""
         size, count = moments.size, query.n_confounders or 1
@@ -176,7 +189,7 @@ class Rule(SelectionMethod):
             assert guide is not None
             notes.append(Diagnostic.untested("search", f"There are {total:,} sets, so only the likeliest were tried."))
             pools = {target: candidates.short_pool(guide, target, count) for target in query.targets}
-        test, how = partial(self.test, moments, pools, count), acceptance(self.level, guards)
+        test, how = partial(search_sets, moments, pools, count), acceptance(self.level, guards)
         with_power = dict if features is None else partial(test, replace(how, pooled=True, powerful=True))
         return RuleSearch(moments, query, test(how), count, guide, with_power, notes=notes)
 
@@ -190,13 +203,8 @@ class Rank(Rule):
     def shapes(self, count: int) -> Sequence[Shape]:
         return list(rank.rule_shapes(count).values())
 
-    def test(
-        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
-    ) -> dict[int, TargetEffect]:
-        return rank.search_rank(moments, pools, count, how)
-
     def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
-        return self.run(moments, query, guards)
+        return self.run(moments, query, guards, rank.search_rank)
 
     def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return LINEAR, PASSED, NO_BACK_DOOR
@@ -213,18 +221,13 @@ class GIN(Rule):
     def shapes(self, count: int) -> Sequence[Shape]:
         return [Shape(count, count)]
 
-    def test(
-        self, moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
-    ) -> dict[int, TargetEffect]:
-        return gin.search_gin(moments, pools, count, how)
-
     def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
         shape = Shapes.of(moments)
         if shape.normality.concern:
             raise NotIdentifiedError(
                 f'{shape.normality.verdict} On Gaussian data every set of proxies passes Rule 3; use method="auto".'
             )
-        found = self.run(moments, query, guards, shape.covariance)
+        found = self.run(moments, query, guards, gin.search_gin, shape.covariance)
         return replace(found, notes=(*found.notes, shape.normality))
 
 

@@ -15,7 +15,7 @@ from .moments import SecondMoments
 from .search import ProxySearch, ProxySet, TargetEffect
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ...presentation.plots import Axes
 
 CRUDE_LABELS = {"total": "Simple regression", "direct": "Multiple regression"}
 SET_COLUMNS = [

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...data import Rows
+from ...features.curves import Curvature
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference
 from ...numerics.arrays import Array
@@ -20,12 +21,16 @@ from .moments import SecondMoments
 
 @dataclass(frozen=True)
 class SelectionQuery:
-    """The keywords of `select_proxies`. A count of the confounders starts from `fewest_confounders`."""
+    """The keywords of `select_proxies`. A count of the confounders starts from `fewest_confounders`.
+
+    `curvature` is that of the covariates as they were given.
+    """
 
     targets: Sequence[int]
     effect: str
     n_confounders: int | None
     alpha: float
+    curvature: Curvature | None
     fewest_confounders: int = 1
 
 
@@ -94,6 +99,10 @@ class ProxySearch:
     @property
     def rows(self) -> Rows:
         return self.moments.rows
+
+    @property
+    def curvature(self) -> Curvature | None:
+        return self.query.curvature
 
     @cached_property
     def answered(self) -> list[int]:

@@ -35,13 +35,8 @@ def _overlap(covariance: Array, left: Array, right: Array) -> tuple[Array, Array
     return cross.mT @ cross, whitener
 
 
-def squared_correlations(covariance: Array, left: Array, right: Array) -> Array:
-    """The squared canonical correlations in falling order, one for each variable on the right."""
-    return np.linalg.eigvalsh(_overlap(covariance, left, right)[0])[:, ::-1].clip(0, 1 - JITTER)
-
-
 def right_variates(covariance: Array, left: Array, right: Array) -> tuple[Array, Array]:
-    """`squared_correlations`, and as columns the combinations of `right`, of unit variance, that attain them."""
+    """The squared canonical correlations, falling, and as columns the unit-variance combinations of `right`."""
     overlap, whitener = _overlap(covariance, left, right)
     squares, turn = np.linalg.eigh(overlap)
     return squares[:, ::-1].clip(0, 1 - JITTER), whitener.mT @ turn[:, :, ::-1]
@@ -53,7 +48,7 @@ def rank_statistics(covariance: Array, left: Array, right: Array, rank: int, n: 
     It is −(n − (a + b + 3) / 2) Σ log(1 − ρᵢ²), summed over the canonical correlations beyond `rank`.
     """
     a, b = left.shape[1], right.shape[1]
-    beyond = squared_correlations(covariance, left, right)[:, rank:]
+    beyond = np.linalg.eigvalsh(_overlap(covariance, left, right)[0])[:, : b - rank].clip(0, 1 - JITTER)
     return -(n - (a + b + 3) / 2) * np.log1p(-beyond).sum(axis=1), (a - rank) * (b - rank)
 
 

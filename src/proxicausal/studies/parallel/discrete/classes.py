@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -58,15 +57,10 @@ class Classes:
     def contradicted(self) -> bool:
         return self.continuous or (self.misfit is not None and self.misfit.p_value < RankPolicy.possible)
 
-    @cached_property
-    def pairs(self) -> tuple[Array, Array]:
-        first, second = np.nonzero(np.less.outer(*2 * [np.arange(self.count)]))
-        return first, second
-
     def gaps(self, orders: Array) -> tuple[Array, Array]:
         """The difference in profile of each pair of classes, and its covariance, with classes in these orders."""
         stratum, arm = np.indices((*orders.shape[:2], 1), sparse=True)[:2]
-        first, second = (orders[..., each] for each in self.pairs)
+        first, second = (orders[..., each] for each in np.triu_indices(self.count, 1))
 
         def block(left: Array, right: Array) -> Array:
             return np.asarray(self.covariance[stratum, arm, left, :, right])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ....data import Rows
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
@@ -20,12 +21,14 @@ class ClassesFit(ParallelFit):
     """Hidden levels, matched across arms.
 
     Attributes:
+        on: The same estimator on rows with more covariates.
         table: The one whose ranks are tested.
         fitted: The maximum likelihood for a number of levels, each found once.
         anchor, matching: The settings of those names.
         widening: A factor on the variances.
     """
 
+    on: Callable[[Rows], "ClassesFit"]
     table: OutcomeTable
     fitted: Callable[[int], Classes]
     count: int

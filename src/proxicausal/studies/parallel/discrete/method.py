@@ -7,8 +7,10 @@ from functools import cache, partial
 
 from ....data import Rows, Variable, level_text, listing
 from ....errors import DataError, NotIdentifiedError
+from ....features.curves import Curvature
 from ....results import Diagnostic, Diagnostics
 from ....results.wording import p_equals
+from ....safeguards.curved_covariates import CurvedCovariates
 from ...calls import require_whole
 from ..fit import SHARED_SAFEGUARDS, why_unbounded
 from ..question import CRUDE_LABEL, ParallelMethod, ParallelQuestion, outcome_variables, shared_assumptions
@@ -53,7 +55,7 @@ class Discrete(ParallelMethod):
 
     name = "discrete"
     honours = ("scale", "hidden_levels")
-    safeguards = (FurtherLevels(), ManySlopes(), LevelMatching(), *SHARED_SAFEGUARDS)
+    safeguards = (CurvedCovariates(), FurtherLevels(), ManySlopes(), LevelMatching(), *SHARED_SAFEGUARDS)
 
     def __post_init__(self) -> None:
         require_whole("starts", self.starts, 0, 1000)
@@ -80,7 +82,9 @@ class Discrete(ParallelMethod):
         rows = _as_categories(rows)
         for outcome in outcome_variables(rows.layout):
             check_scores(outcome, question.scale)
-        answer = self.guards(question.safeguards).apply(self._stated(rows, question))
+        # An outcome's chance is curved whenever its logit is straight, so only the treatment is asked.
+        stated = self._stated(question, Curvature.of_roles(rows, "treatment"), rows)
+        answer = self.guards(question.safeguards).apply(stated)
         fit, treatment = answer.fit, rows.layout.variable("treatment").name
         classes, reason = fit.classes, NO_SAMPLE if fit.table.population else why_unbounded(answer)
         distributions = replace(answer, bounded=reason is None).estimates(lambda each: each.distributions)
@@ -107,12 +111,12 @@ class Discrete(ParallelMethod):
             details={"hidden_levels": classes.count, "log_likelihood": classes.log_likelihood},
         )
 
-    def _stated(self, rows: Rows, question: ParallelQuestion) -> ClassesFit:
+    def _stated(self, question: ParallelQuestion, curvature: Curvature | None, rows: Rows) -> ClassesFit:
         """As many levels as the ranks show. Weights cost precision, but must hide no level."""
         if (count := question.hidden_levels) is not None:
             require_whole("hidden_levels", count, 2, MAX_HIDDEN_LEVELS)
         anchor = self.anchor and rows.layout.names("outcomes")[question.outcomes.position(self.anchor, "anchor")]
-        source = self._source(rows, count or 2)
+        source, on = self._source(rows, count or 2), partial(self._stated, question, curvature)
         table = source.table if isinstance(source, ClassRegressions) else source
         table.require(count or 2)
         if count is None:
@@ -121,9 +125,9 @@ class Discrete(ParallelMethod):
                 count = source.best_count(count, self.starts, question.seed)
             if rows.unweighted() is not rows and not table.population and table.has_room_for(count + 1):
                 with suppress(NotIdentifiedError):
-                    count = max(count, self._stated(rows.unweighted(), question).count)
+                    count = max(count, on(rows.unweighted()).count)
         fitted = cache(partial(source.fit, starts=self.starts, seed=question.seed))
-        return ClassesFit(rows, question, table, fitted, count, anchor, self.matching)
+        return ClassesFit(rows, question, on, table, fitted, count, anchor, self.matching, curvature=curvature)
 
     def _source(self, rows: Rows, fewest_levels: int) -> OutcomeTable | ClassRegressions:
         """One table if it can hold every column, and otherwise regressions."""

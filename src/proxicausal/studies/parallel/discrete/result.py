@@ -12,7 +12,7 @@ from ....numerics.arrays import Array
 from ....results import Result
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ....presentation.plots import Axes
 
 DISTRIBUTIONS = "Potential-outcome distributions"
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ....data import Rows
 from ....errors import NotIdentifiedError
 from ....inference.estimates import Estimates
 from ....inference.intervals import UNINFORMATIVE, Inference, wald
@@ -20,6 +21,7 @@ from ..fit import ParallelFit, why_unbounded
 from ..question import outcome_variables
 from ..tables import LazyTable
 from .count import NestedFactorModels
+from .residuals import Residuals
 from .shift import CrudeSlopes, Shift
 
 Value = TypeVar("Value")
@@ -32,7 +34,7 @@ class SparseEffectsFit(ParallelFit):
     """The estimator with some number of factors.
 
     Attributes:
-        contrast: Its combination of the coefficients of (1, covariates, treatment).
+        contrast: Its combination of the treatment's coefficients.
         pooled: Whether the outcomes' sandwich variances are shrunk towards each other.
         calibrate: Whether the settings ask for calibration.
         chosen: What a safeguard has put in place of the shift as stated.
@@ -52,11 +54,16 @@ class SparseEffectsFit(ParallelFit):
         """Whether the user named the nulls."""
         return bool(self.question.outcomes.nulls)
 
+    def on(self, rows: Rows) -> "SparseEffectsFit":
+        models = NestedFactorModels.of(Residuals.of(rows))
+        return replace(self, rows=rows, models=models, factors=models.counts(self.question.n_confounders)[0])
+
     @cached_property
     def shift(self) -> Shift:
         if self.chosen is not None:
             return self.chosen
-        residuals, contrast = self.models.residuals, self.contrast
+        residuals = self.models.residuals
+        contrast = np.concatenate([np.zeros(len(residuals.inverse) - len(self.contrast)), self.contrast])
         if not self.models[self.factors].settled:
             raise NotIdentifiedError(
                 f"The effects are not identified: the fit of {plural(self.factors, 'factor')} did not converge, as "
@@ -143,11 +150,14 @@ class SparseEffectsFit(ParallelFit):
 
 
 def _q_values(p_values: Array) -> Array:
-    """Benjamini and Hochberg's adjusted p-values, among the outcomes that have a test."""
-    from scipy.stats import false_discovery_control
+    """Benjamini and Hochberg's (1995) adjusted p-values, among the outcomes that have a test.
 
-    found, tested = np.full(len(p_values), np.nan), ~np.isnan(p_values)
-    found[tested] = false_discovery_control(p_values[tested])
+    SciPy has them in `scipy.stats`, whose import takes longer than most fits.
+    """
+    tested = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    scaled = p_values[tested] * len(tested) / np.arange(1, len(tested) + 1)
+    found = np.full(len(p_values), np.nan)
+    found[tested] = np.minimum.accumulate(scaled[::-1])[::-1]
     return found
 
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from ....data import Layout, Rows, level_text
 from ....errors import DataError
+from ....features.curves import Curvature
 from ....numerics.arrays import Array
 from ....results import Diagnostics
 from ....results.estimand import arm_pairs
 from ....results.wording import in_words
 from ....safeguards import Answer
+from ....safeguards.curved_covariates import CurvedCovariates
 from ..fit import SHARED_SAFEGUARDS
 from ..question import (
     CRUDE_LABEL,
@@ -28,6 +30,8 @@ from .fit import SparseEffectsFit
 from .residuals import DESIGN, Residuals
 from .result import EIGENVALUES_KEPT, FactorResult
 from .safeguards import Calibration, FalseNulls, FurtherFactors, IdentifyingNulls, PooledVariances
+
+SHARED_CHECKS = ("linearity", "hidden_factors")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Factor(ParallelMethod):
     honours = ("null_outcomes", "n_confounders")
     pairwise_checks = False
     safeguards = (
+        CurvedCovariates(),
         FurtherFactors(),
         PooledVariances(),
         IdentifyingNulls(),
@@ -76,12 +81,17 @@ class Factor(ParallelMethod):
         layout, guards = rows.layout, self.guards(question.safeguards)
         models = NestedFactorModels.of(_checked_residuals(rows))
         stated = models.counts(question.n_confounders)[0]
+        # Only a curve that the treatment follows can confound it, so a wide table is spared the outcomes' tests.
+        tested = ("treatment", "outcomes") if layout.width("outcomes") < MANY_OUTCOMES else ("treatment",)
+        curvature = Curvature.of_roles(rows, *tested)
         settings = (
             PooledVariances.name in guards,
             models.outcomes >= MANY_OUTCOMES if self.calibrate is None else self.calibrate,
         )
         answers = {
-            label: guards.apply(SparseEffectsFit(rows, question, models, contrast, stated, *settings))
+            label: guards.apply(
+                SparseEffectsFit(rows, question, models, contrast, stated, *settings, curvature=curvature)
+            )
             for label, contrast in _contrasts(layout, question)
         }
         first = next(iter(answers.values()))
@@ -106,19 +116,21 @@ class Factor(ParallelMethod):
             record=replace(first.record, adjustments=sum((each.record.adjustments for each in answers.values()), ())),
             tables=first.fit.across_factors(self.fdr),
             details={"n_confounders": first.fit.factors, "fdr": self.fdr, "calibration": first.fit.shift.calibration},
-            eigenvalues=models.spectrum.values[: first.fit.factors + EIGENVALUES_KEPT],
-            noise_edge=models.noise_edge,
+            eigenvalues=first.fit.models.spectrum.values[: first.fit.factors + EIGENVALUES_KEPT],
+            noise_edge=first.fit.models.noise_edge,
         )
 
 
 def _diagnostics(answers: dict[str, Answer[SparseEffectsFit]]) -> Diagnostics:
-    """The check of the factors, which all contrasts share, and then each contrast's own."""
+    """The checks that all contrasts share, and then each contrast's own."""
+    shared = [each for each in next(iter(answers.values())).diagnostics if each.name in SHARED_CHECKS]
     own = (
         replace(each, verdict=f"For {label}: " * (len(answers) > 1) + each.verdict)
         for label, answer in answers.items()
-        for each in answer.diagnostics[1:]
+        for each in answer.diagnostics
+        if each.name not in SHARED_CHECKS
     )
-    return Diagnostics([next(iter(answers.values())).diagnostics[0], *own])
+    return Diagnostics([*shared, *own])
 
 
 def _checked_residuals(rows: Rows) -> Residuals:
@@ -138,13 +150,13 @@ def _checked_residuals(rows: Rows) -> Residuals:
 
 
 def _contrasts(layout: Layout, question: ParallelQuestion) -> Iterator[tuple[str, Array]]:
-    """Each contrast's name, and its combination of the coefficients of (1, covariates, treatment)."""
-    treatment, unit = layout.variable("treatment"), np.eye(1 + layout.width(*DESIGN))
+    """Each contrast's name, and its combination of the treatment's coefficients."""
+    treatment, unit = layout.variable("treatment"), np.eye(layout.width("treatment"))
     if not treatment.levels:
         step, label = question.dose_step()
-        yield label, unit[-1] * step / treatment.scale
+        yield label, unit[0] * step / treatment.scale
         return
-    arms = np.vstack([0 * unit[0], unit[1 - len(treatment.levels) :]])
+    arms = np.vstack([0 * unit[0], unit])
     for reference, compared in arm_pairs(treatment, question.contrast):
         label = f"{level_text(treatment.levels[compared])} vs {level_text(treatment.levels[reference])}"
         yield label, arms[compared] - arms[reference]

@@ -12,7 +12,7 @@ from ....presentation.outline import ROWS_SHOWN
 from ....results import Effect, Result, wording
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ....presentation.plots import Axes
 
 # Of more outcomes than a summary can list, it shows this many with the least p-values.
 STRONGEST_SHOWN = 20

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ....data import Rows
-from ....features.curves import Curvature
 from ....inference.intervals import Inference
 from ....results.wording import in_words
 from ....safeguards import Answer, Refit
@@ -28,7 +27,6 @@ class SkewnessFit(ParallelFit):
 
     moments: ResidualMoments
     instruments: Mapping[str, Sequence[int]]
-    curvature: Curvature | None
     source: str = "cubic"
     withheld: Mapping[str, str] = field(default_factory=dict)
     slopes: dict[tuple[str, str], Slope] = field(default_factory=dict)
@@ -62,8 +60,9 @@ class SkewnessFit(ParallelFit):
     def on(self, rows: Rows) -> "SkewnessFit":
         return replace(self, rows=rows, moments=ResidualMoments.of(rows), slopes={})
 
-    def withholding(self, reason: Callable[[Slope], str | None]) -> Refit["SkewnessFit"] | None:
-        found = {name: why for name in self.names if name not in self.withheld and (why := reason(self.slope(name)))}
+    def withholding(self, reason: Callable[[str, Slope], str | None]) -> Refit["SkewnessFit"] | None:
+        left = (name for name in self.names if name not in self.withheld)
+        found = {name: why for name in left if (why := reason(name, self.slope(name)))}
         if not found:
             return None
         return Refit(replace(self, withheld={**self.withheld, **found}), f"no estimate for {in_words(list(found))}")

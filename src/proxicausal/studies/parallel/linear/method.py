@@ -7,6 +7,7 @@ import pandas as pd
 
 from ....data import Layout, Rows
 from ....errors import DataError, NotIdentifiedError
+from ....features.curves import Curvature
 from ....inference.intervals import Inference
 from ....results import Diagnostics, Effect
 from ....results.wording import in_words, reasons, with_interval
@@ -24,7 +25,7 @@ from ..question import (
     shared_assumptions,
 )
 from .fit import SkewnessFit
-from .moments import ROLES, ResidualMoments, covariate_curvature
+from .moments import ROLES, ResidualMoments
 from .result import LinearResult
 from .safeguards import CurvedConfounder, DependentErrors, OneSkewedSource, SkewedConfounder, asymmetry
 
@@ -65,7 +66,9 @@ class Linear(ParallelMethod):
         rows.require(layout.width(*ROLES), spare=2)
         names, treatment = layout.names("outcomes"), layout.variable("treatment").name
         instruments, (_, contrast) = _instruments(question, names), question.dose_step()
-        stated = SkewnessFit(rows, question, ResidualMoments.of(rows), instruments, covariate_curvature(rows))
+        # A curve in the dose's own equation is a second source of skewness too, so it counts as an outcome's.
+        curvature = Curvature.of_roles(rows, "treatment", "outcomes")
+        stated = SkewnessFit(rows, question, ResidualMoments.of(rows), instruments, curvature=curvature)
         answer = self.guards(question.safeguards).apply(stated)
         fit, moments = answer.fit, answer.fit.moments
         rivals = {name: answer.corrected(fit.slope(name).rival()).infer(alpha)[0] for name in names}

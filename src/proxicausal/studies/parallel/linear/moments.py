@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
-from ....features.curves import Curvature, numeric_covariates
 from ....inference.estimates import Estimates
 from ....inference.intervals import wald_test
 from ....inference.rank import ChiSquare
@@ -135,12 +134,6 @@ class ResidualMoments:
         left, right = np.triu_indices(d)
         place[left, right] = place[right, left] = np.arange(len(left))
         return unit[place], unit[-d:]
-
-
-def covariate_curvature(rows: Rows) -> Curvature | None:
-    numeric = numeric_covariates(rows.layout)
-    # A curve in the dose's own equation is a second source of skewness too, so it counts as an outcome's.
-    return Curvature.of(rows, lambda block: block.matrix(*ROLES), numeric, _residuals(rows)[0].T) if numeric else None
 
 
 def _residuals(rows: Rows) -> tuple[Array, Array, Array, Array]:

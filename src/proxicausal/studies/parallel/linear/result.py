@@ -17,7 +17,7 @@ from ....safeguards import Answer
 from .slopes import Slope
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ....presentation.plots import Axes
 
 CORRELATIONS = np.arange(-20, 21) / 40
 INCOMPATIBLE = "The outcomes are less closely related than errors with this correlation would make them."

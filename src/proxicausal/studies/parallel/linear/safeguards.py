@@ -55,7 +55,7 @@ class SkewedConfounder(Safeguard[SkewnessFit]):
     source = "The condition of Zhou, Tang, Kong and Wang (2024); simulated with a symmetric confounder"
 
     def choose(self, fit: SkewnessFit) -> Refit[SkewnessFit] | None:
-        def reason(slope: Slope) -> str | None:
+        def reason(name: str, slope: Slope) -> str | None:
             touched = abs(slope.parts.values[OTHERS_LOADING]) > EXACT_SHARE**2
             if touched and (fit.moments.exact or slope.strength.p_value < EVIDENCE_LEVEL):
                 return None
@@ -116,14 +116,16 @@ class DependentErrors(Safeguard[SkewnessFit]):
     source = "Hansen (1982), and the bound that a covariance puts on the loadings"
 
     def choose(self, fit: SkewnessFit) -> Refit[SkewnessFit] | None:
-        def reason(slope: Slope) -> str | None:
+        def reason(name: str, slope: Slope) -> str | None:
             if slope.agreement is not None and slope.agreement.p_value < RankPolicy.possible / len(fit.names):
                 return (
                     f"The other outcomes give different answers ({p_equals(slope.agreement.p_value)}), "
                     f"{fit.names[slope.outlier]} most of all. If two outcomes' errors are dependent, name them in "
                     "dependent_pairs."
                 )
-            if special.ndtr(-slope.unexplained_link()) < MISFIT_LEVEL:
+            # Third moments see it best where the errors' tails are light, and the characteristic function elsewhere.
+            link = max(each.unexplained_link() for each in (slope, replace(fit, source="cubic").slope(name)))
+            if special.ndtr(-link) < MISFIT_LEVEL:
                 return (
                     f"It is tied to {in_words([fit.names[k] for k in slope.instruments])} by something that is not "
                     "skewed: a symmetric confounder, or dependent errors."

@@ -13,7 +13,7 @@ MOST_STEPS, SETTLED = 200, 1e-12
 # Cubes are damped by exp(−|z|² / 10), so that a few far points do not make all of their variance.
 DAMPING = 10
 
-_TRIPLES = np.array(list(combinations_with_replacement(range(3), 3))).T
+_TRIPLES = list(combinations_with_replacement(range(3), 3))
 
 
 def most_skewed_direction(tensor: Array) -> tuple[Array, float]:
@@ -32,18 +32,26 @@ def most_skewed_direction(tensor: Array) -> tuple[Array, float]:
 
 def damped_cubes(values: Array) -> Array:
     """The ten products zₐ z_b z_c exp(−|z|² / 10) of three variables. Symmetry gives each a mean of zero."""
-    first, second, third = _TRIPLES
-    return _damped(values)[first] * values[second] * values[third]
+    return _cubes(_damped(values), values)
 
 
 def damped_cube_slopes(values: Array, weight: Array) -> Array:
     """Σᵢ wᵢ ∇h(zᵢ) for the damped cubes h, of shape (10, 3): how their sum moves with the centre."""
-    weighted = (values * weight).T
-    squares = _damped(values) @ weighted
-    slopes = damped_cubes(values) @ weighted * (-2 / DAMPING)
-    for varied, left, right in (np.roll(_TRIPLES, turn, axis=0) for turn in range(3)):
-        slopes[np.arange(len(slopes)), varied] += squares[left, right]
+    # They only centre a test, so single precision will do, in half the time.
+    values = values.astype(np.float32)
+    damped, weighted = _damped(values), (values * weight.astype(np.float32)).T
+    squares, slopes = damped @ weighted, (_cubes(damped, values) @ weighted).astype(float) * (-2 / DAMPING)
+    for slope, (a, b, c) in zip(slopes, _TRIPLES, strict=True):
+        for varied, rest in (a, (b, c)), (b, (a, c)), (c, (a, b)):
+            slope[varied] += squares[rest]
     return slopes
+
+
+def _cubes(damped: Array, values: Array) -> Array:
+    cubes = np.empty((len(_TRIPLES), values.shape[1]), values.dtype)
+    for cube, (first, second, third) in zip(cubes, _TRIPLES, strict=True):
+        np.multiply(damped[first] * values[second], values[third], out=cube)
+    return cubes
 
 
 def _damped(values: Array) -> Array:
