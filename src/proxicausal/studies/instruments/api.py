@@ -8,7 +8,7 @@ from ...results.estimand import Contrast, check_scale, check_treatment
 from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
-from .question import InstrumentMethod, Question
+from .question import InstrumentMethod, InstrumentQuestion
 
 
 @study
@@ -72,4 +72,4 @@ def instrumental(
     rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), scale)
-    return chosen.fit(rows, Question(contrast, scale or "difference", alpha, seed, safeguards))
+    return chosen.fit(rows, InstrumentQuestion(contrast, scale or "difference", alpha, safeguards))

@@ -21,16 +21,16 @@ from ...safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ...safeguards.smoothing_bias import SmoothingBias
 from ..calls import require_whole
 from .kernel_fit import DivergingSeries, KernelFit, TunedStages, VisibleBends, WeakCurveInstruments
-from .kiv.crude_bends import Controls, CrudeBends
+from .kiv.crude_bends import ControlFunctions, CrudeBends
 from .kiv.embedding import Embedding
 from .kiv.laws import Law, ObservedLaw, TakenAsGiven
-from .kiv.plan import Plan
+from .kiv.plan import FitSizes
 from .kiv.published import PublishedKIV
 from .kiv.second_stage import SecondStage
 from .kiv.sums import Sums, Variables
 from .kiv.surface import MeanCurve, Modifiers, Surface, kernel_lengths, spaced_frequencies
 from .mekiv.law import RecoveredLaw
-from .question import InstrumentMethod, Question, instrument_assumptions
+from .question import InstrumentMethod, InstrumentQuestion, instrument_assumptions
 from .readings import ReadingAgreement, Readings
 from .result import InstrumentedCurve, StructuralFunction
 from .two_sls import TwoStageLeastSquares
@@ -70,7 +70,7 @@ class Kernel(InstrumentMethod):
         SmallSample(),
         WeakCurveInstruments(),
         FewUnits(),
-        FewEvents(),
+        FewEvents(),  # for a treatment with arms
         VisibleBends(),
         DivergingSeries(),
         Overidentification("instruments"),
@@ -89,7 +89,7 @@ class Kernel(InstrumentMethod):
         if self.length is not None and not (isinstance(self.length, numbers.Real) and low <= self.length <= high):
             raise DataError(f"length is {self.length!r}; it must be from {low:g} to {high:g} standard deviations.")
 
-    def fit(self, rows: Rows, question: Question) -> Result:
+    def fit(self, rows: Rows, question: InstrumentQuestion) -> Result:
         readings, treatment = Readings.of(rows), rows.layout.variable("treatment")
         if self.order is not None and not readings.repeated:
             raise DataError("order is a setting for a hidden treatment; give second_reading, or leave it out.")
@@ -100,9 +100,9 @@ class Kernel(InstrumentMethod):
         assert result is not None
         return result
 
-    def _steps(self, rows: Rows, question: Question, readings: Readings) -> Iterator[Result | None]:
+    def _steps(self, rows: Rows, question: InstrumentQuestion, readings: Readings) -> Iterator[Result | None]:
         """Yields `None` after each of the three steps, for the progress bar, and then the result."""
-        plan, guards = Plan.of(rows, question.seed, self.landmarks, self.order), self.guards(question.safeguards)
+        plan, guards = FitSizes.of(rows, self.landmarks, self.order), self.guards(question.safeguards)
         sample, embedding = plan.sample, Embedding.fit(rows, plan, readings)
         frequencies = spaced_frequencies(readings.average(sample), sample.weight, plan.highest_frequency)
         yield None
@@ -118,11 +118,11 @@ class Kernel(InstrumentMethod):
         def fitted(law: Law, judge_bends: bool = False) -> KernelFit:
             sums, bends = Sums.of(rows, Variables(law, surface), plan.n), None
             if judge_bends:
-                terms = hidden.given_second_reading if hidden else Controls.fit(sample, embedding)
+                terms = hidden.given_second_reading if hidden else ControlFunctions.fit(sample, embedding)
                 bends = CrudeBends.of(rows, sums, terms, lengths, embedding.features.size)
             stage = SecondStage.fit(rows, plan, sums, lengths, bends)
             curve = MeanCurve(stage.curve, surface.dose_functions)
-            return KernelFit(rows, plan, estimand, doses, embedding, stage, curve)
+            return KernelFit(rows, plan, estimand, doses, stage, curve)
 
         fit = fitted(hidden or seen, VisibleBends.name in guards)
         function: Callable[[Block, Array], Array] = partial(surface.at, fit.stage.coefficients)
@@ -131,13 +131,13 @@ class Kernel(InstrumentMethod):
             curve = replace(published.curve, coefficients=fit.stage.noise.attached_to(published.curve.coefficients))
             fit = replace(fit, curve=curve, tuned=False)
         yield None
-        crude = fitted(seen if hidden else TakenAsGiven(readings))
+        crude = fitted(seen if hidden else TakenAsGiven(embedding))
         fit = replace(fit, crude=crude.with_smoothing_bias() if SmoothingBias.name in guards else crude)
-        answer = guards.apply(fit)
+        answer = guards.apply(replace(fit, overidentification=fit.stage.overidentification(rows, sample)))
         bridge = FittedBridge(rows.layout, ("covariates", "treatment"), StructuralFunction(function, readings))
         yield _result(answer, bridge)
 
-    def _fit_arms(self, rows: Rows, question: Question) -> Result:
+    def _fit_arms(self, rows: Rows, question: InstrumentQuestion) -> Result:
         name = rows.layout.variable("treatment").name
         if self != Kernel():
             raise DataError(f"The kernel's settings are for a dose, but {name!r} has arms. Leave them out.")
@@ -184,7 +184,7 @@ def _result(answer: Answer[KernelFit], bridge: FittedBridge) -> InstrumentedCurv
         ),
         sample=fit.rows.summary,
         alpha=fit.alpha,
-        seed=fit.plan.seed,
+        seed=layout.seed,
         crude_label="Averaged readings" if hidden else "Without instruments",
         record=answer.record,
         details={"strength": fit.strength.f, "length": fit.stage.length * readings.scale}

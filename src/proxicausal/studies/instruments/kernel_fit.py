@@ -17,8 +17,8 @@ from ...safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
 from ...safeguards.overlap import Extrapolation
 from ...safeguards.small_samples import PLENTY, LeverageCorrection
 from ...safeguards.weak_proxies import HasStrength, Strength, WeakInstruments
-from .kiv.embedding import Embedding
-from .kiv.plan import Plan
+from .kiv.laws import Law
+from .kiv.plan import FitSizes
 from .kiv.second_stage import SecondStage
 from .kiv.surface import MeanCurve
 from .mekiv.law import RecoveredLaw
@@ -36,36 +36,38 @@ class KernelFit:
     Attributes:
         crude: The fit to the averaged readings, or else without the instruments.
         tuned: False if the curve is the published estimator's, and not that of `stage`.
-        testable: False for a curve that was only shifted, whose moments are not known.
+        overidentification: The test of `stage`. A rival curve keeps it, and so cannot explain a rejection.
     """
 
     rows: Rows
-    plan: Plan
+    plan: FitSizes
     estimand: Estimand
     doses: Doses
-    embedding: Embedding
     stage: SecondStage
     curve: MeanCurve
     crude: "KernelFit | None" = None
     tuned: bool = True
-    testable: bool = True
+    overidentification: ChiSquare | None = None
 
     @property
     def alpha(self) -> float:
         return self.estimand.alpha
 
     @property
+    def law(self) -> Law:
+        return self.stage.sums.variables.law
+
+    @property
     def readings(self) -> Readings:
-        return self.embedding.readings
+        return self.law.readings
 
     @property
     def hidden(self) -> RecoveredLaw | None:
-        law = self.stage.sums.variables.law
-        return law if isinstance(law, RecoveredLaw) else None
+        return self.law if isinstance(self.law, RecoveredLaw) else None
 
     @property
     def prediction(self) -> Callable[[Block], Array]:
-        return self.embedding.predict
+        return self.law.embedding.predict
 
     def guarded(self, answer: Answer["KernelFit"]) -> GuardedCurve:
         outcome = self.rows.layout.variable("outcome")
@@ -107,14 +109,10 @@ class KernelFit:
     def among_the_treated(self) -> None:
         return None
 
-    @property
-    def overidentification(self) -> ChiSquare | None:
-        return self.stage.overidentification(self.rows, self.plan.sample) if self.testable else None
-
     def without_each_instrument(self) -> Iterator["KernelFit"]:
         curve = self.curve.coefficients if self.tuned else self.stage.curve
         for each in self.stage.with_each_direct_effect(self.rows, curve):
-            yield replace(self, curve=MeanCurve(each, self.stage.sums.surface.dose_functions), testable=False)
+            yield replace(self, curve=MeanCurve(each, self.stage.sums.surface.dose_functions))
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,13 @@ ROLES = ("covariates", "treatment", "second_reading", "instruments", "outcome")
 
 
 @dataclass(frozen=True)
-class Question:
+class InstrumentQuestion:
     """The keywords of `instrumental` that say what is wanted."""
 
-    contrast: Contrast | None = None
-    scale: str = "difference"
-    alpha: float = 0.05
-    seed: int = 0
-    safeguards: SafeguardNames = "default"
+    contrast: Contrast | None
+    scale: str
+    alpha: float
+    safeguards: SafeguardNames
 
     def estimand_in(self, layout: Layout, usual_contrast: Contrast | None = None) -> Estimand:
         contrast = usual_contrast if self.contrast is None else self.contrast
@@ -34,7 +33,7 @@ class InstrumentMethod(Method):
 
     namespace = "pc.instruments"
 
-    def fit(self, rows: Rows, question: Question) -> Result:
+    def fit(self, rows: Rows, question: InstrumentQuestion) -> Result:
         raise NotImplementedError
 
 

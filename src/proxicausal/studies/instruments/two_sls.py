@@ -20,7 +20,7 @@ from ...safeguards.confounding import confounding
 from ...safeguards.overidentification import Overidentification
 from ...safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, SmallSample, may_be_scarce
 from ...safeguards.weak_proxies import Strength, WeakInstruments
-from .question import ROLES, InstrumentMethod, Question, instrument_assumptions
+from .question import ROLES, InstrumentMethod, InstrumentQuestion, instrument_assumptions
 from .readings import READING_ROLES, ReadingAgreement, Readings
 
 CURVE_POINTS = 21
@@ -46,7 +46,7 @@ class TwoStageLeastSquares(InstrumentMethod):
         Overidentification("instruments"),
     )
 
-    def fit(self, rows: Rows, question: Question) -> Result:
+    def fit(self, rows: Rows, question: InstrumentQuestion) -> Result:
         layout, fit = rows.layout, TwoStageFit.of(rows, question)
         answer = self.guards(question.safeguards).apply(fit)
         own, crude = answer.estimates(lambda each: each.estimates), answer.corrected(fit.inference[1].estimates)
@@ -67,7 +67,7 @@ class TwoStageLeastSquares(InstrumentMethod):
             ),
             sample=rows.summary,
             alpha=fit.alpha,
-            seed=question.seed,
+            seed=layout.seed,
             crude_label="Without instruments",
             record=answer.record,
             details={"strength": fit.estimates.strength},
@@ -98,9 +98,10 @@ class TwoStageFit:
     treatment: Array
     unbiased: Array
     instruments: Array
+    outcome: Array
 
     @classmethod
-    def of(cls, rows: Rows, question: Question) -> "TwoStageFit":
+    def of(cls, rows: Rows, question: InstrumentQuestion) -> "TwoStageFit":
         layout, readings = rows.layout, Readings.of(rows)
         needed, given = layout.width("treatment"), layout.width("instruments")
         if given < needed:
@@ -115,7 +116,9 @@ class TwoStageFit:
         if readings.repeated:
             treatment = np.hstack([first, second]) @ (readings.shares * readings.spreads)[:, None]
         exogenous, unbiased = columns[:, : 1 + layout.width("covariates")], first * readings.spreads[0]
-        return cls(rows, question.estimand_in(layout), readings, exogenous, treatment, unbiased, instruments)
+        return cls(
+            rows, question.estimand_in(layout), readings, exogenous, treatment, unbiased, instruments, columns[-1]
+        )
 
     @property
     def alpha(self) -> float:
@@ -128,16 +131,12 @@ class TwoStageFit:
     @cached_property
     def model(self) -> LinearIV:
         try:
-            return LinearIV.solve(self.gram, self._outcome, self.exogenous, self.treatment, self.instruments)
+            return LinearIV.solve(self.gram, self.outcome, self.exogenous, self.treatment, self.instruments)
         except NotIdentifiedError as error:
             raise NotIdentifiedError(
                 f"The instruments ({listing(self.rows.layout.names('instruments'))}) must move the treatment, beyond "
                 "the covariates, and here they do not at all."
             ) from error
-
-    @property
-    def _outcome(self) -> Array:
-        return np.eye(len(self.gram))[-1]
 
     @property
     def _targets(self) -> Array:
@@ -146,7 +145,7 @@ class TwoStageFit:
     @cached_property
     def inference(self) -> list[IVInference]:
         """Of this fit, and of least squares."""
-        crude = LinearIV.least_squares(self.gram, self._outcome, np.hstack([self.exogenous, self.treatment]))
+        crude = LinearIV.least_squares(self.gram, self.outcome, np.hstack([self.exogenous, self.treatment]))
         fits, averaged = [self.model, crude], np.hstack([self.exogenous, self.treatment - self.unbiased])
         forms = np.array([averaged @ fit.coefficients for fit in fits])
         forms[:, 0] -= forms @ self.gram[0]

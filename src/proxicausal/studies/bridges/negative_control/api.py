@@ -15,7 +15,7 @@ from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.small_samples import SmallSample
 from ...calls import study
 from .fit import ControlsFit, Randomisation
-from .regressions import CONTROLS, ROLES, Association, Regressions
+from .regressions import CONTROLS, NULL_PAIRS, ORDINARY, ROLES, Association, Regressions
 
 SAFEGUARDS = (CurvedCovariates(), Randomisation(), SmallSample())
 UNTESTED = "Not tested: it has no events, is constant, or repeats other columns of its regression."
@@ -83,7 +83,7 @@ def negative_control_test(
 
 def _result(answer: Answer[ControlsFit]) -> TestResult:
     fit, regressions, layout = answer.fit, answer.fit.regressions, answer.fit.rows.layout
-    ordinary = regressions.associations("outcome", "treatment")
+    ordinary = regressions.associations(*ORDINARY)
     inferences = dict(zip(regressions.tested + ordinary, fit.inferences(answer), strict=True))
     effects = {each: _effect(regressions, each, inferences.get(each)) for each in regressions.listed}
     test = fit.joint_test(answer)
@@ -97,7 +97,6 @@ def _result(answer: Answer[ControlsFit]) -> TestResult:
         found, label = inferences[each], _effect(regressions, each, None).label
         verdict = f"Adjusted for the covariates alone, the effect of {label} is {with_interval(found)}."
         diagnostics.append(Diagnostic("ordinary_estimate", found.statistic, found.p_value, verdict))
-    exclusions = ("treatment", "outcome_proxies"), ("treatment_proxies", "outcome")
     return TestResult(
         title="Negative control test",
         method="linear",
@@ -106,7 +105,7 @@ def _result(answer: Answer[ControlsFit]) -> TestResult:
         assumptions=(
             *(
                 f"{in_words(layout.names(causes))} cannot affect {in_words(layout.names(responses))}."
-                for causes, responses in exclusions
+                for responses, causes in NULL_PAIRS
                 if layout.names(causes) and layout.names(responses)
             ),
             "The negative controls share the hidden confounder of the treatment and the outcome, and have no other.",

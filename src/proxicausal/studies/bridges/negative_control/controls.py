@@ -10,7 +10,7 @@ from .regressions import ROLES, Regressions
 
 
 @dataclass(frozen=True)
-class Controls:
+class ScoredControls:
     """From a block, one row for each column, then each category's first level, and last the sum of all controls.
 
     Attributes:
@@ -27,7 +27,7 @@ class Controls:
     summed: bool
 
     @classmethod
-    def of(cls, regressions: Regressions, role: str, given: tuple[str, ...]) -> "Controls":
+    def of(cls, regressions: Regressions, role: str, given: tuple[str, ...]) -> "ScoredControls":
         positions = np.array(regressions.positions[role])
         names, owners = np.unique([regressions.variables[at].name for at in positions], return_inverse=True)
         further = [(owners == owner) * -1.0 for owner in np.flatnonzero(np.bincount(owners) > 1)]

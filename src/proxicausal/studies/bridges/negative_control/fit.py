@@ -14,7 +14,7 @@ from ....inference.tails import cauchy_combination
 from ....numerics.arrays import Array
 from ....safeguards import Answer, Refit, Safeguard
 from ....safeguards.small_samples import FEWEST_EVENTS
-from .controls import Controls
+from .controls import ScoredControls
 from .regressions import Regressions
 from .scores import score_tests
 from .targets import targets
@@ -72,7 +72,7 @@ class ControlsFit:
         own, singles, sums = [], [], []
         for role, (target, given) in TARGETS.items():
             if count := len(self.regressions.positions[role]):
-                controls = Controls.of(self.regressions, role, given)
+                controls = ScoredControls.of(self.regressions, role, given)
                 scores = np.array(
                     [score_tests(self.rows, each, controls) for each in targets(self.rows, target, given)]
                 )

@@ -13,6 +13,8 @@ from ....numerics.arrays import COLLINEAR_SHARE, Array, independent_columns, res
 
 ROLES = ("covariates", "outcome", "treatment", "treatment_proxies", "outcome_proxies")
 CONTROLS = ROLES[-2:]
+# The roles of a response and of a cause that cannot affect it; then the pair that gives the ordinary effect.
+NULL_PAIRS, ORDINARY = (("outcome_proxies", "treatment"), ("outcome", "treatment_proxies")), ("outcome", "treatment")
 # The joint covariance of this many associations takes 8 MB; nobody has so many negative controls.
 MAX_ASSOCIATIONS = 1000
 
@@ -79,22 +81,20 @@ class Regressions:
     @cached_property
     def listed(self) -> list[Association]:
         """Every association that would be zero without confounding, whether or not it can be tested."""
-        found = {role: columns.tolist() for role, columns in self._all_positions.items()}
-        pairs = ("outcome_proxies", "treatment"), ("outcome", "treatment_proxies")
-        return [Association(y, x) for responses, causes in pairs for y in found[responses] for x in found[causes]]
+        at = self._all_positions
+        return [Association(y, x) for responses, causes in NULL_PAIRS for y in at[responses] for x in at[causes]]
 
     @cached_property
     def tested(self) -> list[Association]:
-        return self.associations("outcome_proxies", "treatment") + self.associations("outcome", "treatment_proxies")
+        return [each for pair in NULL_PAIRS for each in self.associations(*pair)]
 
     @cached_property
     def estimates(self) -> Estimates:
         """The `tested` coefficients and then the treatment's on the outcome, in the columns' own units."""
-        parts = [("outcome_proxies", "treatment"), ("outcome", "treatment_proxies"), ("outcome", "treatment")]
-        fits = [self._fit(*part) for part in parts if self.associations(*part)]
+        fits = [self._fit(*pair) for pair in (*NULL_PAIRS, ORDINARY) if self.associations(*pair)]
         values, leverages, residuals = zip(*fits, strict=True)
         sandwich = self.rows.sandwich(partial(_influences, leverages, residuals), width=len(self.tested) + 1)
-        every = self.tested + self.associations("outcome", "treatment")
+        every = self.tested + self.associations(*ORDINARY)
         units = np.array([self.variables[each.response].scale / self.variables[each.cause].scale for each in every])
         inflation = self.rows.sampling.small_sample_factor(self.coefficients)
         covariance = sandwich.covariance * np.outer(units, units)
@@ -119,9 +119,7 @@ class Regressions:
     @cached_property
     def curvature(self) -> Curvature | None:
         """Whether a covariate acts on a curve, on a response or on a cause."""
-        responses, causes = (
-            sorted(set(each)) for each in zip(*((one.response, one.cause) for one in self.tested), strict=True)
-        )
+        responses, causes = sorted({one.response for one in self.tested}), sorted({one.cause for one in self.tested})
         outcomes, treatments = (self.residuals(columns, "covariates") for columns in (responses, causes))
         # The first outcome is also tried times the treatment, for an effect that curves. A test needs no such model.
         outcomes = np.hstack([np.zeros((len(outcomes), 1)), outcomes])

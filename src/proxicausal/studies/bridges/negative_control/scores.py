@@ -30,7 +30,7 @@ LOGIT_BINS = 24
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _ScoreTerms:
     """Some rows or clusters, each `count` times. The score of control j is Σ sizes[j] · noise."""
 
     sizes: Array
@@ -69,7 +69,7 @@ class _Terms:
 
 
 @dataclass(frozen=True)
-class _Scores:
+class _ControlScores:
     """From a block, the terms of each control's score. `controls` gives their values, one row a control."""
 
     target: TwoValues | Number
@@ -77,7 +77,7 @@ class _Scores:
     slopes: Array
 
     @classmethod
-    def of(cls, rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> "_Scores":
+    def of(cls, rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> "_ControlScores":
         def crosses(block: Block) -> tuple[Array, Array]:
             regressors = block.matrix(*target.given)
             weighted = regressors.T * target.draws(block).adjusting
@@ -85,17 +85,17 @@ class _Scores:
 
         return cls(target, controls, np.linalg.lstsq(*rows.reduce(crosses))[0])
 
-    def terms(self, block: Block) -> _Terms:
+    def terms(self, block: Block) -> _ScoreTerms:
         draws = self.target.draws(block)
         sizes = (self.controls(block) - self.slopes.T @ block.matrix(*self.target.given).T) * draws.multiplier
-        return _Terms(sizes, draws.noise, draws.variance, draws.probability, block.count)
+        return _ScoreTerms(sizes, draws.noise, draws.variance, draws.probability, block.count)
 
     def observed(self, block: Block) -> Array:
         """Each row's terms, less the weights that a sum over rows puts back."""
         terms = self.terms(block)
         return np.asarray((terms.sizes * (terms.noise * block.count / block.weight)).T)
 
-    def of_clusters(self, rows: Rows) -> _Terms:
+    def of_clusters(self, rows: Rows) -> _ScoreTerms:
         """One term a cluster, for a target that whole clusters share."""
 
         def columns(block: Block) -> Array:
@@ -109,8 +109,8 @@ class _Scores:
         totals = totals[totals[:, 0] > 0].T
         (noise, shared), ones = totals[1:3] / totals[0], np.ones(totals.shape[1])
         if isinstance(self.target, Number):
-            return _Terms(totals[3:], noise, ones, None, ones)
-        return _Terms(totals[3:], noise, shared * (1 - shared), shared, ones)
+            return _ScoreTerms(totals[3:], noise, ones, None, ones)
+        return _ScoreTerms(totals[3:], noise, shared * (1 - shared), shared, ones)
 
 
 def score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> Array:
@@ -124,15 +124,15 @@ def score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Bloc
 
 
 def _score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> Array:
-    scores, sampling = _Scores.of(rows, target.fitted(rows), controls), rows.sampling
+    scores, sampling = _ControlScores.of(rows, target.fitted(rows), controls), rows.sampling
     two_valued = isinstance(target, TwoValues)
     if sampling.clustered and _shared_by_clusters(rows, target.role):
         clusters = scores.of_clusters(rows)
         inflation = sampling.units / max(sampling.units - _cluster_coefficients(rows, target.given), 1)
         return _normal_scores(lambda summarise: summarise(clusters), two_valued, inflation)[0]
 
-    def over_rows(summarise: Callable[[_Terms], Array]) -> Array:
-        return rows.reduce(partial(_summarise_terms, scores, summarise))
+    def over_rows(summarise: Callable[[_ScoreTerms], Array]) -> Array:
+        return rows.reduce(lambda block: summarise(scores.terms(block)))
 
     inflation = sampling.small_sample_factor(len(scores.slopes))
     found, (total, _, squares, _) = _normal_scores(over_rows, two_valued, inflation)
@@ -146,16 +146,12 @@ def _score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Blo
     return np.asarray(np.copysign(special.ndtri(tails.clip(np.finfo(float).tiny)), found))
 
 
-def _summarise_terms(scores: _Scores, summarise: Callable[[_Terms], Array], block: Block) -> Array:
-    return summarise(scores.terms(block))
-
-
 def _normal_scores(
-    add_up: Callable[[Callable[[_Terms], Array]], Array], two_valued: bool, inflation: float
+    add_up: Callable[[Callable[[_ScoreTerms], Array]], Array], two_valued: bool, inflation: float
 ) -> tuple[Array, Array]:
     """Each control's z if the terms are independent, and their moments. `add_up` makes a pass over the terms."""
-    total, variance, squares, fourths = moments = add_up(_Terms.moments)
-    noise = None if two_valued else _noise_distribution(add_up(_Terms.noise_table))
+    total, variance, squares, fourths = moments = add_up(_ScoreTerms.moments)
+    noise = None if two_valued else _noise_distribution(add_up(_ScoreTerms.noise_table))
     noise_variance = 1.0 if noise is None else noise[1] @ noise[0] ** 2
     scores = total / math.sqrt(inflation)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -164,16 +160,12 @@ def _normal_scores(
         bound = np.abs(scores) / np.sqrt(np.maximum(squares - FEW_TERMS * fourths / squares, 0))
     far = np.flatnonzero(np.abs(found) > NORMAL_REACH)
     if len(far):
-        usual = np.sqrt(variance[far] / add_up(_total_variance))
-        tables = add_up(partial(_Terms.size_tables, controls=far, usual=usual))
+        usual = np.sqrt(variance[far] / add_up(lambda terms: terms.count @ terms.variance))
+        tables = add_up(partial(_ScoreTerms.size_tables, controls=far, usual=usual))
         found[far] = [
             _pooled(table, noise).normal_score(score) for table, score in zip(tables, scores[far], strict=True)
         ]
     return np.copysign(np.minimum(np.abs(found), np.nan_to_num(bound, nan=np.inf)), total), moments
-
-
-def _total_variance(terms: _Terms) -> Array:
-    return np.asarray(terms.count @ terms.variance)
 
 
 def _pooled(table: Array, noise: tuple[Array, Array] | None) -> IndependentSum:

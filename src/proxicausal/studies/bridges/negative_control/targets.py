@@ -25,11 +25,7 @@ class Weights:
     The covariates' fits would pass through a heavier row, whose noise would then show in all the others.
     """
 
-    largest: float = math.inf
-
-    @classmethod
-    def of(cls, rows: Rows) -> "Weights":
-        return cls(math.sqrt(rows.n))
+    largest: float
 
     def __call__(self, block: Block) -> Array:
         return np.minimum(block.weight, self.largest * block.count)
@@ -121,7 +117,7 @@ class Number:
 
 def targets(rows: Rows, role: str, given: tuple[str, ...]) -> list[TwoValues | Number]:
     """Each arm against the first; then against the largest, since a small first arm would hide their differences."""
-    variable, weights = rows.layout.variable(role), Weights.of(rows)
+    variable, weights = rows.layout.variable(role), Weights(math.sqrt(rows.n))
     if variable.levels:
         arms, largest = range(1, len(variable.levels)), int(np.argmax(variable.counts))
         pairs = dict.fromkeys((reference, arm) for reference in (0, largest) for arm in arms if arm != reference)

@@ -81,7 +81,7 @@ def _left_over(gram: Array, n: float) -> float:
 
 
 @dataclass(frozen=True)
-class Controls:
+class ControlFunctions:
     """For a dose that is seen: its first-stage residual, and the same between normal scores.
 
     The second suits a dose that is a bounded or skewed function of its causes (Imbens and Newey 2009).
@@ -93,7 +93,7 @@ class Controls:
     slope: float
 
     @classmethod
-    def fit(cls, sample: Block, embedding: Embedding) -> "Controls":
+    def fit(cls, sample: Block, embedding: Embedding) -> "ControlFunctions":
         dose, mean = embedding.readings.average(sample), embedding.centres(sample, embedding.features(sample)).left_out
         of_dose, of_mean = normal_scores(dose, sample.weight), normal_scores(mean, sample.weight)
         covariance = np.cov(of_dose(dose), of_mean(mean), aweights=sample.weight)

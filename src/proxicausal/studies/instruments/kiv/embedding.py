@@ -8,11 +8,12 @@ import numpy as np
 from ....data import Block, Rows
 from ....equations.ard_ridge import FREE, ARDRidge
 from ....equations.minimax import MomentEquations
+from ....features.screening import least_squares
 from ....features.splines import AdditiveBlock
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.ridge import RidgePath
 from ..readings import Readings
-from .plan import Plan
+from .plan import FitSizes
 from .smooth import FIRST_LENGTH, Candidates, Smooth
 
 GIVEN_ROLES = ("covariates", "instruments")
@@ -29,12 +30,12 @@ class Conditioners:
     smooth: Smooth
 
     @classmethod
-    def fit(cls, plan: Plan, target: Array) -> "Conditioners":
+    def fit(cls, plan: FitSizes, target: Array) -> "Conditioners":
         sample = plan.sample
         linear, covariates = sample.matrix(*GIVEN_ROLES), sample.layout.width("covariates")
         columns, weight = linear[:, 1:], sample.weight
         # The columns are screened for interactions with the instruments' best linear index.
-        slopes = np.linalg.lstsq(sample.gram(linear), sample.cross(linear, target))[0][1 + covariates :]
+        slopes = least_squares(sample, linear, target)[1 + covariates :]
         index = sample["instruments"] @ slopes
         leads = np.column_stack([linear[:, 0], index / (np.abs(index).max() or 1)])
         tuning = Candidates(columns, linear, leads, target, plan)
@@ -95,7 +96,7 @@ class Embedding:
     leverage_root: Array
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, readings: Readings) -> "Embedding":
+    def fit(cls, rows: Rows, plan: FitSizes, readings: Readings) -> "Embedding":
         features = Conditioners.fit(plan, readings.average(plan.sample))
         gram = rows.gram(lambda block: np.vstack([features(block).T, readings.average(block)]).T, features.size)
         equations = MomentEquations.regression(gram, plan.n)

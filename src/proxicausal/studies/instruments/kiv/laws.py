@@ -5,7 +5,6 @@ factor exp(itg), which changes quickly, is then exact. Arrays have one row a fre
 """
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -14,54 +13,53 @@ from ....numerics.arrays import Array
 from ....numerics.ridge import RidgePath, select_penalty
 from ..readings import Readings
 from .embedding import Centres, Embedding
-from .plan import Plan
+from .plan import FitSizes
 from .surface import spectrum, waves
 
 
-class Law(Protocol):
+@dataclass(frozen=True)
+class Law:
     """What the second stage needs to know of the treatment's conditional law."""
 
+    embedding: Embedding
+
     @property
-    def readings(self) -> Readings: ...
+    def readings(self) -> Readings:
+        return self.embedding.readings
 
     def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
         """g, ψ, and each row's own stand-in for exp(itX), whose conditional mean is ψ."""
+        raise NotImplementedError
 
     def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
         """Columns whose sum, with standard normal weights, is the error in Re Σₜ aₜ ψ(t).
 
         There are none if the stand-ins already show all of that error.
         """
+        return np.empty((len(sample), 0))
 
 
-@dataclass(frozen=True)
-class TakenAsGiven:
+class TakenAsGiven(Law):
     """No instruments: the treatment stands for itself, which makes step 3 a plain regression."""
-
-    readings: Readings
 
     def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
         seen = self.readings.average(block)
         turned = waves(seen, frequencies)
         return Centres(seen, seen, np.zeros(len(seen))), turned, turned
 
-    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
-        return np.empty((len(sample), 0))
-
 
 @dataclass(frozen=True)
-class ObservedLaw:
+class ObservedLaw(Law):
     """The law of a treatment that is seen: ridge regression of exp(itu), as in KIV's first stage.
 
     Attributes:
         coefficients: A column for the real part at each frequency, each followed by one for the imaginary part.
     """
 
-    embedding: Embedding
     coefficients: Array
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, embedding: Embedding, frequencies: Array) -> "ObservedLaw":
+    def fit(cls, rows: Rows, plan: FitSizes, embedding: Embedding, frequencies: Array) -> "ObservedLaw":
         """One penalty serves all frequencies; it is chosen for the kernel's mean embedding as a whole."""
 
         def products(block: Block) -> Array:
@@ -76,16 +74,9 @@ class ObservedLaw:
         penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
         return cls(embedding, weighted.inverse(penalty) @ cross)
 
-    @property
-    def readings(self) -> Readings:
-        return self.embedding.readings
-
     def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
         features = self.embedding.features(block)
         centres = self.embedding.centres(block, features)
         expected = waves(centres.fitted, frequencies)
         expected *= (features @ self.coefficients).view(complex).T
         return centres, expected, waves(self.readings.average(block), frequencies)
-
-    def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
-        return np.empty((len(sample), 0))

@@ -24,7 +24,7 @@ FREQUENCY_GROWTH = 3.75
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitSizes:
     """The sizes of one fit, and the rows that it is tuned on.
 
     Attributes:
@@ -39,10 +39,9 @@ class Plan:
     n: float
     landmarks: int
     order: int
-    seed: int
 
     @classmethod
-    def of(cls, rows: Rows, seed: int, landmarks: int | None = None, order: int | None = None) -> "Plan":
+    def of(cls, rows: Rows, landmarks: int | None = None, order: int | None = None) -> "FitSizes":
         design_effect = _design_effect(rows)
         n = rows.effective_n / design_effect
         return cls(
@@ -51,7 +50,6 @@ class Plan:
             n,
             landmarks or min(round(LANDMARK_GROWTH * n ** (1 / 3)), MOST_LANDMARKS),
             order or max(round(math.log(n)), LOWEST_ORDER),
-            seed,
         )
 
     @property

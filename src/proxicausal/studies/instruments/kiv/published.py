@@ -22,7 +22,7 @@ from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from .embedding import GIVEN_ROLES
 from .laws import Law
-from .plan import Plan
+from .plan import FitSizes
 from .surface import MeanCurve, waves
 
 # Zhu et al.'s grid, for both stages.
@@ -45,7 +45,7 @@ class PublishedKIV:
         return self.features.columns(np.column_stack([doses, block["covariates"]])) @ self.weights
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, law: Law, frequencies: Array, doses: Array) -> "PublishedKIV":
+    def fit(cls, rows: Rows, plan: FitSizes, law: Law, frequencies: Array, doses: Array) -> "PublishedKIV":
         """`doses` are those of the plan's sample, or its pseudo-treatments; the second penalty is chosen on them."""
         folds = rows.folds(2)
         chosen = np.flatnonzero(folds(plan.sample) != 1)
@@ -95,13 +95,13 @@ def _on_doses(features: Nystrom, doses: Array) -> Array:
     return features.columns(doses[:, None]).T
 
 
-def _median_features(points: Array, sample: Block, plan: Plan) -> tuple[Nystrom, float]:
+def _median_features(points: Array, sample: Block, plan: FitSizes) -> tuple[Nystrom, float]:
     """Tied pairs are left out, or a binary instrument's median could be zero."""
     squares, weight = pdist(points[:MOST_PAIRED], "sqeuclidean"), sample.weight[:MOST_PAIRED]
     pairs = np.outer(weight, weight)[np.triu_indices(len(weight), 1)]
     apart = squares > 0
     length = float(np.sqrt(weighted_quantiles(squares[apart], pairs[apart], np.array([0.5]))[0])) if apart.any() else 1
-    return Nystrom.fit(Gaussian(length), points, plan.landmarks, plan.seed, sample.weight, TOLERANCE), length
+    return Nystrom.fit(Gaussian(length), points, plan.landmarks, sample.layout.seed, sample.weight, TOLERANCE), length
 
 
 def _ridge(gram: Array, target: Array, other_gram: Array, other_target: Array) -> tuple[Array, Array]:

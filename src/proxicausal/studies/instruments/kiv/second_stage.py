@@ -12,7 +12,7 @@ from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....safeguards.small_samples import LeverageCorrection
 from .crude_bends import CrudeBends
-from .plan import Plan
+from .plan import FitSizes
 from .posterior import Posterior
 from .sums import Sums, Variables
 from .surface import COMMON_WAVES, spectrum
@@ -26,7 +26,8 @@ class MomentNoise:
         covariance: Of the moments Eₙ P e, the error of step 2 included; then of the average over the covariates
             for each modified function of the basis; then of the first reading's mean less the average's.
         variance: The constant variance of e that would make the moments as noisy as they are.
-        moment_gram: The covariance that the fit assumes for Eₙ P e, over `variance` / n.
+        moment_gram: The covariance that the fit assumes for Eₙ P e, over `variance` / n. Moments that step 2
+            makes uncertain then count for less.
         strength: The robust F of the first stage's prediction, net of the covariates; 0 if it misleads.
         leverage: How many units lie behind the curve's slope and its level.
     """
@@ -58,10 +59,8 @@ class MomentNoise:
             return np.vstack([*curve, prediction * unexplained, prediction**2 * weight, weight]).T
 
         found = rows.sandwich(scores, variables.width)
-        covariance, squares = (
-            found.covariance[:-3, :-3].copy(),
-            Sandwich(found.mean[-2:], found.covariance[-2:, -2:], found.df[-2:]),
-        )
+        covariance = found.covariance[:-3, :-3].copy()
+        squares = Sandwich(found.mean[-2:], found.covariance[-2:, -2:], found.df[-2:])
         variance = sums.n * np.sum(pilot.inverse * covariance[:size, :size]) / np.sum(pilot.inverse * sums.test_gram)
         variance = max(float(variance), SMALLEST_NOISE)
         law_error = _law_error(sample, variables, pilot.coefficients, variables(sample)[:, :size])
@@ -69,7 +68,7 @@ class MomentNoise:
         return cls(
             covariance=covariance,
             variance=variance,
-            moment_gram=sums.moment_gram(variance, law_error),
+            moment_gram=sums.test_gram + law_error * sums.n / variance,
             df=float(found.df[levels]),
             strength=float(max(relevance, 0) ** 2 / max(found.covariance[-3, -3], SMALLEST_NOISE / sums.n)),
             leverage=replace(LeverageCorrection.of_means(rows, squares, 0), least_variances=np.zeros(0)),
@@ -116,7 +115,7 @@ class SecondStage:
     length: float
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, sums: Sums, lengths: Array, crude: CrudeBends | None) -> "SecondStage":
+    def fit(cls, rows: Rows, plan: FitSizes, sums: Sums, lengths: Array, crude: CrudeBends | None) -> "SecondStage":
         surface, noise = sums.surface, MomentNoise.of(rows, plan.sample, sums)
         equations, common = sums.equations(noise.variance, noise.moment_gram), surface.groups == COMMON_WAVES
         shapes = [surface.shape(spectrum(surface.frequencies, length)) for length in lengths]

@@ -13,7 +13,7 @@ from ....features.transforms import Warp, normal_scores
 from ....numerics.arrays import COLLINEAR_SHARE, Array, row_products
 from ....numerics.ridge import RidgePath
 from ....progress import track
-from .plan import Plan
+from .plan import FitSizes
 
 Transform = Callable[[Array], Array]
 
@@ -43,7 +43,7 @@ class Candidates:
     linear: Array
     leads: Array
     target: Array
-    plan: Plan
+    plan: FitSizes
 
     def transform(self, j: int) -> Transform:
         """Normal scores give room to both ends of an instrument, which hold all that is known of extreme doses."""
@@ -141,5 +141,5 @@ def _points(columns: Array, chosen: Sequence[int], transforms: Sequence[Transfor
 
 
 def _nystrom(candidates: Candidates, points: Array, lengths: Array, landmarks: int) -> Nystrom:
-    plan = candidates.plan
-    return Nystrom.fit(Matern(lengths), points, landmarks, plan.seed, plan.sample.weight, plan.tolerance)
+    sample, tolerance = candidates.plan.sample, candidates.plan.tolerance
+    return Nystrom.fit(Matern(lengths), points, landmarks, sample.layout.seed, sample.weight, tolerance)

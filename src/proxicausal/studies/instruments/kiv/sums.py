@@ -120,10 +120,6 @@ class Sums:
         moved, dose = self.first_stage
         return float(moved @ self.gram @ self._net_of_covariates[2] / (moved @ self.gram @ dose))
 
-    def moment_gram(self, noise: float, law_error: Array) -> Array:
-        """The moments' covariance over `noise` / n. Those that step 2 makes uncertain then count for less."""
-        return self.test_gram + law_error * self.n / noise
-
     def equations(self, noise: float, moment_gram: Array) -> MomentEquations:
         size, penalties = self.surface.size, noise / (self.n * self.pilot.variances)
         # Ω is applied through its root: formed whole, its rounding error would exceed the smallest penalties.

@@ -15,7 +15,7 @@ from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....results.dose_response import STRAY_SHARE
 from .embedding import Embedding
-from .plan import Plan
+from .plan import FitSizes
 from .smooth import Candidates, Smooth
 
 # The group of the waves that are common to everyone.
@@ -101,7 +101,7 @@ class Modifiers:
     outcome_kernel: Smooth
 
     @classmethod
-    def fit(cls, plan: Plan, embedding: Embedding) -> "Modifiers":
+    def fit(cls, plan: FitSizes, embedding: Embedding) -> "Modifiers":
         sample = plan.sample
         columns = sample["covariates"]
         additive = AdditiveBlock.fit(columns, sample.weight)

@@ -9,9 +9,9 @@ from ....equations.minimax import MomentEquations
 from ....numerics.arrays import Array, row_products
 from ....numerics.ridge import RidgePath, select_penalty
 from ..kiv.embedding import Centres, Embedding
-from ..kiv.plan import Plan
+from ..kiv.laws import Law
+from ..kiv.plan import FitSizes
 from ..kiv.surface import waves
-from ..readings import Readings
 from .kotlarski import Kotlarski, gram_charlier, normal_envelope, series_scales
 from .spread import Spread
 
@@ -20,7 +20,7 @@ SHAPE_SPREADS = np.geomspace(0.1, 0.8, 7)
 
 
 @dataclass(frozen=True)
-class RecoveredLaw:
+class RecoveredLaw(Law):
     """The law of a hidden treatment: a Gram–Charlier series that solves Kotlarski's identity.
 
     The normal law with variance σ²(z, w) is the start. The series' coefficients are smooth
@@ -40,7 +40,7 @@ class RecoveredLaw:
     covariance_root: Array
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, embedding: Embedding) -> "RecoveredLaw":
+    def fit(cls, rows: Rows, plan: FitSizes, embedding: Embedding) -> "RecoveredLaw":
         spread, orders, sample = Spread.fit(rows, plan, embedding), np.arange(2, plan.order + 1), plan.sample
         identity = Kotlarski.fit(*spread.residuals(sample, embedding.features(sample)), sample.weight, orders, plan.n)
         directions = embedding.leading_directions(plan.directions)
@@ -50,15 +50,7 @@ class RecoveredLaw:
         penalty = select_penalty(path.log_determinant(penalties) - n * path.explained(penalties), penalties)
         root = path.basis / np.sqrt(n * (path.eigenvalues + penalty))
         coefficients = path.coefficients(penalty).reshape(len(orders), -1)
-        return cls(spread, orders, directions, coefficients, root.reshape(*coefficients.shape, -1))
-
-    @property
-    def embedding(self) -> Embedding:
-        return self.spread.embedding
-
-    @property
-    def readings(self) -> Readings:
-        return self.embedding.readings
+        return cls(embedding, spread, orders, directions, coefficients, root.reshape(*coefficients.shape, -1))
 
     def characteristic_function(self, block: Block, frequencies: Array) -> Array:
         """ψ for new rows, at any frequencies."""

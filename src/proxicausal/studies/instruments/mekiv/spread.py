@@ -10,7 +10,7 @@ from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
 from ....numerics.ridge import RidgePath, select_penalty
 from ..kiv.embedding import Embedding
-from ..kiv.plan import Plan
+from ..kiv.plan import FitSizes
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class LocalScale:
     limits: tuple[float, float]
 
     @classmethod
-    def fit(cls, plan: Plan, embedding: Embedding) -> "LocalScale":
+    def fit(cls, plan: FitSizes, embedding: Embedding) -> "LocalScale":
         """A regression of logarithms. The median is added first, or squares near zero would rule it."""
         sample, total = plan.sample, plan.sample.weight.sum()
         features = embedding.features(sample)
@@ -60,7 +60,7 @@ class Spread:
     floor: float
 
     @classmethod
-    def fit(cls, rows: Rows, plan: Plan, embedding: Embedding) -> "Spread":
+    def fit(cls, rows: Rows, plan: FitSizes, embedding: Embedding) -> "Spread":
         scale = LocalScale.fit(plan, embedding)
 
         def sums(block: Block) -> tuple[Array, Array]:
