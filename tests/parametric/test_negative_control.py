@@ -10,7 +10,7 @@ import proxicausal as pc
 from proxicausal.cli import main as command_line
 from proxicausal.datasets import linear_proxies
 from proxicausal.inference.tails import IndependentSum, cauchy_combination
-from validation.families.controls import cohort, exposures
+from validation.families.controls import cohort, exposures, risk_score
 
 DATA = linear_proxies(1500, treatment_proxies=2).data
 
@@ -181,3 +181,12 @@ def test_two_exposed_rows_that_agree_do_not_give_a_narrow_interval():
     data = pd.DataFrame({"a": np.arange(len(w)) < 2, "w": w})
     interval = pc.negative_control_test(data, treatment="a", outcome_proxies="w").effects[0].inference.confidence_set
     assert np.ptp(interval) > 2 * 1.96 / np.sqrt(2)
+
+
+@pytest.mark.parametrize("dose", [False, True])
+def test_covariates_that_act_through_one_score_do_not_pass_for_confounding(dose):
+    simulation = risk_score(0, 100_000, dose)
+    test = pc.negative_control_test(simulation.data, **simulation.roles)
+    assert test.p_value > 0.01
+    assert "curved-index" in set(test.adjustments["name"])
+    assert pc.negative_control_test(simulation.data, **simulation.roles, safeguards="none").p_value < 1e-6

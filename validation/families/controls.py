@@ -13,8 +13,6 @@ from ..pages import Figure
 
 TITLE = "Tests of confounding and of no effect"
 LEVEL, RUNS, POWER_RUNS = 0.05, 200, 30
-# The design with 500 controls gets this many times fewer runs.
-SLOW = 5
 
 
 def cohort(
@@ -63,6 +61,17 @@ def exposures(seed, **settings):
     return Simulation(data, roles | {"outcome_proxies": None}, 0.0)
 
 
+def risk_score(seed, n=10_000, dose=False, link=0.0):
+    """Six covariates act through one score: on the control's log odds, and on a probit or on the log of a dose."""
+    rng = np.random.default_rng(seed)
+    covariates, (u, noise) = rng.uniform(-1, 1, (n, 6)), rng.standard_normal((2, n))
+    score = covariates @ np.linspace(0.6, 1.4, 6)
+    liability = score + 0.7 * (u + noise)
+    a, w = np.exp(liability / 3) if dose else liability > 1, rng.random(n) < expit(score - 1 + link * u)
+    data = pd.DataFrame(covariates).add_prefix("x")
+    return Simulation(data.assign(a=a, w=w), {"treatment": "a", "outcome_proxies": "w", "covariates": list(data)}, 0.0)
+
+
 def tables(seed, n=2000, effect=0.0, dominant=False, **settings):
     simulation = categorical_proxies(n, seed=seed, effect=effect, **settings)
     data = simulation.data.assign(weight=np.where(np.arange(n) == 0, n / 5, 1))
@@ -108,6 +117,8 @@ CONTROLS = {
     "a skewed dose": (partial(cohort, treatment="dose"), 0.2),
     "a skewed dose and controls": (partial(cohort, n=500, treatment="dose", controls="skewed", count=10), 0.3),
     "weights that depend on the dose": (partial(cohort, treatment="dose", weights="by dose", count=10), 0.5),
+    "six covariates, a probit treatment": (risk_score, 0.2),
+    "six covariates, a log-linear dose": (partial(risk_score, dose=True), 0.2),
     "three arms": (partial(cohort, treatment="arms"), 0.5),
     "skewed controls, 3% exposed": (partial(cohort, n=1000, controls="skewed", count=10), 0.3),
     "20 rare exposures, a rare outcome": (partial(exposures, count=20), 0.8),
@@ -130,6 +141,7 @@ no_effect = partial(Design, "no_effect_test", function="no_effect_test", score=d
 SKEWED = "a skewed outcome, 4% treated"
 ABLATIONS = [
     Ablation("randomisation", control("50 rare controls, 3% exposed", partial(cohort, count=50))),
+    Ablation("curved-index", control("six covariates, a probit treatment", partial(risk_score, n=50_000))),
     Ablation("unseen-tail", no_effect(SKEWED, TABLES[SKEWED])),
 ]
 
@@ -147,12 +159,11 @@ def rejections(test, simulate, first_seed, runs):
 
 
 def size_and_power(test, name, simulate, alternative, first_seed):
-    runs, power_runs = (each // (SLOW if name.startswith("500 ") else 1) for each in (RUNS, POWER_RUNS))
-    size, refused = rejections(test, simulate, first_seed, runs)
-    power, _ = rejections(test, partial(simulate, **alternative), first_seed, power_runs)
-    measured = f"size {size:.1%} of {runs} runs; power {power:.0%} of {power_runs}"
+    size, refused = rejections(test, simulate, first_seed, RUNS)
+    power, _ = rejections(test, partial(simulate, **alternative), first_seed, POWER_RUNS)
+    measured = f"size {size:.1%} of {RUNS} runs; power {power:.0%} of {POWER_RUNS}"
     measured += f"; {refused:.0%} refused" if refused else ""
-    met = size <= LEVEL + CHANCE_ERRORS * np.sqrt(LEVEL * (1 - LEVEL) / runs)
+    met = size <= LEVEL + CHANCE_ERRORS * np.sqrt(LEVEL * (1 - LEVEL) / RUNS)
     return Figure(f"`{test.__name__}`: {name}", measured, "size 5% or less, but for chance", bool(met))
 
 

@@ -14,10 +14,11 @@ from ....safeguards import Answer, SafeguardNames, Safeguards
 from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.small_samples import SmallSample
 from ...calls import study
+from .curved_index import CurvedIndex
 from .fit import ControlsFit, Randomisation
 from .regressions import CONTROLS, NULL_PAIRS, ORDINARY, ROLES, Association, Regressions
 
-SAFEGUARDS = (CurvedCovariates(), Randomisation(), SmallSample())
+SAFEGUARDS = (CurvedCovariates(), CurvedIndex(), Randomisation(), SmallSample())
 UNTESTED = "Not tested: it has no events, is constant, or repeats other columns of its regression."
 
 
@@ -109,7 +110,8 @@ def _result(answer: Answer[ControlsFit]) -> TestResult:
                 if layout.names(causes) and layout.names(responses)
             ),
             "The negative controls share the hidden confounder of the treatment and the outcome, and have no other.",
-            "The covariates act additively; give any interactions as terms such as age:sex.",
+            "Curves in the covariates, and in their combined score, capture what they do. Give any interaction that "
+            "you expect as a term, such as age:sex.",
         ),
         sample=fit.rows.summary,
         alpha=fit.alpha,

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....data import Block, Rows, Variable
 from ....errors import DataError
-from ....features.curves import Curvature, numeric_covariates
+from ....features.curves import Curvature, common_covariates, numeric_covariates
 from ....inference.estimates import Estimates
 from ....numerics.arrays import COLLINEAR_SHARE, Array, independent_columns, residual_forms
 
@@ -118,12 +118,13 @@ class Regressions:
 
     @cached_property
     def curvature(self) -> Curvature | None:
-        """Whether a covariate acts on a curve, on a response or on a cause."""
+        """Whether a covariate acts on a curve, or two in a product, on a response or on a cause."""
         responses, causes = sorted({one.response for one in self.tested}), sorted({one.cause for one in self.tested})
         outcomes, treatments = (self.residuals(columns, "covariates") for columns in (responses, causes))
-        # The first outcome is also tried times the treatment, for an effect that curves. A test needs no such model.
-        outcomes = np.hstack([np.zeros((len(outcomes), 1)), outcomes])
-        return Curvature.of(self.rows, _columns, numeric_covariates(self.rows.layout), outcomes, treatments)
+        layout = self.rows.layout
+        return Curvature.of(
+            self.rows, _columns, numeric_covariates(layout), outcomes, treatments, common_covariates(layout)
+        )
 
     @property
     def fewest_terms(self) -> float:
