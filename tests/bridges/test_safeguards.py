@@ -76,6 +76,7 @@ def test_ordinary_adjustment_is_least_squares_on_covariates_and_proxies(method):
         (designs.curved_covariate, "curved-covariates"),
         (designs.interacting_covariates, "curved-covariates"),
         (designs.saturating_dose, "curved-dose"),
+        (designs.unexposed_and_doses, "curved-dose"),
     ],
 )
 def test_a_large_sample_gets_the_model_that_it_needs(design, safeguard):
@@ -98,6 +99,38 @@ def test_a_curved_dose_has_a_curved_response():
     simulation = designs.saturating_dose(0, n=50_000)
     curve = fit(simulation).curve(at=[-2, -1, 0, 1, 2])
     assert curve.estimate.to_numpy() == pytest.approx(2 * np.tanh(curve.treatment), abs=0.15)
+
+
+def test_a_curved_confounder_is_not_taken_for_a_curved_dose():
+    u, a, z, w, y = np.random.default_rng(0).standard_normal((5, 30_000))
+    data = {"y": u + a + np.exp(0.6 * u) + y, "a": u + a, "z": u + z / 2, "w": u + w / 2}
+    assert "curved-dose" not in pc.proximal(data, **designs.ROLES).adjustments.name.tolist()
+
+
+def test_each_subgroup_has_its_own_slope_in_the_proxy():
+    table = fit(designs.confounded_by_region(0, n=50_000)).tidy().dropna(subset="group")
+    assert (abs(table.estimate - 1) < 3 * table.std_error).all()
+    assert table.std_error.max() < 0.08
+
+
+def test_a_subgroup_without_overlap_is_the_only_one_unbounded():
+    data = linear_proxies(20_000).data.assign(rare=np.arange(20_000) < 3000)
+    data["a"] *= ~data.rare | (data.x2 > 0.3)
+    roles = linear_proxies(10).roles
+    table = pc.proximal(data, **roles, by="rare").tidy()
+    assert table.group[np.isinf(table.conf_high)].tolist() == ["rare=True"]
+
+
+def test_a_distrusted_proxy_becomes_a_covariate():
+    result = fit(designs.with_direct_effect(0, proxies=3, n=100_000))
+    assert result.confidence_set.bounded
+    assert 1 in result.confidence_set
+
+
+def test_a_covariate_that_clusters_share_is_not_curved_by_their_noise():
+    simulation = designs.few_treated_clusters(0, treated=15, clusters=30, size=1000)
+    data = simulation.data | {"x": np.random.default_rng(1).standard_normal(30)[simulation.data["site"]]}
+    assert "curved-covariates" not in pc.proximal(data, **simulation.roles, covariates="x").adjustments.name.tolist()
 
 
 def test_disagreeing_proxies_are_evidence_of_a_further_factor():

@@ -113,3 +113,14 @@ def test_a_categorical_proxy_has_a_violation_for_each_indicator():
     points = pc.sensitivity(pc.proximal(data, **simulation.roles), data).tipping_points
     assert points.violation.tolist() == ["z1 affected y", "a affected w1=mid", "a affected w1=top"]
     assert np.isfinite(points.estimate_reaches_zero[2])
+
+
+def test_the_coding_of_a_binary_outcome_does_not_matter(risks):
+    data, roles = risks
+    dead = data.y == "dead"
+    found = [
+        pc.sensitivity(pc.proximal(d, **roles), d) for d in (data, data.assign(y=1 * dead), data.assign(y=1 + dead))
+    ]
+    for other in found[1:]:
+        assert other.e_value == pytest.approx(found[0].e_value)
+        assert other.tipping_points.standardised[0] == pytest.approx(found[0].tipping_points.standardised[0], rel=0.01)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,10 +15,15 @@ WALD_95 = 1.959964
 ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
 
 
-def with_direct_effect(seed, proxies):
-    """The first treatment proxy also causes the outcome."""
-    simulation = linear_proxies(seed=seed, treatment_proxies=proxies)
-    return replace(simulation, data=simulation.data.eval("y = y + 0.5 * z1"))
+def with_direct_effect(seed, proxies, n=2000):
+    """The first treatment proxy also causes the treatment and the outcome."""
+    rng = np.random.default_rng(seed)
+    (u, w, y), z = rng.standard_normal((3, n)), rng.standard_normal((proxies, n))
+    z += u
+    a = rng.random(n) < special.expit(0.5 * u + 0.5 * z[0])
+    named = {f"z{j}": column for j, column in enumerate(z)}
+    columns = {"y": a + u + 0.5 * z[0] + y, "a": a, "w": u + w, **named}
+    return pc.datasets.Simulation(columns, ROLES | {"treatment_proxies": list(named)}, 1.0)
 
 
 def curved_covariate(seed, n=2000):
@@ -148,6 +152,29 @@ def saturating_dose(seed, n=2000):
     return pc.datasets.Simulation(columns, ROLES | {"contrast": (0, 1)}, 2 * np.tanh(1))
 
 
+def unexposed_and_doses(seed, n=2000):
+    """Half get nothing; any dose at all adds 1, and the outcome is convex in the confounder."""
+    rng = np.random.default_rng(seed)
+    u, a, z, w, y = rng.standard_normal((5, n))
+    a = (rng.random(n) < special.expit(u)) * np.exp(0.2 * u + 0.6 * a)
+    columns = {"y": (a > 0) + np.exp(0.5 * u) + y, "a": a, "z": u + 0.8 * z, "w": u + 0.8 * w}
+    return pc.datasets.Simulation(columns, ROLES | {"contrast": (0, 1)}, 1.0)
+
+
+def confounded_by_region(seed, n=2000):
+    """The effect is 1 in each of three regions, where the confounder's own effect is 0.4, 1 and 1.6."""
+    rng = np.random.default_rng(seed)
+    (u, z, w, y), region = rng.standard_normal((4, n)), rng.integers(3, size=n)
+    a = rng.random(n) < special.expit(u)
+    columns = {"y": a + (0.4 + 0.6 * region) * u + y, "a": a, "z": u + z, "w": u + w, "region": region}
+    return pc.datasets.Simulation(columns, ROLES | {"by": "region"}, 1.0)
+
+
+def subgroup_effects(result, simulation):
+    found = [each.inference for each in result.effects if each.group]
+    return [(each.estimate, each.confidence_set, simulation.effect) for each in found]
+
+
 def many_small_sites(seed, n=600):
     """Forty sites, in each of which two or three rows are treated."""
     rng = np.random.default_rng(seed)
@@ -211,10 +238,14 @@ DESIGNS += [
     *CURVED_COVARIATE.at_sizes(SIZES),
     *own("covariates act in products", interacting_covariates).at_sizes({2_000: 400, 50_000: 100}),
     *CURVED_DOSE.at_sizes({2_000: 400, 50_000: 100}),
+    *own("a step at no dose", unexposed_and_doses).at_sizes({2_000: 400, 50_000: 100}),
+    *own("subgroups, confounded unequally", confounded_by_region, score=subgroup_effects).at_sizes(
+        {2_000: 400, 50_000: 100}
+    ),
     *FAINT.at_sizes({2_000: 400, 50_000: 100}),
     SEPARATED,
     own("two factors, one Z", partial(linear_proxies, outcome_proxies=2, second_factor=0.0), "broken"),
-    BAD_PROXY,
+    *BAD_PROXY.at_sizes({2_000: 400, 50_000: 100}),
     own("the only Z causes Y (untestable)", partial(with_direct_effect, proxies=1), "broken", most_wrong=None),
 ]
 

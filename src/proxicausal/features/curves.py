@@ -1,6 +1,6 @@
 """Which covariates act on a curve or in products, and the rows with those terms added."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -11,7 +11,7 @@ from scipy import special
 
 from ..data import Block, Derived, Layout, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
-from .splines import AdditiveBlock, fit_splines
+from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.
 CURVE_LEVEL = 0.01
@@ -27,6 +27,8 @@ COMMON_SHARE = 0.05
 
 # Products are many, so they are tried on the first outcome and the last column of the treatment alone.
 _PRODUCT_RESIDUALS = [1, -1]
+# The name of the curves that only balance asks for. One curve for all arms guards against them, at far less cost.
+BALANCING = "balancing curves"
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -42,12 +44,16 @@ class Curvature:
         statistic, p_value: The largest χ² of any covariate for any outcome, and its Bonferroni p-value.
         curved: The covariates that want a curve, the clearest first.
         products: The pairs of covariates' columns that want a product, likewise.
+        for_balance: The names of the curved covariates that show no curve in an outcome.
+        design_effect: The largest among those covariates; it is the size of a cluster for one that clusters share.
     """
 
     statistic: float
     p_value: float
     curved: tuple[Variable, ...]
     products: tuple[Pair, ...] = ()
+    for_balance: frozenset[str] = frozenset()
+    design_effect: float = 1.0
 
     @classmethod
     def of(
@@ -71,17 +77,25 @@ class Curvature:
         crosses, squares, gram, of_products = rows.reduce(
             partial(_sums, features, list(candidates), list(multiplied), outcomes, treatment)
         )
-        bends, statistic, p_value = _wanted(_explained(crosses, squares, gram), 2, treatment.shape[1], rows.effective_n)
-        variables = list(candidates.values())
-        curved = tuple(variables[j] for j in bends)
-        if len(multiplied) < 2:
-            return cls(statistic, p_value, curved)
+        inflations, share = _design_effects(rows, features, [*candidates, *multiplied], outcomes, treatment)
+        of_bends, of_factors = np.split(inflations, [len(candidates)])
+        sizes = rows.effective_n / (1 + np.outer(of_bends - 1, share))
+        bends = _Wanted.of(_explained(crosses, squares, gram), sizes, 2, treatment.shape[1])
         first, second = np.triu_indices(len(multiplied), 1)
-        sizes, *moments = of_products[:, first, second].astype(float)
-        explained = np.square(moments).T / np.outer(sizes, np.diag(gram)[_PRODUCT_RESIDUALS]).clip(np.finfo(float).tiny)
-        pairs, largest, least = _wanted(explained, 1, min(treatment.shape[1], 1), rows.effective_n)
-        products = tuple((multiplied[first[j]] - 1, multiplied[second[j]] - 1) for j in pairs)
-        return cls(max(statistic, largest), min(1.0, 2 * min(p_value, least)), curved, products)
+        spreads, *moments = of_products[:, first, second].astype(float)
+        scales = np.outer(spreads, np.diag(gram)[_PRODUCT_RESIDUALS]).clip(np.finfo(float).tiny)
+        of_pairs = np.minimum(of_factors[first], of_factors[second])
+        sizes = rows.effective_n / (1 + np.outer(of_pairs - 1, share[[0, -1]]))
+        pairs = _Wanted.of(np.square(moments).T / scales, sizes, 1, min(treatment.shape[1], 1))
+        variables, families = list(candidates.values()), bool(candidates) + (len(multiplied) > 1)
+        return cls(
+            max(bends.statistic, pairs.statistic),
+            min(1.0, families * min(bends.p_value, pairs.p_value)),
+            tuple(variables[j] for j in bends.terms),
+            tuple((multiplied[first[j]] - 1, multiplied[second[j]] - 1) for j in pairs.terms),
+            frozenset(variables[j].name for j in bends.for_balance),
+            max([1.0, *of_bends[bends.terms], *of_pairs[pairs.terms]]),
+        )
 
     @classmethod
     def of_roles(cls, rows: Rows, *roles: str) -> "Curvature | None":
@@ -99,16 +113,51 @@ class Curvature:
         return [each.name for each in self.curved] + [f"{labels[i]} × {labels[j]}" for i, j in self.products]
 
 
-def _wanted(explained: Array, df: int, balances: int, n: float) -> tuple[list[int], float, float]:
-    """From each term's R² for each residual, the last `balances` the treatment's: the terms, and the test."""
-    if not explained.size:
-        return [], 0.0, 1.0
-    statistics, outcomes = explained * n, explained.shape[1] - balances
-    seen = statistics > special.chdtri(df, CURVE_LEVEL / explained.size)
-    seen[:, outcomes:] &= explained[:, outcomes:] > BALANCED**2
-    wanted, largest = np.flatnonzero(seen.any(axis=1)), float(statistics[:, :outcomes].max())
-    order = np.argsort(-statistics[wanted].max(axis=1))
-    return wanted[order].tolist(), largest, min(1.0, explained.size * float(special.chdtrc(df, largest)))
+@dataclass(frozen=True)
+class _Wanted:
+    """The terms that are wanted, the clearest first; those that only the treatment wants; and the outcomes' test."""
+
+    terms: list[int]
+    for_balance: list[int]
+    statistic: float = 0.0
+    p_value: float = 1.0
+
+    @classmethod
+    def of(cls, explained: Array, sizes: Array, df: int, balances: int) -> "_Wanted":
+        """From each term's R², and effective rows, for each residual. The last `balances` are the treatment's."""
+        if not explained.size:
+            return cls([], [])
+        statistics, outcomes = explained * sizes, explained.shape[1] - balances
+        seen = statistics > special.chdtri(df, CURVE_LEVEL / explained.size)
+        seen[:, outcomes:] &= explained[:, outcomes:] > BALANCED**2
+        wanted, largest = np.flatnonzero(seen.any(axis=1)), float(statistics[:, :outcomes].max())
+        terms = wanted[np.argsort(-statistics[wanted].max(axis=1))].tolist()
+        p_value = min(1.0, explained.size * float(special.chdtrc(df, largest)))
+        return cls(terms, [j for j in terms if not seen[j, :outcomes].any()], largest, p_value)
+
+
+def _design_effects(
+    rows: Rows, features: Callable[[Block], Array], positions: list[int], outcomes: Array, treatment: Array
+) -> tuple[Array, Array]:
+    """For Moulton's (1986) factor: each column's design effect, and each residual's correlation within clusters."""
+    count = outcomes.shape[1] + min(treatment.shape[1], 1) + treatment.shape[1]
+    if not rows.sampling.clustered:
+        return np.ones(len(positions)), np.zeros(count)
+
+    def columns(block: Block) -> Array:
+        matrix = features(block).T
+        return np.vstack([matrix[positions], _residuals(matrix, outcomes, treatment)[1:]]).T
+
+    centres = rows.mean(columns)
+    effects = np.array(rows.sampling.clear_design_effects(rows, lambda block: columns(block) - centres, len(centres)))
+    within = (effects[-count:] - 1) / max(rows.effective_n / rows.units - 1, 1)
+    return effects[:-count], within.clip(0, 1)
+
+
+def _residuals(matrix: Array, outcomes: Array, treatment: Array) -> Array:
+    """1, the outcomes', and the treatment's. Their product finds a curve that has opposite signs in two arms."""
+    own, imbalance = outcomes.T @ matrix, treatment.T @ matrix
+    return np.vstack([matrix[:1], own, *(own[0] * imbalance[:1]), imbalance])
 
 
 def common_covariates(layout: Layout) -> list[int]:
@@ -130,9 +179,15 @@ def numeric_covariates(layout: Layout) -> dict[int, Variable]:
     return {j: part for j, part in encoded if isinstance(part, Variable) and not part.levels and not part.two_valued}
 
 
-def with_curves(rows: Rows, curved: Sequence[Variable], rows_a_fit: float, products: Sequence[Pair] = ()) -> Rows:
+def with_curves(
+    rows: Rows,
+    curved: Sequence[Variable],
+    rows_a_fit: float,
+    products: Sequence[Pair] = (),
+    for_balance: Collection[str] = (),
+) -> Rows:
     """The rows with some products and natural splines, as far as `rows_a_fit`, such as an arm's, can bear them."""
-    layout, room = rows.layout, max(int(rows_a_fit / ROWS_A_COEFFICIENT), MOST_KNOTS - 2)
+    layout, room = rows.layout, max(int(rows_a_fit / ROWS_A_COEFFICIENT), len(KNOT_LEVELS) - 2)
     products, extended = products[: room // 2 if curved else room], rows
     if products:
         labels = [f"product {j + 1}" for j in range(len(products))]
@@ -140,12 +195,16 @@ def with_curves(rows: Rows, curved: Sequence[Variable], rows_a_fit: float, produ
             "products", labels, layout.inputs("covariates"), layout, partial(_products, np.array(products).T)
         )
         extended = extended.adding(covariates=part)
-    if curved:
-        splines = fit_splines(rows, partial(_standardised, curved), MOST_KNOTS)
-        owners = splines.owners[splines.width :][: room - len(products)]
-        labels = [f"bend {i + 1} of {curved[owner].name}" for i, owner in enumerate(owners)]
-        part = Derived("curves", labels, [each.name for each in curved], layout, partial(bends_of, curved, splines))
-        extended = extended.adding(covariates=part) if labels else extended
+    room -= len(products)
+    knots = min(max(room // max(len(curved), 1) + 2, len(KNOT_LEVELS)), MOST_KNOTS)
+    for name in ("curves", BALANCING):
+        own = [each for each in curved if (each.name in for_balance) == (name == BALANCING)]
+        if own and room > 0:
+            splines = fit_splines(rows, partial(_standardised, own), knots)
+            owners = splines.owners[splines.width :][:room]
+            labels = [f"bend {i + 1} of {own[owner].name}" for i, owner in enumerate(owners)]
+            part = Derived(name, labels, [each.name for each in own], layout, partial(_bends, own, splines))
+            extended, room = extended.adding(covariates=part) if labels else extended, room - len(labels)
     if extended is rows:
         return rows
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
@@ -160,7 +219,7 @@ def _standardised(variables: Sequence[Variable], block: Block) -> Array:
     return np.array([(block.column(each.name) - each.centre) / each.scale for each in variables]).T
 
 
-def bends_of(variables: Sequence[Variable], splines: AdditiveBlock, block: Block) -> Array:
+def _bends(variables: Sequence[Variable], splines: AdditiveBlock, block: Block) -> Array:
     return splines.bends(_standardised(variables, block))
 
 
@@ -174,9 +233,7 @@ def _sums(
 ) -> tuple[Array, Array, Array, Array]:
     """Of the bends with (1, the residuals), and with (x, each other); of the residuals; and of the products."""
     matrix = features(block).T
-    own, imbalance = outcomes.T @ matrix, treatment.T @ matrix
-    # The product finds a curve that has opposite signs in two arms.
-    residuals = np.vstack([matrix[:1], own, *(own[0] * imbalance[:1]), imbalance])
+    residuals = _residuals(matrix, outcomes, treatment)
     # Single precision halves the time, and a block's sums need few digits.
     x, single = _in_single(matrix, positions), residuals.T.astype(np.float32)
     terms = np.abs(x), x.clip(-1, 1), x

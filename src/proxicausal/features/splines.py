@@ -110,13 +110,13 @@ def _natural(cubes: Array, knots: Array) -> Array:
     return np.asarray(slopes[:, :-1] - slopes[:, -1:])
 
 
-def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int) -> AdditiveBlock:
+def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int, fineness: float = 1) -> AdditiveBlock:
     """One pass: splines of some standardised `columns`, with more knots, further out, as the rows grow.
 
     The knots are equally spaced in normal scores, and do not depend on the order of the rows.
     """
     counts = rows.reduce(lambda block: histograms(columns(block).T, block.weight if block.weighted else None))
-    knots = int(np.clip(round(KNOT_GROWTH * rows.effective_n ** (1 / 7)), len(KNOT_LEVELS), most_knots))
+    knots = int(np.clip(round(fineness * KNOT_GROWTH * rows.effective_n ** (1 / 7)), len(KNOT_LEVELS), most_knots))
     outer = special.ndtri(np.clip(rows.effective_n**-0.5, THINNEST_TAIL, KNOT_LEVELS[0]))
     levels = special.ndtr(np.linspace(outer, -outer, knots))
     return AdditiveBlock.fit(quantile_sample(counts, round(5 / THINNEST_TAIL)), levels=tuple(levels))

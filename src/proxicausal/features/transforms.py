@@ -83,6 +83,10 @@ def normal_scores(values: Array, weight: Array) -> Callable[[Array], Array]:
     _, first, tie = np.unique(quantiles.round(TIE_DECIMALS), return_index=True, return_inverse=True)
     knots = quantiles[first]
     if len(knots) == 1:  # nearly every row has one value, and the rest must not be lost
-        return partial(np.interp, xp=[values.min(), values.max() + 1], fp=SCORE_KNOTS[[0, -1]])
+        return partial(_interpolated, np.array([values.min(), values.max() + 1]), SCORE_KNOTS[[0, -1]])
     density = np.exp(-(SCORE_KNOTS**2) / 2)
-    return partial(np.interp, xp=knots, fp=np.bincount(tie, density * SCORE_KNOTS) / np.bincount(tie, density))
+    return partial(_interpolated, knots, np.bincount(tie, density * SCORE_KNOTS) / np.bincount(tie, density))
+
+
+def _interpolated(knots: Array, scores: Array, values: Array) -> Array:
+    return np.asarray(np.interp(values, knots, scores))

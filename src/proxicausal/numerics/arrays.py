@@ -11,6 +11,8 @@ Array: TypeAlias = NDArray[Any]
 # square. Sums of a million standardised products are good to about 1e-13, and a copy saved
 # with six digits leaves 1e-12.
 COLLINEAR_SHARE = 1e-10
+# A term that adds less than this share of its variance repeats the others, as the bends of a count's few values do.
+NEW_SHARE = 1e-6
 
 
 def weighted_gram(features: Array, weight: Array | None) -> Array:
@@ -56,6 +58,13 @@ def orthonormal_forms(gram: Array, forms: Array) -> Array:
     inner = forms.T @ gram @ forms
     keep = independent_columns(inner)
     return np.linalg.solve(np.linalg.cholesky(inner[keep][:, keep]), forms[:, keep].T).T
+
+
+def forms_beyond(gram: Array, forms: Array, given: Array) -> Array:
+    """An orthonormal basis of what some standardised `forms` add to `given`."""
+    net = residual_forms(gram, forms, given[:, independent_columns(given.T @ gram @ given, NEW_SHARE)])
+    variances, turn = np.linalg.eigh(net.T @ gram @ net)
+    return np.asarray(net @ turn[:, variances > NEW_SHARE] / np.sqrt(variances[variances > NEW_SHARE]))
 
 
 def canonical_forms(gram: Array, left: Array, right: Array) -> tuple[Array, Array, Array]:

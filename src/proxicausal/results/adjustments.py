@@ -43,10 +43,15 @@ class Adjustment:
 
 @dataclass(frozen=True)
 class Record:
-    """The names of the safeguards that were on, and the actions that they took, in order."""
+    """The names of the safeguards that were on, and the actions that they took, in order.
+
+    Attributes:
+        unbounded_groups: The subgroups whose sets a result makes the whole line.
+    """
 
     safeguards: tuple[str, ...] = ()
     adjustments: tuple[Adjustment, ...] = ()
+    unbounded_groups: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         rows = [

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
-from ..inference.intervals import Inference
+from ..inference.intervals import ConfidenceSet, Inference
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,13 @@ class Effect:
     @property
     def no_effect(self) -> float:
         return 1.0 if "ratio" in self.scale else 0.0
+
+    def unbounded(self) -> "Effect":
+        """The same estimate, with a set that holds every value of its scale."""
+        if self.reason:
+            return self
+        everything = ConfidenceSet([(0.0 if self.no_effect else -math.inf, math.inf)])
+        return replace(self, inference=replace(self.inference, statistic=0.0, p_value=1.0, confidence_set=everything))
 
     def record(self) -> dict[str, Any]:
         own, crude = self.inference, self.crude or Inference()

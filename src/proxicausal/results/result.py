@@ -55,6 +55,11 @@ class Result(PaperTable):
     outcome_bridge: FittedBridge | None = None
     call: Call | None = None
 
+    def __post_init__(self) -> None:
+        if groups := self.record.unbounded_groups:
+            effects = tuple(each.unbounded() if each.group in groups else each for each in self.effects)
+            object.__setattr__(self, "effects", effects)
+
     @property
     def n_rows(self) -> int:
         """The rows used, each counted as often as it occurs."""

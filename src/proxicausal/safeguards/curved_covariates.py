@@ -35,7 +35,8 @@ class CurvedCovariates(Safeguard[HasCovariates]):
         if found is None or not (found.curved or found.products):
             return None
         arms = rows.layout.variable("treatment") if "treatment" in rows.layout.roles else None
-        larger = with_curves(rows, found.curved, min(arms.counts) if arms and arms.levels else rows.n, found.products)
+        rows_a_fit = (min(arms.counts) if arms and arms.levels else rows.n) / found.design_effect
+        larger = with_curves(rows, found.curved, rows_a_fit, found.products, found.for_balance)
         return None if larger is rows else Refit(fit.on(larger), f"a curve in {in_words(found.names(rows.layout))}")
 
     def check(self, answer: Answer[HasCovariates]) -> Finding | None:

@@ -78,7 +78,7 @@ class Ladder(Safeguard[HasRungs]):
         above = [(_move(fit, rung), rung) for rung in _fittable(fit)]
         verdict = f"The model has {fit.form}."
         if not above:
-            return Finding(Diagnostic.untested("flexibility", f"{verdict} The data cannot support a larger one."))
+            return Finding(Diagnostic.untested("flexibility", f"{verdict} It is the largest that was tried."))
         p_value, rung = next((each for each in above if each[0] < POSSIBLE_MOVE), above[0])
         found, moves = rung.main(answer.of_other(rung)), p_value < POSSIBLE_MOVE
         verdict += f" With {rung.form}, the estimate is {with_interval(found)}."

@@ -26,7 +26,7 @@ class HasSpareMoments(Fit, Protocol):
 
 @dataclass(frozen=True)
 class Overidentification(Safeguard[HasSpareMoments]):
-    """Where the instruments disagree, the sets also hold the answers with each left out, or have no ends.
+    """Where the instruments disagree, the sets also hold the answers that distrust each in turn, or have no ends.
 
     If just one is invalid, one of those answers is right. But a further hidden factor looks the same,
     so a rejected model bounds nothing unless the data bear out one of the two explanations.
@@ -55,7 +55,7 @@ class Overidentification(Safeguard[HasSpareMoments]):
         except UNFITTABLE:
             return Finding(diagnostic, Unbounded(), trigger, "None can be spared, so the effect cannot be bounded.")
         if explained:
-            remedy = "One may be invalid, so the interval also holds the answers with each left out."
+            remedy = "One may be invalid, so the interval also holds the answers that distrust each in turn."
             return Finding(diagnostic, Union(lambda: others), trigger, remedy)
         remedy = "One is invalid, or some confounding is out of their reach, so the effect cannot be bounded."
         if if_one.confidence_set.bounded:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -14,7 +14,8 @@ from ..numerics.arrays import Array
 from ..numerics.histograms import CENTRES, bins, histograms
 from ..results import Diagnostic
 from ..results.estimand import Estimand
-from ..results.wording import with_interval
+from ..results.populations import Population
+from ..results.wording import in_words, with_interval
 from .answer import Answer, Fit
 from .rules import Finding, Safeguard, Unbounded
 
@@ -29,10 +30,15 @@ SMALLEST_SHIFT = 0.2
 
 @dataclass(frozen=True)
 class Extrapolation:
-    """The share of the population that has next to nobody like it at one treatment value, the worst."""
+    """The share of the population that has next to nobody like it at one treatment value, the worst.
+
+    Attributes:
+        groups: The subgroups in which that share is too large.
+    """
 
     share: float = 0.0
     value: str = ""
+    groups: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, rows: Rows, estimand: Estimand, roles: Sequence[str], gram: Array | None = None) -> "Extrapolation":
@@ -45,12 +51,14 @@ class Extrapolation:
         gram = rows.role_gram(*roles, "treatment") if gram is None else gram
         treatment, size = rows.layout.variable("treatment"), 1 + rows.layout.width(*roles)
         slopes = np.linalg.lstsq(gram[:size, :size], gram[:size, size:])[0]
+        groups = list(dict.fromkeys(replace(each, arm=None) for each in estimand.populations))
         if treatment.levels:
-            shares = _absent_arms(rows, estimand, tuple(roles), gram[:size, :size], slopes)
+            shares = _absent_arms(rows, estimand, groups, tuple(roles), gram[:size, :size], slopes)
         else:
-            shares = _absent_doses(rows, estimand, tuple(roles), slopes[:, 0])
-        worst = max(shares, key=shares.__getitem__, default=None)
-        return cls() if worst is None else cls(shares[worst], f"{treatment.name}={level_text(estimand.values[worst])}")
+            shares = _absent_doses(rows, estimand, groups, tuple(roles), slopes[:, 0])
+        worst, failing = int(shares[0].argmax()), shares.max(axis=1) > MOST_EXTRAPOLATED
+        names = tuple(each.group for each, fails in zip(groups, failing, strict=True) if fails and each.group)
+        return cls(float(shares[0, worst]), f"{treatment.name}={level_text(estimand.values[worst])}", names)
 
     @classmethod
     def of_cells(cls, sizes: Array, target: Array, arms: Mapping[int, str]) -> "Extrapolation":
@@ -67,46 +75,52 @@ def _absent(own: Array, everyone: Array, usual: float) -> Array:
 
 
 def _absent_arms(
-    rows: Rows, estimand: Estimand, roles: tuple[str, ...], gram: Array, slopes: Array
-) -> dict[int, float]:
-    """For each arm, the largest lower tail of its propensity score in which it is absent."""
+    rows: Rows, estimand: Estimand, groups: Sequence[Population], roles: tuple[str, ...], gram: Array, slopes: Array
+) -> Array:
+    """For each group and arm, the largest lower tail of the arm's propensity score in which it is absent."""
     slopes = np.column_stack([np.eye(len(gram))[0] - slopes.sum(axis=1), slopes])
-    usual = gram[0] @ slopes
+    usual, found = gram[0] @ slopes, np.zeros((len(groups), slopes.shape[1]))
     slopes[0] -= usual
     spreads = np.sqrt(np.vecdot(slopes.T, slopes.T @ gram).clip(0))
     targets = {arm: None if estimand.kind == "ate" else pair[1] for pair in estimand.pairs for arm in pair}
-    wanted = [(arm, to) for arm, to in targets.items() if arm != to and spreads[arm] > SMALLEST_SHIFT * usual[arm]]
+    least = SMALLEST_SHIFT * usual * (len(groups) == 1)
+    wanted = [(arm, to) for arm, to in targets.items() if arm != to and spreads[arm] > least[arm]]
     if not wanted:
-        return {}
+        return found
     scores = np.column_stack([slopes[:, arm] / spreads[arm] for arm, _ in wanted])
-    tails = rows.reduce(partial(_by_arm, roles, scores, len(usual))).cumsum(axis=2)
-    found = {}
+    tails = rows.reduce(partial(_by_arm, groups, roles, scores, len(usual))).cumsum(axis=3)
     for (arm, to), by_arm in zip(wanted, tails, strict=True):
-        everyone = by_arm.sum(axis=0)
-        absent = _absent(by_arm[arm], everyone, usual[arm])
-        target = everyone if to is None else by_arm[to]
-        found[arm] = float(target[absent].max(initial=0) / target[-1])
+        everyone = by_arm.sum(axis=1)
+        absent = _absent(by_arm[:, arm], everyone, usual[arm])
+        target = everyone if to is None else by_arm[:, to]
+        found[:, arm] = (target * absent).max(axis=1) / target[:, -1].clip(np.finfo(float).tiny)
     return found
 
 
-def _by_arm(roles: tuple[str, ...], scores: Array, arms: int, block: Block) -> Array:
+def _by_arm(groups: Sequence[Population], roles: tuple[str, ...], scores: Array, arms: int, block: Block) -> Array:
     cells = bins(scores.T @ block.matrix(*roles).T) + block.values("treatment").astype(np.intp) * len(CENTRES)
-    weight = block.weight if block.weighted else None
-    return np.array([np.bincount(row, weight, arms * len(CENTRES)).reshape(arms, -1) for row in cells], dtype=float)
+    weights = [each.members(block) * block.weight for each in groups]
+    return np.array(
+        [[np.bincount(row, own, arms * len(CENTRES)).reshape(arms, -1) for own in weights] for row in cells]
+    )
 
 
-def _absent_doses(rows: Rows, estimand: Estimand, roles: tuple[str, ...], slopes: Array) -> dict[int, float]:
-    """For each dose, the share whose expected dose is further from it than anyone's own dose is."""
+def _absent_doses(
+    rows: Rows, estimand: Estimand, groups: Sequence[Population], roles: tuple[str, ...], slopes: Array
+) -> Array:
+    """For each group and dose, the share whose expected dose is further from it than anyone's own dose is."""
     treatment = rows.layout.variable("treatment")
 
     def summarise(block: Block) -> tuple[Array, list[float]]:
         expected = block.matrix(*roles) @ slopes
         departures = block["treatment"][:, 0] - expected
-        return histograms(expected[None], block.weight)[0], [departures.min(), departures.max()]
+        counts = np.vstack([histograms(expected[None], each.members(block) * block.weight) for each in groups])
+        return counts, [departures.min(), departures.max()]
 
     counts, departures = rows.reduce(summarise)
-    needed = (np.array(estimand.values, dtype=float)[:, None] - treatment.centre) / treatment.scale - CENTRES
-    return dict(enumerate((((needed < min(departures)) | (needed > max(departures))) @ counts / rows.n).tolist()))
+    needed = (np.array(estimand.values, dtype=float) - treatment.centre) / treatment.scale - CENTRES[:, None]
+    absent = counts @ ((needed < min(departures)) | (needed > max(departures)))
+    return np.asarray(absent / counts.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny))
 
 
 class HasOverlap(Fit, Protocol):
@@ -129,7 +143,13 @@ class Overlap(Safeguard[HasOverlap]):
     def check(self, answer: Answer[HasOverlap]) -> Finding | None:
         found = answer.fit.extrapolation
         if found.share <= MOST_EXTRAPOLATED:
-            return None
+            if not found.groups:
+                return None
+            trigger = f"the treatments hardly overlap where {in_words(found.groups)}"
+            diagnostic = Diagnostic(
+                "overlap", found.share, math.nan, f"Some estimates are extrapolations: {trigger}.", True
+            )
+            return Finding(diagnostic, Unbounded(found.groups), trigger, "Those effects cannot be bounded.")
         trigger = f"{found.share:.0%} of the rows have next to nobody like them with {found.value}"
         verdict = f"The estimate is an extrapolation: {trigger}."
         treated = answer.fit.among_the_treated()

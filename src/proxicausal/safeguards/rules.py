@@ -50,9 +50,13 @@ class Union:
 
 @dataclass(frozen=True)
 class Unbounded:
-    """Make every set the whole line."""
+    """Make every set the whole line, or only those of some subgroups."""
+
+    groups: tuple[str, ...] = ()
 
     def __call__(self, answer: Answer[F]) -> Answer[F]:
+        if self.groups:
+            return replace(answer, record=replace(answer.record, unbounded_groups=self.groups))
         return replace(answer, bounded=False)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from ..data import listing
 from ..errors import DataError
 from ..inference.intervals import Inference
-from ..results import Adjustment, Diagnostic, Record
+from ..results import Adjustment, Diagnostic
 from .answer import Answer, Fit
 from .rules import UNFITTABLE, Correct, Finding, Safeguard
 
@@ -56,7 +56,8 @@ class Safeguards:
                     adjustments.append(Adjustment(safeguard.name, finding.trigger, before, main, safeguard.source))
             if finding.diagnostic:
                 diagnostics.append(self._verdict(safeguard.name, finding, finding.diagnostic))
-        return replace(answer, diagnostics=tuple(diagnostics), record=Record(self.on, tuple(adjustments)))
+        record = replace(answer.record, safeguards=self.on, adjustments=tuple(adjustments))
+        return replace(answer, diagnostics=tuple(diagnostics), record=record)
 
     def _choose(self, fit: F) -> tuple[F, list[Adjustment]]:
         steps = []

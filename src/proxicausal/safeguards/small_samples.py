@@ -31,7 +31,7 @@ FEW_UNITS = 8
 POOLED_DF = 4
 
 
-def may_be_scarce(rows: Rows, role: str = "treatment") -> bool:
+def may_be_scarce(rows: Rows, role: str = "treatment", effective: float = math.inf) -> bool:
     """Whether an effect that the role's columns identify could rest on little. Where it cannot, a pass is saved."""
 
     def rarest(column: Variable) -> float:
@@ -39,7 +39,7 @@ def may_be_scarce(rows: Rows, role: str = "treatment") -> bool:
             return min(column.counts)
         return rows.n * (column.scale / max(column.high - column.centre, column.centre - column.low)) ** 2
 
-    fewest = min(rarest(rows.layout.variables[name]) for name in rows.layout.inputs(role))
+    fewest = min(effective, *(rarest(rows.layout.variables[name]) for name in rows.layout.inputs(role)))
     outcome, sampling = rows.layout.variable("outcome"), rows.layout.sampling
     # The largest standard score bounds the kurtosis.
     largest = max(outcome.high - outcome.centre, outcome.centre - outcome.low) / outcome.scale

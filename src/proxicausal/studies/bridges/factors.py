@@ -13,6 +13,7 @@ from ...inference.rank import ChiSquare, RankPolicy
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand
 from ...safeguards.overlap import Extrapolation
+from ...safeguards.weak_proxies import STRONG_F
 
 ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome", "treatment")
 # The search for factors multiplies the two kinds of proxy, column by column.
@@ -112,10 +113,13 @@ class Factors:
 
     @cached_property
     def curvature(self) -> Curvature | None:
-        """Whether the covariates act on a curve, on Y or W's leading variate given Z, or on the treatment."""
-        given = np.hstack([np.eye(len(self.gram), 1), self.forms("covariates", "treatment_proxies", "treatment")])
-        outcomes = np.hstack([self.forms("outcome"), self.variates[1][:, :1]])
-        residuals = residual_forms(self.gram, outcomes, orthonormal_forms(self.gram, given))
+        """Whether the covariates are curved in the treatment, or in the residual of a bridge in the strong factors."""
+        left, right, correlations = self.variates
+        strong = right[:, : np.count_nonzero(correlations**2 * self.rows.effective_n > STRONG_F * left.shape[1])]
+        given = np.hstack([np.eye(len(self.gram), 1), self.forms("covariates", "treatment")])
+        regressors, outcome = np.hstack([given, strong[:, : self.ranks[-1]]]), self.forms("outcome")
+        instruments = orthonormal_forms(self.gram, np.hstack([given, self.forms("treatment_proxies")])).T @ self.gram
+        residuals = outcome - regressors @ np.linalg.lstsq(instruments @ regressors, instruments @ outcome)[0]
         numeric = numeric_covariates(self.rows.layout)
         return Curvature.of(
             self.rows,

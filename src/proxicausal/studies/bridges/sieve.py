@@ -5,6 +5,7 @@ The bends are natural splines of W's factor scores, and Z's scores give their in
 along their canonical directions, the best predicted first, which suits the basis to the proxies' law.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
@@ -14,8 +15,9 @@ import numpy as np
 from ...data import Block, Derived, Rows
 from ...features.splines import AdditiveBlock, fit_splines
 from ...inference.intervals import chi2_tail
-from ...numerics.arrays import Array, canonical_forms, independent_columns, residual_forms
+from ...numerics.arrays import NEW_SHARE, Array, canonical_forms, forms_beyond, independent_columns, residual_forms
 from ...results.wording import plural
+from ...safeguards.weak_proxies import STRONG_F
 from .factors import ROLES, Factors
 
 # A bend's first stage falls as a power of the factor's, so those of later factors are never usable.
@@ -27,8 +29,6 @@ MOST_BENDS = 3
 SEEN_LEVEL = 1e-4
 # An index of the covariates that explains less of its variable than this has no products worth fitting.
 LEAST_EXPLAINED = 0.01
-# A term that adds less than this share of its variance repeats the others, as the bends of a count's few values do.
-NEW_SHARE = 1e-6
 
 SIDES = "outcome_proxies", "treatment_proxies"
 
@@ -79,12 +79,15 @@ class Sieve:
     bends_a_rung: int
 
     @classmethod
-    def of(cls, factors: Factors, rank: int, along_line: bool = False) -> "Sieve | None":
+    def of(cls, factors: Factors, rank: int, along_line: bool = False, by: Sequence[str] = ()) -> "Sieve | None":
         """One pass, for the knots; `None` where there are no further terms.
 
         `along_line` also bends the line's own value, covariates and all, as the bridge of 1{Y ≤ t} does.
+        Each subgroup of the `by` columns gets a slope of its own, if it is large enough to fix one.
         """
-        rows, forms = factors.rows, _score_forms(factors, min(rank, CURVED_FACTORS))
+        rows, groups = factors.rows, _subgroup_forms(factors, by)
+        forms = _score_forms(factors, min(rank, CURVED_FACTORS), groups)
+        multipliers = _RoleScores.of(factors, "covariates", np.hstack([groups, forms["covariates"]]), False)
         if along_line := along_line and forms["covariates"].size > 0:
             lines = zip(SIDES, _line(factors, rank), strict=True)
             forms |= {role: np.hstack([forms[role], line]) for role, line in lines}
@@ -93,9 +96,7 @@ class Sieve:
         ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
         parts = {}
         for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
-            terms = _FurtherTerms(
-                own, splines.of_columns(start, end), None if role == "covariates" else scores["covariates"]
-            )
+            terms = _FurtherTerms(own, splines.of_columns(start, end), None if role == "covariates" else multipliers)
             if terms.size:
                 labels = [f"further term {j + 1} of {role}" for j in range(terms.size)]
                 parts[role] = Derived(
@@ -103,9 +104,7 @@ class Sieve:
                 )
         if not parts.keys() >= set(SIDES):
             return None
-        return cls(
-            rows.adding(**parts), factors.directions[:, :rank], scores["covariates"].forms.shape[1], 1 + along_line
-        )
+        return cls(rows.adding(**parts), factors.directions[:, :rank], multipliers.forms.shape[1], 1 + along_line)
 
     def rungs(self, gram: Array | None = None) -> list[Rung]:
         """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already."""
@@ -114,9 +113,9 @@ class Sieve:
         given = np.hstack([np.eye(len(gram), covariates), factors.forms("treatment")])
         (w, more_w), (z, more_z) = (np.hsplit(factors.forms(role), [layout.stated_width(role)]) for role in SIDES)
         line = np.hstack([w @ self.directions, more_w[:, : self.products]])
-        instruments = _beyond(gram, np.hstack([z, more_z]), given)
+        instruments = forms_beyond(gram, np.hstack([z, more_z]), given)
         spare = instruments @ np.linalg.svd(instruments.T @ gram @ line)[0][:, line.shape[1] :]
-        left, right, correlations = canonical_forms(gram, spare, _beyond(gram, more_w, np.hstack([given, line])))
+        left, right, correlations = canonical_forms(gram, spare, forms_beyond(gram, more_w, np.hstack([given, line])))
 
         def rung(form: str, bends: int) -> Rung:
             terms = np.hstack([np.eye(more_w.shape[1], self.products), more_w.T @ right[:, :bends]])
@@ -135,13 +134,6 @@ class Sieve:
         return rungs
 
 
-def _beyond(gram: Array, forms: Array, given: Array) -> Array:
-    """An orthonormal basis of what some standardised `forms` add to `given`."""
-    net = residual_forms(gram, forms, given[:, independent_columns(given.T @ gram @ given, NEW_SHARE)])
-    variances, turn = np.linalg.eigh(net.T @ gram @ net)
-    return np.asarray(net @ turn[:, variances > NEW_SHARE] / np.sqrt(variances[variances > NEW_SHARE]))
-
-
 def _beside(own: Array, further: Array) -> Array:
     return np.block([[own, np.zeros((len(own), further.shape[1]))], [np.zeros((len(further), own.shape[1])), further]])
 
@@ -150,7 +142,7 @@ def _combined(role: str, forms: Array, block: Block) -> Array:
     return block[role] @ forms
 
 
-def _score_forms(factors: Factors, count: int) -> dict[str, Array]:
+def _score_forms(factors: Factors, count: int, groups: Array) -> dict[str, Array]:
     """W's leading variates; Z's predictions of them; and the covariates' predictions of Y and of the first."""
     gram, (x, w, z, y, a) = factors.gram, map(factors.forms, ROLES)
     scores = w @ factors.directions[:, :count]
@@ -160,12 +152,24 @@ def _score_forms(factors: Factors, count: int) -> dict[str, Array]:
     predictions = z @ z.T @ (scores - residual_forms(gram, scores, np.hstack([given, z])))
     targets = np.hstack([y, scores[:, :1]])
     indices = _centred(gram, x @ x.T @ (targets - residual_forms(gram, targets, given)))
-    kept = indices[:, :0]
+    kept = _centred(gram, groups)
     for index, target in zip(indices.T, _centred(gram, targets).T, strict=True):
         new = residual_forms(gram, index[:, None], kept)
         if new[:, 0] @ gram @ new[:, 0] > LEAST_EXPLAINED * (target @ gram @ target):
             kept = np.hstack([kept, new])
-    return {"covariates": kept, "outcome_proxies": scores, "treatment_proxies": predictions}
+    return {"covariates": kept[:, groups.shape[1] :], "outcome_proxies": scores, "treatment_proxies": predictions}
+
+
+def _subgroup_forms(factors: Factors, by: Sequence[str]) -> Array:
+    """The indicators of the subgroups that have, in every arm, the rows for a strong first stage."""
+    rows, parts = factors.rows, factors.rows.layout.parts["covariates"]
+    groups = factors.forms("covariates")[
+        :, np.array([part.name in by for part, kept in parts for _ in kept], dtype=bool)
+    ]
+    shares, others = factors.gram[0] @ groups, factors.forms("treatment").T @ factors.gram @ groups
+    if rows.layout.variable("treatment").levels:
+        shares = np.vstack([others, shares - others.sum(axis=0)]).min(axis=0)
+    return groups[:, shares * rows.effective_n * factors.variates[2][0] ** 2 >= STRONG_F]
 
 
 def _line(factors: Factors, rank: int) -> tuple[Array, Array]:

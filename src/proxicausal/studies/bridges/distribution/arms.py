@@ -83,8 +83,8 @@ class ArmSums:
         positions = self.rows.layout.positions(*ROLES)
         return np.eye(len(self.totals))[:, np.concatenate([positions[role] for role in roles])]
 
-    def bridges(self, directions: Array, instruments: Array) -> "LinearBridges":
-        """In these combinations of W's columns, and with these of Z's as their instruments."""
+    def bridges(self, directions: Array, instruments: Array, distrusted: int | None = None) -> "LinearBridges":
+        """In these combinations of W's columns, and with these of Z's as their instruments, save one `distrusted`."""
         w, z = self.forms("outcome_proxies") @ directions, self.forms("treatment_proxies") @ instruments
         for i, count in enumerate(self.counts):
             if count < (needed := 1 + self.rows.layout.width("covariates") + z.shape[1] + SPARE_ROWS):
@@ -93,14 +93,15 @@ class ArmSums:
                     "fewer covariates, or merge levels."
                 )
             self._require_every_level(i)
-        return self._fitted(("covariates",), w, z)
+        moved = [] if distrusted is None else [distrusted]
+        return self._fitted(np.hstack([self.forms("covariates"), z[:, moved]]), w, np.delete(z, moved, 1))
 
     def regression(self, *roles: str) -> "LinearBridges":
         """Ordinary adjustment for these roles."""
-        return self._fitted(roles, *np.zeros((2, len(self.totals), 0)))
+        return self._fitted(self.forms(*roles), *np.zeros((2, len(self.totals), 0)))
 
-    def _fitted(self, roles: tuple[str, ...], w: Array, z: Array) -> "LinearBridges":
-        rows, given, arms = self.rows, np.hstack([np.eye(len(w), 1), self.forms(*roles)]), []
+    def _fitted(self, covariates: Array, w: Array, z: Array) -> "LinearBridges":
+        rows, given, arms = self.rows, np.hstack([np.eye(len(w), 1), covariates]), []
         for i, gram in enumerate(self.grams):
             if (bridge := ArmBridge.of(gram, given, w, z, self.forms("outcome"))) is None:
                 raise NotIdentifiedError(

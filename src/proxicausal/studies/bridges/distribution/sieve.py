@@ -40,7 +40,7 @@ class SieveFit(DistributionFit):
         factors: Those of the line, on which every rung builds; `first` are those before any curves were added.
         line: The fit that the ladder starts from, if this is a rung.
         ladder: This fit's own rung, and those above it.
-        left_out: A treatment proxy that is not an instrument.
+        left_out: A treatment proxy that is a covariate, not an instrument.
     """
 
     method = "sieve"
@@ -73,10 +73,9 @@ class SieveFit(DistributionFit):
 
     @cached_property
     def bridges(self) -> LinearBridges:
-        every, left_out = np.eye(self.rows.layout.width("treatment_proxies")), self.left_out
-        forms = self.factors.directions[:, : self.rank], every if left_out is None else np.delete(every, left_out, 1)
+        forms = self.factors.directions[:, : self.rank], np.eye(self.rows.layout.width("treatment_proxies"))
         if self.line is None:
-            return self.sums(self.rows).bridges(*forms)
+            return self.sums(self.rows).bridges(*forms, self.left_out)
         rung = self.sums(self.ladder[0].source).bridges(*self.ladder[0].forms(*forms))
         return replace(rung, line=replace(self, line=None).bridges)
 
@@ -108,7 +107,8 @@ class SieveFit(DistributionFit):
         return self.bridges.overidentification(self.batch.rows)
 
     def without_each_instrument(self) -> list["SieveFit"]:
-        return self._batched([replace(self, left_out=j) for j in range(self.rows.layout.width("treatment_proxies"))])
+        line = replace(self, line=None, ladder=())
+        return self._batched([replace(line, left_out=j) for j in range(self.rows.layout.width("treatment_proxies"))])
 
     @property
     def form(self) -> str:

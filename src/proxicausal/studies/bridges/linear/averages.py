@@ -1,14 +1,12 @@
 """From fitted linear bridges to effects: the g-formula's averaging step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from ....data import Block, Rows, Variable, listing
+from ....data import Block, Rows, listing
 from ....equations.iv import IVInference, LinearIV, iv_inference
-from ....features.splines import AdditiveBlock
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import LinearCurve
@@ -30,7 +28,7 @@ class Averages:
 
     design: Design
     estimand: Estimand
-    dose_splines: AdditiveBlock | None = None
+    dose_bends: Callable[[Array], Array] | None = None
 
     @property
     def targets(self) -> Array:
@@ -41,12 +39,15 @@ class Averages:
     def leverage(self, rows: Rows, fit: LinearIV) -> LeverageCorrection | None:
         """How little data lies behind each average; `None` where there is surely enough."""
         populations = self.estimand.populations
-        if populations[-1].group is None and not may_be_scarce(rows):
-            return None
         features, arms = self.design.features, bool(self.design.layout.variable("treatment").levels)
         to_means = np.eye(1 + features.treatment_columns)
         to_means[1:, 0] = arms
         leverages = fit.leverage @ (fit.regressors.T @ self.targets)
+        # The covariates can leave a mean with far fewer effective rows than its arm has.
+        overall = leverages[:, : len(to_means)] @ to_means.T
+        effective = rows.n / np.vecdot(overall.T, overall.T @ self.design.gram).max()
+        if populations[-1].group is None and not may_be_scarce(rows, effective=effective):
+            return None
         return LeverageCorrection.of(
             rows, features, leverages, np.kron(np.eye(len(populations)), to_means), fit.residual
         )
@@ -85,7 +86,7 @@ class Averages:
             return list(values.reshape(len(fits), -1, len(block)))
 
         # A surplus proxy counts once, although it is an instrument in every arm.
-        copies = len(lifts) if design.interacts else 1
+        copies = design.features.copies if design.interacts else 1
         excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
         return iv_inference(rows, design.features, fits, targets, averaging, excess, inflations)
 
@@ -110,8 +111,7 @@ class Averages:
             return None
         grid = np.linspace(treatment.low, treatment.high, CURVE_POINTS)
         per_unit = np.diag(np.r_[1, 1 / treatment.scale, np.ones(self.design.features.treatment_columns - 1)])
-        bends = None if self.dose_splines is None else partial(_dose_bends, treatment, self.dose_splines)
-        return LinearCurve(self._combined(own, 0, per_unit), treatment.centre, grid, bends)
+        return LinearCurve(self._combined(own, 0, per_unit), treatment.centre, grid, self.dose_bends)
 
     def unanswerable(self, population: int, pair: Pair) -> str | None:
         arm_rows = self.design.arm_rows
@@ -130,7 +130,7 @@ class Averages:
             ends = np.array([[1, -0.5 / treatment.scale], [1, 0.5 / treatment.scale]])
             return np.pad(ends, [(0, 0), (0, self.design.features.treatment_columns - 1)])
         doses = np.array(self.estimand.values, dtype=float)
-        bends = [] if self.dose_splines is None else [_dose_bends(treatment, self.dose_splines, doses)]
+        bends = [] if self.dose_bends is None else [self.dose_bends(doses)]
         return np.column_stack([np.ones(2), (doses - treatment.centre) / treatment.scale, *bends])
 
     def _combined(self, estimates: Estimates, population: int, basis: Array) -> Estimates:
@@ -138,7 +138,3 @@ class Averages:
         chosen = np.zeros((len(basis), len(self.estimand.populations), basis.shape[1]))
         chosen[:, population] = basis * outcome.scale
         return estimates.linear(chosen.reshape(len(basis), -1), outcome.centre * basis[:, 0])
-
-
-def _dose_bends(dose: Variable, splines: AdditiveBlock, doses: Array) -> Array:
-    return splines.bends((doses[:, None] - dose.centre) / dose.scale)

@@ -1,22 +1,29 @@
 """A dose that acts on a curve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from ....data import Derived
-from ....features.curves import Curvature, bends_of
-from ....features.splines import fit_splines
+import numpy as np
+
+from ....data import Block, Derived, Rows, Variable
+from ....features.curves import Curvature
+from ....features.splines import AdditiveBlock, fit_splines
+from ....numerics.arrays import Array, forms_beyond
 from ....results.wording import p_equals
 from ....safeguards import Refit, Safeguard
+from ....safeguards.ladder import LEAST_STRENGTH
+from ....safeguards.rules import UNFITTABLE
 from .fit import LinearFit
 
-# Each bend multiplies every term of the bridge, so they are few; the kernel methods take finer curves.
-DOSE_KNOTS = 5
+# The curve itself is the estimand, so it gets twice the knots of a covariate: 9 at 2,000 rows, and 15 from 60,000.
+FINENESS, MOST_KNOTS = 2, 15
+# The lowest dose gets a step of its own when this many rows have it, as the unexposed do.
+STEP_ROWS = 30
 
 
 @dataclass(frozen=True)
 class CurvedDose(Safeguard[LinearFit]):
-    """Give the dose a natural spline where the bridge's residual shows a curve in it.
+    """Add a natural spline of the dose where the bridge's residual shows a curve in it.
 
     The bends are uncorrelated with the dose, so the effect per unit is the slope of the line that best fits the curve.
     """
@@ -25,16 +32,48 @@ class CurvedDose(Safeguard[LinearFit]):
     source = "Ramsey (1969)"
 
     def choose(self, fit: LinearFit) -> Refit[LinearFit] | None:
-        rows, features = fit.rows, fit.design.features
-        dose = rows.layout.variable("treatment")
+        rows, dose = fit.rows, fit.rows.layout.variable("treatment")
         if dose.levels or dose.two_valued:
             return None
-        found = Curvature.of(rows, features, {features.size: dose}, fit.model.residual[:, None])
+        # A confounder that acts on a curve also bends the residual of a line.
+        tested = _largest(fit)
+        features = tested.design.features
+        found = Curvature.of(tested.rows, features, {features.size: dose}, tested.model.residual[:, None])
         if found is None or not found.curved:
             return None
-        splines = fit_splines(rows, lambda block: block["treatment"], DOSE_KNOTS)
-        labels = [f"bend {j} of {dose.name}" for j in range(1, splines.size)]
-        bends = Derived("curve", labels, [dose.name], rows.layout, partial(bends_of, [dose], splines))
-        return Refit(
-            fit.on(rows.adding(treatment=bends), splines), f"a curve in {dose.name}, {p_equals(found.p_value)}"
-        )
+        bends = DoseBends.of(rows)
+        labels = [f"bend {j + 1} of {dose.name}" for j in range(bends.forms.shape[1])]
+        part = Derived("curve", labels, [dose.name], rows.layout, partial(_of_block, bends))
+        return Refit(fit.on(rows.adding(treatment=part), bends), f"a curve in {dose.name}, {p_equals(found.p_value)}")
+
+
+@dataclass(frozen=True, eq=False)
+class DoseBends:
+    """Orthonormal combinations, beyond (1, dose), of a natural spline and a step at the lowest dose."""
+
+    dose: Variable
+    splines: AdditiveBlock
+    forms: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "DoseBends":
+        splines = fit_splines(rows, lambda block: block["treatment"], MOST_KNOTS, FINENESS)
+        every = cls(rows.layout.variable("treatment"), splines, np.eye(splines.size + 2))
+        gram = rows.gram(partial(_of_block, every))
+        wanted = every.forms if gram[0, -1] * rows.effective_n >= STEP_ROWS else every.forms[:, :-1]
+        return replace(every, forms=forms_beyond(gram, wanted[:, 2:], wanted[:, :2]))
+
+    def __call__(self, doses: Array) -> Array:
+        scores = (doses[:, None] - self.dose.centre) / self.dose.scale
+        return np.column_stack([np.ones(len(doses)), self.splines(scores), doses <= self.dose.low]) @ self.forms
+
+
+def _of_block(bends: DoseBends, block: Block) -> Array:
+    return bends(block.values("treatment"))
+
+
+def _largest(fit: LinearFit) -> LinearFit:
+    try:
+        return [fit, *(rung for rung in fit.rungs() if rung.compared.strength >= LEAST_STRENGTH)][-1]
+    except UNFITTABLE:
+        return fit

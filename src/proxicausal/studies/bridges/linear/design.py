@@ -14,6 +14,7 @@ import numpy as np
 from ....data import Block, Layout, Rows, level_text, listing
 from ....equations.iv import Interacted, LinearIV
 from ....errors import DataError, NotIdentifiedError
+from ....features.curves import BALANCING
 from ....numerics.arrays import Array, independent_columns
 from ....results.populations import Population
 
@@ -38,6 +39,7 @@ def split_if_large(rows: Rows) -> Rows:
 class Features(Interacted):
     """`size` is the length of m, and the treatment multiplies its first `interacting` entries.
 
+    The last `additive` columns of T, a dose's bends, multiply nothing.
     If `by_arm`, each block holds one arm, where every feature is 0 or an entry of m.
     """
 
@@ -45,12 +47,19 @@ class Features(Interacted):
     interacting: int
     treatment_columns: int
     by_arm: bool = False
+    additive: int = 0
 
     @classmethod
     def of(cls, rows: Rows, interact: bool) -> "Features":
         layout = rows.layout
         size = 1 + layout.width(*ROLES)
-        features = cls(size, size if interact else 1, layout.width("treatment"), rows.split_by is not None)
+        features = cls(
+            size,
+            size if interact else 1,
+            layout.width("treatment"),
+            rows.split_by is not None,
+            layout.width("treatment") - layout.stated_width("treatment"),
+        )
         if features.width > MAX_FEATURES:
             raise DataError(
                 f"A bridge for each treatment level makes {features.width:,} columns, and the limit is "
@@ -60,16 +69,21 @@ class Features(Interacted):
 
     @property
     def width(self) -> int:
-        return self.size + self.interacting * self.treatment_columns
+        return self.size + self.interacting * (self.copies - 1) + self.additive
+
+    @property
+    def copies(self) -> int:
+        """Of m among the features, in a bridge that interacts."""
+        return 1 + self.treatment_columns - self.additive
 
     def __call__(self, block: Block) -> Array:
         if self.interacting == 1:
             return block.matrix(*ROLES, "treatment")
         plain = block.matrix(*ROLES).T
-        out = np.empty((1 + self.treatment_columns, *plain.shape))
-        out[0] = plain
-        np.multiply(block["treatment"].T[:, None], plain, out=out[1:])
-        return out.reshape(self.width, -1).T
+        out, treatment, end = np.empty((self.width, len(block))), block["treatment"].T, self.copies * self.size
+        out[: self.size], out[end:] = plain, treatment[self.copies - 1 :]
+        np.multiply(treatment[: self.copies - 1, None], plain, out=out[self.size : end].reshape(-1, *plain.shape))
+        return out.T
 
     def evaluate(self, forms: Array, block: Block) -> tuple[Array, Array]:
         if not self.by_arm:
@@ -95,9 +109,10 @@ class Features(Interacted):
         """`lifts[s] @ c` is the form of Tₛ · (m'c), with T₀ = 1, for as much of m as Tₛ multiplies."""
         lifts = np.zeros((1 + self.treatment_columns, self.width, self.size))
         lifts[0, : self.size] = np.eye(self.size)
-        for s in range(self.treatment_columns):
+        for s in range(self.copies - 1):
             start = self.size + s * self.interacting
             lifts[1 + s, start : start + self.interacting, : self.interacting] = np.eye(self.interacting)
+        lifts[self.copies :, self.width - self.additive :, 0] = np.eye(self.additive)
         return lifts
 
 
@@ -157,10 +172,11 @@ class Design:
             return np.arange(self.features.width), self.features.width
         own = self.layout.positions(*ROLES)
         plain = np.concatenate([[0], *(own[role][: smaller.layout.width(role)] for role in ROLES)])
-        return np.add.outer(np.arange(0, self.features.width, self.features.size), plain).ravel(), self.features.width
+        width, end = self.features.width, self.features.copies * self.features.size
+        return np.r_[np.add.outer(np.arange(0, end, self.features.size), plain).ravel(), end:width], width
 
     def _lifted(self, forms: Array) -> Array:
-        return np.hstack(list(self.features.lifts @ forms)) if self.interacts else self.features.lifts[0] @ forms
+        return np.hstack(list(self.features.lifts[: self.features.copies if self.interacts else 1] @ forms))
 
     @cached_property
     def _exogenous(self) -> tuple[Array, list[str]]:
@@ -170,14 +186,19 @@ class Design:
         wanted[0] = wanted[:, 0] = True
         if not self.interacts:
             return np.hstack(list(lifts[:, :, :count]))[:, wanted.ravel()], []
-        wanted[1:, 1:] = ~np.isin(np.arange(count - 1), self.pooled)
+        shared = [part.name == BALANCING for part, kept in self.layout.parts["covariates"] for _ in kept]
+        wanted[1 : self.features.copies, 1:] = ~(
+            np.isin(np.arange(count - 1), self.pooled) | np.array(shared, dtype=bool)
+        )
         # The treatment's own columns come before the products, so that they are never the ones to go.
         order = sorted(zip(*np.nonzero(wanted), strict=True), key=lambda pair: bool(pair[0] and pair[1]))
         forms = np.column_stack([lifts[s, :, j] for s, j in order])
         keep = independent_columns(forms.T @ self.gram @ forms)
         wanted[tuple(np.array(order).T)] = keep
         labels, stated = self.layout.labels("covariates"), self.layout.stated_width("covariates")
-        return forms[:, keep], [labels[j] for j in np.flatnonzero(~wanted[:, 1 : 1 + stated].all(axis=0))]
+        return forms[:, keep], [
+            labels[j] for j in np.flatnonzero(~wanted[: self.features.copies, 1 : 1 + stated].all(axis=0))
+        ]
 
     @property
     def main_effect_only(self) -> list[str]:
@@ -201,12 +222,12 @@ class Design:
             self.gram, self._outcome, forms[:, independent_columns(forms.T @ self.gram @ forms)]
         )
 
-    def bridge(self, outcome_proxies: Array, treatment_proxies: Array, outcome: Array | None = None) -> LinearIV:
-        """Fit the bridge in some forms of W, with some forms of Z as their instruments; for Y unless told."""
-        target = self._outcome if outcome is None else self.features.lifts[0] @ outcome
-        forms = self._exogenous[0], self._lifted(outcome_proxies), self._lifted(treatment_proxies)
+    def bridge(self, outcome_proxies: Array, treatment_proxies: Array, distrusted: Array) -> LinearIV:
+        """Fit the bridge in some forms of W, with some forms of Z as their instruments and some as covariates."""
+        exogenous = np.hstack([self._exogenous[0], self._lifted(distrusted)])
+        forms = exogenous, self._lifted(outcome_proxies), self._lifted(treatment_proxies)
         try:
-            return LinearIV.solve(self.gram, target, *forms)
+            return LinearIV.solve(self.gram, self._outcome, *forms)
         except NotIdentifiedError as error:
             where = " within each treatment arm" if self.interacts else ""
             raise NotIdentifiedError(

@@ -1,6 +1,6 @@
 """One linear bridge as stated, and what the safeguards may ask of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +10,6 @@ import numpy as np
 from ....data import Rows
 from ....equations.iv import IVInference, LinearIV
 from ....features.curves import Curvature
-from ....features.splines import AdditiveBlock
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare
@@ -36,7 +35,7 @@ class LinearFit(BridgeFit):
         factors: Those of the line, on which every rung builds.
         ladder: This fit's own rung, and those above it; empty for the line.
         line: The fit at the foot of that ladder.
-        left_out: A treatment proxy that is not an instrument.
+        left_out: A treatment proxy that is a covariate, not an instrument.
         first: The fit on the columns as the user gave them, if this is another.
     """
 
@@ -72,7 +71,8 @@ class LinearFit(BridgeFit):
     def _entry(self) -> Entry:
         directions, instruments = self.forms
         inflation = self.design.inflation(self.rows, directions.shape[1])
-        model = replace(self.design.bridge(directions, instruments), judges_strength=not self.ladder)
+        distrusted = self.design.plain("treatment_proxies")[:, [] if self.left_out is None else [self.left_out]]
+        model = replace(self.design.bridge(directions, instruments, distrusted), judges_strength=not self.ladder)
         return self.batch.add(model, self.design, inflation)
 
     @property
@@ -117,18 +117,18 @@ class LinearFit(BridgeFit):
     def curvature(self) -> Curvature | None:
         return (self.first or self).factors.curvature
 
-    def on(self, rows: Rows, dose_splines: AdditiveBlock | None = None) -> "LinearFit":
-        passes, averages = self._averages_on(rows, dose_splines)
-        batch = self.batch if dose_splines is None else Batch(passes, averages)
+    def on(self, rows: Rows, dose_bends: Callable[[Array], Array] | None = None) -> "LinearFit":
+        passes, averages = self._averages_on(rows, dose_bends)
+        batch = self.batch if dose_bends is None else Batch(passes, averages)
         batch.grow(passes, averages)
         batch.compare_with(averages.design)
         factors = Factors.of(rows, averages.design.role_gram)
         return replace(self, rows=rows, averages=averages, batch=batch, factors=factors, first=self.first or self)
 
-    def _averages_on(self, rows: Rows, dose_splines: AdditiveBlock | None) -> tuple[Rows, Averages]:
+    def _averages_on(self, rows: Rows, dose_bends: Callable[[Array], Array] | None) -> tuple[Rows, Averages]:
         rows = split_if_large(rows)
         design = replace(Design.of(rows, self.design.interacts, self.estimand.populations), pooled=self.design.pooled)
-        return rows, Averages(design, self.estimand, dose_splines)
+        return rows, Averages(design, self.estimand, dose_bends)
 
     @property
     def form(self) -> str:
@@ -153,10 +153,10 @@ class LinearFit(BridgeFit):
     def _next_rung(self) -> "LinearFit | None":
         if self.ladder:
             return replace(self, ladder=self.ladder[1:]) if self.ladder[1:] else None
-        sieve = Sieve.of(self.factors, self.rank)
+        sieve = Sieve.of(self.factors, self.rank, by=self.question.by)
         if sieve is None:
             return None
-        passes, averages = self._averages_on(sieve.rows, self.averages.dose_splines)
+        passes, averages = self._averages_on(sieve.rows, self.averages.dose_bends)
         ladder = sieve.rungs(averages.design.role_gram)
         if not ladder:
             return None
@@ -190,10 +190,9 @@ class LinearFit(BridgeFit):
         return self.inference.overidentification
 
     def without_each_instrument(self) -> Iterator["LinearFit"]:
-        return map(self._without, range(self.rows.layout.stated_width("treatment_proxies")))
-
-    def _without(self, instrument: int) -> "LinearFit":
-        return replace(self, left_out=instrument, line=self.line and self.line._without(instrument))
+        """On the line, since a rung's further instruments are made of all the treatment proxies."""
+        line = self.line or self
+        return (replace(line, left_out=j) for j in range(line.rows.layout.width("treatment_proxies")))
 
     @cached_property
     def leverage(self) -> LeverageCorrection | None:

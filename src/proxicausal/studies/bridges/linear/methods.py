@@ -55,12 +55,15 @@ class LinearMethod(BridgeMethod):
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
         change = averages.main_difference(fit.change).infer(fit.alpha)[0]
         unaided = fit.estimand.compare(averages.means(fit.batch.inference(fit.batch.unaided).estimates)(0))
+        tools = (
+            "proxies" if unaided.estimate == (effects[0].crude or unaided).estimate else "proxies, beside the curves,"
+        )
         return Result(
             title=self.title,
             method=self.name,
             effects=tuple(effects),
             diagnostics=Diagnostics(
-                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha)]
+                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha, tools)]
             ),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),

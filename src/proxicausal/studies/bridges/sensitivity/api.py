@@ -21,7 +21,7 @@ from ..question import BridgeMethod, Question
 from .e_value import e_values
 from .result import TIPPING_POINTS, Sensitivity
 from .tipping import Path
-from .violations import ForbiddenEffect, violations
+from .violations import ForbiddenEffect, from_zero, violations
 
 # The scale on which a treatment proxy is taken to act on the outcome.
 LINKS = {
@@ -77,7 +77,7 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
     def as_ratio() -> Effect | None:
         if main.contrast == "per unit" or "scale" not in method.honours:
             return None
-        ratio = method.fit(rows, replace(question, scale="ratio")).effects[0]
+        ratio = method.fit(from_zero(rows), replace(question, scale="ratio")).effects[0]
         return None if ratio.reason else ratio
 
     compared = replace(question, scale=None).estimand_in(rows.layout)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ....data import Layout
 from ....results import Effect
+from .violations import spread
 
 # Their approximation: a difference of d standard deviations is a risk ratio of about exp(0.91 d).
 LOG_RATIO_A_DEVIATION = 0.91
@@ -28,7 +29,7 @@ def e_values(main: Effect, layout: Layout, as_ratio: Callable[[], Effect | None]
         power = 0.5 if main.scale == "odds-ratio" and risk >= RARE else 1.0
         estimate, low, high = (power * math.log(each) if each else -math.inf for each in numbers)
     else:
-        estimate, low, high = (LOG_RATIO_A_DEVIATION * each / outcome.scale for each in numbers)
+        estimate, low, high = (LOG_RATIO_A_DEVIATION * each / spread(outcome) for each in numbers)
     return _e_value(estimate), _e_value(max(low, -high, 0.0))
 
 

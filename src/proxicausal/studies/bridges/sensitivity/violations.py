@@ -57,7 +57,7 @@ def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[ForbiddenE
         slope = LinearIV.least_squares(factors.gram, y, np.column_stack([given, z])).coefficients[-1]
         cause = partial(_centred, j, float(factors.gram[0] @ z), variable.scale)
         removed = partial(_reweighted, rows, cause) if link == "logit" else partial(_outcome_less, rows, cause, link)
-        standard = (outcome.scale if link == "identity" else 1.0) / variable.scale
+        standard = (spread(outcome) if link == "identity" else 1.0) / variable.scale
         yield ForbiddenEffect(
             variable.labels[i], outcome.name, removed, slope * outcome.scale * per_unit / variable.scale, standard
         )
@@ -69,6 +69,26 @@ def violations(rows: Rows, estimand: Estimand, link: str) -> Iterator[ForbiddenE
         slope = LinearIV.least_squares(factors.gram, w, given).coefficients[1 : 1 + len(step)] @ step
         removed, standard = partial(_proxy_less, rows, cause, variable, i), variable.scale / treatment.scale
         yield ForbiddenEffect(treatment.name, variable.labels[i], removed, slope * standard, standard)
+
+
+def spread(outcome: Variable) -> float:
+    """The standard deviation, also of an outcome that is two labels."""
+    return math.sqrt(math.prod(outcome.counts)) / sum(outcome.counts) if outcome.levels else outcome.scale
+
+
+def from_zero(rows: Rows) -> Rows:
+    """The rows with the outcome's lowest value taken as 0."""
+    outcome = rows.layout.variable("outcome")
+    if outcome.low == 0:
+        return rows
+    shifted = _with_column(rows, "outcome", outcome, 0, lambda values, _: values - outcome.low)
+    moved = replace(outcome, centre=outcome.centre - outcome.low, low=0.0, high=outcome.high - outcome.low)
+    layout = replace(
+        shifted.layout,
+        roles={**rows.layout.roles, "outcome": (moved,)},
+        variables={**rows.layout.variables, moved.name: moved},
+    )
+    return replace(shifted, layout=layout)
 
 
 def _encoded(rows: Rows, role: str) -> list[tuple[Variable, int]]:
