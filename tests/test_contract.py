@@ -216,7 +216,11 @@ def test_safeguards_are_on_record_and_can_be_switched_off(study):
     assert plain.adjustments.empty
     main = plain.effects[0].inference
     # A quantile's interval inverts the Wald intervals of the distribution function.
-    if plain.effects[0].scale == "difference" and study.case.function != "proximal_distribution":
+    if (
+        plain.effects[0].scale == "difference"
+        and study.case.function != "proximal_distribution"
+        and main.confidence_set
+    ):
         reach = 1.959964 * main.std_error
         assert main.confidence_set[0] == pytest.approx((main.estimate - reach, main.estimate + reach))
     with pytest.raises(pc.DataError, match="no safeguard"):

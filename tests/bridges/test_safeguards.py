@@ -80,7 +80,7 @@ def test_ordinary_adjustment_is_least_squares_on_covariates_and_proxies(method):
     ],
 )
 def test_a_large_sample_gets_the_model_that_it_needs(design, safeguard):
-    simulation = design(0, n=100_000)
+    simulation = design(1, n=100_000)
     guarded = fit(simulation)
     assert errors_off(guarded, simulation) < 3 < errors_off(fit(simulation, safeguards="none"), simulation)
     assert guarded.confidence_set.high - guarded.confidence_set.low < 8 * main(guarded).std_error

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from ..data import Block, Rows, level_text
 from ..inference.intervals import Inference
-from ..numerics.arrays import Array
+from ..numerics.arrays import COLLINEAR_SHARE, Array
 from ..numerics.histograms import CENTRES, bins, histograms
 from ..results import Diagnostic
 from ..results.estimand import Estimand
@@ -48,14 +47,20 @@ class Extrapolation:
         """
         if not estimand.values or not rows.layout.width(*roles):
             return cls()
-        gram = rows.role_gram(*roles, "treatment") if gram is None else gram
-        treatment, size = rows.layout.variable("treatment"), 1 + rows.layout.width(*roles)
-        slopes = np.linalg.lstsq(gram[:size, :size], gram[:size, size:])[0]
         groups = list(dict.fromkeys(replace(each, arm=None) for each in estimand.populations))
-        if treatment.levels:
-            shares = _absent_arms(rows, estimand, groups, tuple(roles), gram[:size, :size], slopes)
+        treatment, size, roles = rows.layout.variable("treatment"), 1 + rows.layout.width(*roles), tuple(roles)
+        if gram is None or len(groups) > 1:
+            grams = rows.reduce(
+                lambda block: np.array([own.gram(own.matrix(*roles, "treatment")) for own in _parts(groups, block)])
+            )
+            grams = grams / grams[:, :1, :1].clip(np.finfo(float).tiny)
         else:
-            shares = _absent_doses(rows, estimand, groups, tuple(roles), slopes[:, 0])
+            grams = gram[None]
+        slopes = np.linalg.pinv(grams[:, :size, :size], COLLINEAR_SHARE, hermitian=True) @ grams[:, :size, size:]
+        if treatment.levels:
+            shares = _absent_arms(rows, estimand, groups, roles, grams[:, :size, :size], slopes)
+        else:
+            shares = _absent_doses(rows, estimand, groups, roles, slopes[..., 0])
         worst, failing = int(shares[0].argmax()), shares.max(axis=1) > MOST_EXTRAPOLATED
         names = tuple(each.group for each, fails in zip(groups, failing, strict=True) if fails and each.group)
         return cls(float(shares[0, worst]), f"{treatment.name}={level_text(estimand.values[worst])}", names)
@@ -74,35 +79,39 @@ def _absent(own: Array, everyone: Array, usual: float) -> Array:
     return own + 0.5 < min(LEAST_PROPENSITY, LEAST_OF_USUAL * usual) * everyone
 
 
+def _parts(groups: Sequence[Population], block: Block) -> list[Block]:
+    return [block.take(each.members(block)) if each.group else block for each in groups]
+
+
 def _absent_arms(
-    rows: Rows, estimand: Estimand, groups: Sequence[Population], roles: tuple[str, ...], gram: Array, slopes: Array
+    rows: Rows, estimand: Estimand, groups: Sequence[Population], roles: tuple[str, ...], grams: Array, slopes: Array
 ) -> Array:
     """For each group and arm, the largest lower tail of the arm's propensity score in which it is absent."""
-    slopes = np.column_stack([np.eye(len(gram))[0] - slopes.sum(axis=1), slopes])
-    usual, found = gram[0] @ slopes, np.zeros((len(groups), slopes.shape[1]))
-    slopes[0] -= usual
-    spreads = np.sqrt(np.vecdot(slopes.T, slopes.T @ gram).clip(0))
+    slopes = np.concatenate([np.eye(slopes.shape[1], 1) - slopes.sum(axis=2, keepdims=True), slopes], axis=2)
+    usual = (grams[:, :1] @ slopes)[:, 0]
+    slopes[:, 0] -= usual
+    spreads, found = np.sqrt((slopes * (grams @ slopes)).sum(axis=1).clip(COLLINEAR_SHARE)), np.zeros_like(usual)
     targets = {arm: None if estimand.kind == "ate" else pair[1] for pair in estimand.pairs for arm in pair}
-    least = SMALLEST_SHIFT * usual * (len(groups) == 1)
-    wanted = [(arm, to) for arm, to in targets.items() if arm != to and spreads[arm] > least[arm]]
+    wanted = [arm for arm, to in targets.items() if arm != to and np.any((spreads > SMALLEST_SHIFT * usual)[:, arm])]
     if not wanted:
         return found
-    scores = np.column_stack([slopes[:, arm] / spreads[arm] for arm, _ in wanted])
-    tails = rows.reduce(partial(_by_arm, groups, roles, scores, len(usual))).cumsum(axis=3)
-    for (arm, to), by_arm in zip(wanted, tails, strict=True):
-        everyone = by_arm.sum(axis=1)
-        absent = _absent(by_arm[:, arm], everyone, usual[arm])
-        target = everyone if to is None else by_arm[:, to]
+    scores = (slopes / spreads[:, None])[..., wanted]
+
+    def summarise(block: Block) -> Array:
+        return np.array([_by_arm(own, roles, forms) for own, forms in zip(_parts(groups, block), scores, strict=True)])
+
+    for arm, tails in zip(wanted, rows.reduce(summarise).cumsum(axis=3).swapaxes(0, 1), strict=True):
+        everyone = tails.sum(axis=1)
+        target = everyone if targets[arm] is None else tails[:, targets[arm]]
+        absent = _absent(tails[:, arm], everyone, usual[0, arm])
         found[:, arm] = (target * absent).max(axis=1) / target[:, -1].clip(np.finfo(float).tiny)
     return found
 
 
-def _by_arm(groups: Sequence[Population], roles: tuple[str, ...], scores: Array, arms: int, block: Block) -> Array:
+def _by_arm(block: Block, roles: tuple[str, ...], scores: Array) -> Array:
+    arms, weight = len(block.layout.variable("treatment").levels), block.weight if block.weighted else None
     cells = bins(scores.T @ block.matrix(*roles).T) + block.values("treatment").astype(np.intp) * len(CENTRES)
-    weights = [each.members(block) * block.weight for each in groups]
-    return np.array(
-        [[np.bincount(row, own, arms * len(CENTRES)).reshape(arms, -1) for own in weights] for row in cells]
-    )
+    return np.array([np.bincount(row, weight, arms * len(CENTRES)).reshape(arms, -1) for row in cells], dtype=float)
 
 
 def _absent_doses(
@@ -111,15 +120,19 @@ def _absent_doses(
     """For each group and dose, the share whose expected dose is further from it than anyone's own dose is."""
     treatment = rows.layout.variable("treatment")
 
-    def summarise(block: Block) -> tuple[Array, list[float]]:
-        expected = block.matrix(*roles) @ slopes
-        departures = block["treatment"][:, 0] - expected
-        counts = np.vstack([histograms(expected[None], each.members(block) * block.weight) for each in groups])
-        return counts, [departures.min(), departures.max()]
+    def summarise(block: Block) -> tuple[Array, list[Array]]:
+        counts, ends = [], []
+        for own, forms in zip(_parts(groups, block), slopes, strict=True):
+            expected = own.matrix(*roles) @ forms
+            departures = own["treatment"][:, 0] - expected
+            counts.append(histograms(expected[None], own.weight)[0])
+            ends.append([departures.min(initial=0), departures.max(initial=0)])
+        return np.array(counts), [np.array(ends)]
 
-    counts, departures = rows.reduce(summarise)
+    counts, ends = rows.reduce(summarise)
+    low, high = (end(ends, axis=(0, 2))[:, None, None] for end in (np.min, np.max))
     needed = (np.array(estimand.values, dtype=float) - treatment.centre) / treatment.scale - CENTRES[:, None]
-    absent = counts @ ((needed < min(departures)) | (needed > max(departures)))
+    absent = (counts[..., None] * ((needed < low) | (needed > high))).sum(axis=1)
     return np.asarray(absent / counts.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny))
 
 

@@ -9,7 +9,7 @@ from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
 from ...features.curves import Curvature, common_covariates, numeric_covariates
-from ...inference.rank import ChiSquare, RankPolicy
+from ...inference.rank import ChiSquare
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand
 from ...safeguards.overlap import Extrapolation
@@ -30,7 +30,6 @@ class Factors:
 
     rows: Rows
     gram: Array
-    with_curves: bool = True
 
     @classmethod
     def of(cls, rows: Rows, gram: Array | None = None) -> "Factors":
@@ -44,8 +43,7 @@ class Factors:
 
     def net(self, forms: Array) -> Array:
         """What the covariates leave of some forms."""
-        width = self.rows.layout.width if self.with_curves else self.rows.layout.stated_width
-        return residual_forms(self.gram, forms, np.eye(len(self.gram), 1 + width("covariates")))
+        return residual_forms(self.gram, forms, np.eye(len(self.gram), 1 + self.rows.layout.width("covariates")))
 
     @cached_property
     def variates(self) -> tuple[Array, Array, Array]:
@@ -73,21 +71,8 @@ class Factors:
         return given or self.ranks[-1]
 
     def test_beyond(self, rank: int) -> ChiSquare | None:
-        """The test that there are no more factors, if the data can show any.
-
-        Curves are chosen on these same columns, so faint evidence counts only if it also shows without them.
-        """
-        if rank > len(self._tests):
-            return None
-        test, layout = self._tests[rank - 1], self.rows.layout
-        faint = RankPolicy.certain < test.p_value <= RankPolicy.possible
-        if faint and layout.stated_width("covariates") < layout.width("covariates"):
-            return max(test, *self._without_curves._tests[rank - 1 : rank], key=lambda each: each.p_value)
-        return test
-
-    @cached_property
-    def _without_curves(self) -> "Factors":
-        return replace(self, with_curves=False)
+        """The test that there are no more factors, if the data can show any."""
+        return self._tests[rank - 1] if rank <= len(self._tests) else None
 
     @cached_property
     def _tests(self) -> list[ChiSquare]:
