@@ -160,6 +160,7 @@ def test_an_untouched_outcome_is_no_instrument():
         assert "does not touch y2" in first.reason
         assert EFFECTS[1] in second.inference.confidence_set
         assert set(result.sensitivity().outcome) == {"y2"}
+        assert "weak-instruments" in set(result.adjustments.name)
 
 
 def test_a_skewed_error_does_not_pass_for_a_symmetric_confounder():

@@ -1,5 +1,6 @@
 """The one path from a fit to an answer: choose the model, then check it, recording each change."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
@@ -52,7 +53,7 @@ class Safeguards:
             if finding.action and safeguard.name in self:
                 answer = finding.action(answer)
                 before, main = main, fit.main(answer)
-                if main != before or not isinstance(finding.action, Correct) or _has_other_effects(fit):
+                if main != before or not isinstance(finding.action, Correct) or _has_other_effects(fit, main):
                     adjustments.append(Adjustment(safeguard.name, finding.trigger, before, main, safeguard.source))
             if finding.diagnostic:
                 diagnostics.append(self._verdict(safeguard.name, finding, finding.diagnostic))
@@ -80,10 +81,10 @@ class Safeguards:
         return replace(diagnostic, verdict=f"{diagnostic.verdict} {remedy}")
 
 
-def _has_other_effects(fit: Fit) -> bool:
+def _has_other_effects(fit: Fit, main: Inference) -> bool:
     """Whether a correction that leaves the main effect as it was may have changed another."""
     estimand = getattr(fit, "estimand", None)
-    return estimand is None or len(estimand.populations) * len(estimand.pairs) > 1
+    return estimand is None or math.isnan(main.estimate) or len(estimand.populations) * len(estimand.pairs) > 1
 
 
 def _wald(fit: Fit) -> Inference:

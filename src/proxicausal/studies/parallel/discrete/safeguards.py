@@ -81,7 +81,7 @@ class LevelMatching(Safeguard[ClassesFit]):
     """Where the hidden levels can be matched across arms in more than one way, refuse until a rule is chosen."""
 
     name = "level-matching"
-    source = "Simulated with one outcome's order reversed among the treated"
+    source = "Simulated with two outcomes' order reversed among the treated"
 
     def check(self, answer: Answer[ClassesFit]) -> Finding:
         fit, classes = answer.fit, answer.fit.classes
