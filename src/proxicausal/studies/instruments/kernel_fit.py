@@ -103,7 +103,8 @@ class KernelFit:
     def extrapolation(self) -> Extrapolation:
         """A standard deviation past the last dose, the curve is little but its line, which nothing there tests."""
         treatment, reach = self.rows.layout.variable("treatment"), self.readings.scale
-        far = [dose for dose in self.estimand.values if not treatment.low - reach <= dose <= treatment.high + reach]
+        doses = map(float, self.estimand.values)
+        far = [dose for dose in doses if not treatment.low - reach <= dose <= treatment.high + reach]
         return Extrapolation(1.0, f"{treatment.name}={level_text(far[0])}") if far else Extrapolation()
 
     def among_the_treated(self) -> None:
