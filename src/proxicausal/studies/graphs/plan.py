@@ -27,7 +27,7 @@ from .search import Solution
 from .steps import Names, ProximalFix, Route, listed
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ...presentation.plots import Axes
 
 TITLE = "Identification from a graph"
 

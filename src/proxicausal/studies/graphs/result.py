@@ -13,7 +13,7 @@ from ...results import Result
 from .query import Query
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ...presentation.plots import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -20,7 +20,7 @@ from ....results.wording import number
 from ..parametric.method import RegressionResult
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ....presentation.plots import Axes
 
 # The step of the central difference that gives the slope of (1 − e⁻ˣ) / x; its error is about its square.
 HAZARD_STEP = 1e-5

@@ -13,7 +13,7 @@ from ..parametric.space import Space
 from .balance import WEIGHT_EDGES, Weighting
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from ....presentation.plots import Axes
 
 # The summary and the plot show the outcome proxies and the worst-balanced covariates, this many in all.
 BALANCE_ROWS = 15
