@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import proxicausal as pc
@@ -124,3 +125,33 @@ def test_the_coding_of_a_binary_outcome_does_not_matter(risks):
     for other in found[1:]:
         assert other.e_value == pytest.approx(found[0].e_value)
         assert other.tipping_points.standardised[0] == pytest.approx(found[0].tipping_points.standardised[0], rel=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_violation_that_never_tips_is_not_followed_until_it_overflows():
+    simulation = linear_proxies(1000)
+    data = simulation.data.assign(
+        y=lambda d: np.exp(d.y / 3), z2=np.random.default_rng(0).choice(["north", "south", "west"], 1000)
+    )
+    fit = pc.proximal(data, **simulation.roles | {"treatment_proxies": ["z1", "z2"]}, method="log-linear")
+    sizes = pc.sensitivity(fit, data).tipping_points.estimate_reaches_zero
+    assert np.isfinite(sizes[0])
+    assert sizes[1:3].isna().all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["log-linear", "logistic"])
+def test_on_an_uneven_path_the_interval_tips_on_the_way_to_the_estimate(reference_data, method):
+    data = pd.read_csv(reference_data("rhc/rhc.csv"))
+    fit = pc.proximal(
+        data,
+        outcome="dth30",
+        treatment="swang1",
+        treatment_proxies=["pafi1", "paco21"],
+        outcome_proxies=["ph1", "hema1"],
+        covariates=["age", "sex", "cat1", "aps1", "surv2md1", "dnr1"],
+        method=method,
+    )
+    points = pc.sensitivity(fit, data).tipping_points.dropna()
+    assert len(points) >= 3
+    assert (points.interval_reaches_zero / points.estimate_reaches_zero).between(0, 1).all()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -69,8 +69,12 @@ class Path:
         end = 1 if estimate > 0 else 2
         if not self(0.0)[end] * estimate > 0:
             return 0.0
-        start = self.cancelling * self(0.0)[end] / estimate if math.isfinite(self.cancelling) else None
-        return _secant(lambda size: self(size)[end], start or FIRST_STEP * self.violation.standard)
+        search = partial(_secant, lambda size: self(size)[end])
+        if not math.isfinite(self.cancelling):
+            return search(FIRST_STEP * self.violation.standard)
+        size = search(self.cancelling * self(0.0)[end] / estimate)
+        # An uneven path can lead the search astray; the set holds no effect at `cancelling`, which brackets it.
+        return size if 0 < size / self.cancelling <= 1 else search(self.cancelling)
 
     def tipping_point(self) -> dict[str, Any]:
         size = self.overturning

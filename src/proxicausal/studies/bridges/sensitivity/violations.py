@@ -14,11 +14,14 @@ import numpy as np
 
 from ....data import Block, Rows, Variable
 from ....equations.iv import LinearIV
+from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array
 from ....results.estimand import Estimand
 from ..factors import Factors
 
 TILT = "weights without the violation"
+# A row multiplied by more than exp(30) outweighs any table, and its square nears the end of single precision.
+LARGEST_LOG_FACTOR = 30.0
 
 
 @dataclass(frozen=True)
@@ -104,9 +107,15 @@ def _treated(arm: int | None, block: Block) -> Array:
     return values - block.layout.variable("treatment").centre if arm is None else values == arm
 
 
+def _factors(logs: Array) -> Array:
+    if np.any(logs > LARGEST_LOG_FACTOR):
+        raise NotIdentifiedError("So large a violation leaves a few rows to decide the fit.")
+    return np.exp(logs)
+
+
 def _outcome_less(rows: Rows, cause: Callable[[Block], Array], link: str, size: float) -> Rows:
     def change(values: Array, block: Block) -> Array:
-        return values - size * cause(block) if link == "identity" else values * np.exp(-size * cause(block))
+        return values - size * cause(block) if link == "identity" else values * _factors(-size * cause(block))
 
     return _with_column(rows, "outcome", rows.layout.variable("outcome"), 0, change)
 
@@ -136,7 +145,7 @@ def _with_column(rows: Rows, role: str, old: Variable, position: int, change: Ca
 
 def _reweighted(rows: Rows, cause: Callable[[Block], Array], size: float) -> Rows:
     def tilt(block: Block) -> Array:
-        return np.exp(-size * cause(block) * block.values("outcome"))
+        return _factors(-size * cause(block) * block.values("outcome"))
 
     def edit(block: Block) -> dict[str, Array]:
         return {TILT: tilt(block) * block.weight / block.count}
