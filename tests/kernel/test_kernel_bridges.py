@@ -395,6 +395,15 @@ def test_a_treatment_proxy_that_causes_the_outcome_bounds_nothing():
     assert not broken.confidence_set.bounded
 
 
+def test_a_residual_that_only_another_factor_explains_warns_against_assuming_fewer(reference_data):
+    data = pd.read_csv(reference_data("cohorts/nhefs.csv"))
+    roles = {"treatment_proxies": ["smokeyrs", "smokeintensity"], "outcome_proxies": ["wt71", "cholesterol"]}
+    roles |= {"outcome": "wt82_71", "treatment": "qsmk", "covariates": ["sex", "race"]}
+    free, one = (pc.proximal(data, **roles, method="kernel", n_confounders=count) for count in (None, 1))
+    assert "One more hidden factor" in free.diagnostics["bridge_residual"].verdict
+    assert not one.confidence_set.bounded
+
+
 @pytest.mark.parametrize("column", ["a", "z1", "w1"])
 def test_one_wild_cell_hardly_matters(column):
     simulation = curved_dose(covariates=2)

@@ -153,3 +153,10 @@ def test_the_command_line_reaches_the_settings(study, tmp_path, capsys):
     expected = fit(study, method=pc.bridges.DoublyRobust(omit_from_treatment_bridge=["z", "w"]))
     assert found["effects"][0]["estimate"] == pytest.approx(main(expected).estimate)
     assert found["balance"][0]["column"] == "w"
+
+
+@pytest.mark.parametrize("curve", [0, 1])
+def test_the_move_by_the_proxies_says_when_it_starts_from_curved_covariates(curve):
+    study = pc.datasets.two_bridges(3000)
+    fit = pc.proximal(study.data.eval(f"y = y + {curve} * x1**2"), **study.roles, method="doubly-robust")
+    assert ("beside the curves" in fit.diagnostics["confounding"].verdict) == bool(curve)

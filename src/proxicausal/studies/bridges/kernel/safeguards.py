@@ -110,8 +110,11 @@ class BridgeResidual(Safeguard[IsKernelFit]):
             "predict" if test.p_value < MISFIT_LEVEL else "may predict" if test.p_value < alpha else "do not predict"
         )
         verdict = f"The treatment proxies {predict} what the bridge leaves of the outcome ({trigger})."
+        passes = any(fit.residual_test.p_value >= MISFIT_LEVEL for fit in (answer.fit, *answer.rivals))
+        if passes and test.p_value < MISFIT_LEVEL:
+            verdict += " One more hidden factor would account for that, so do not assume that there is none."
         diagnostic = Diagnostic("bridge_residual", test.statistic, test.p_value, verdict, test.p_value < alpha)
-        if any(fit.residual_test.p_value >= MISFIT_LEVEL for fit in (answer.fit, *answer.rivals)):
+        if passes:
             return Finding(diagnostic)
         remedy = "One of them is invalid, or no such bridge exists, so the effect cannot be bounded."
         return Finding(diagnostic, Unbounded(), trigger, remedy)

@@ -218,7 +218,9 @@ class StackedFit(BridgeFit):
         effects = self.effects(answer.estimates(lambda fit: fit.estimates), *map(answer.corrected, self._comparators()))
         change = self.inference.change.with_denominator_of(self.base.inference.change)
         unaided = replace(effects[0], crude=self.main_effect(self.inference.crude))
-        moved = confounding(self.main_difference(change).infer(self.alpha)[0], unaided, self.alpha)
+        # The headline's estimate without proxies has no curves, so it is not where this move starts.
+        tools = "proxies, beside the curves," if self.straight else "proxies"
+        moved = confounding(self.main_difference(change).infer(self.alpha)[0], unaided, self.alpha, tools)
         return {
             "method": self.method.name,
             "effects": tuple(effects),

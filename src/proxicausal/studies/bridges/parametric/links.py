@@ -112,8 +112,8 @@ class Response:
             pattern = "has no events" if self.link is LOG else "has no events, or nothing but events,"
             raise NotIdentifiedError(
                 f"{model} has no finite estimate, because of separation: {self.name!r} {pattern} on one side of a "
-                f"boundary in {columns}. Merge levels, leave out a column that gives {self.name!r} away, or use "
-                "method='g-formula' for a difference."
+                f"boundary in {columns or 'its regressors'}. Merge levels, leave out a column that gives "
+                f"{self.name!r} away, or use method='g-formula' for a difference."
             )
         note = f"{self.name!r} does not vary within a rare level of {columns}, so those rows drop out of its model."
         if note not in self.notes:
