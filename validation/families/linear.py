@@ -184,7 +184,7 @@ def many_small_sites(seed, n=600):
     return pc.datasets.Simulation(columns, ROLES | {"covariates": "site", "categorical": "site"}, 1.0)
 
 
-SIZES = {2_000: 400, 50_000: 200, 500_000: 20}
+SIZES = {2_000: 400, 50_000: 200, 500_000: 60}
 VALID = {
     "strong proxies": {},
     "redundant proxies": {"treatment_proxies": 2, "outcome_proxies": 2},
@@ -214,6 +214,7 @@ DESIGNS = [
     if method == "g-formula" or name in CONSTANT_EFFECT
 ]
 own = partial(Design, "g-formula", runs=RUNS)
+textbook = partial(Design, "2sls", runs=RUNS, keywords={"method": "2sls"})
 CURVED_COVARIATE = own("a covariate acts on a curve", curved_covariate)
 LOGISTIC = own("logistic risk", logistic_risk)
 FAINT = own("a faint second factor", faint_factor, "weak")
@@ -231,7 +232,7 @@ DESIGNS += [
     own("rare events", rare_events),
     COSTS,
     SITES,
-    *own("strong proxies", linear_proxies).at_sizes({200: 400, 50_000: 200, 500_000: 20}),
+    *own("strong proxies", linear_proxies).at_sizes({200: 400, 50_000: 200, 500_000: 60}),
     *LOGISTIC.at_sizes(SIZES),
     *own("outcome convex in the confounder", convex_outcome).at_sizes(SIZES),
     *own("lognormal outcome proxy", lognormal_proxy).at_sizes(SIZES),
@@ -271,11 +272,13 @@ ABLATIONS = [
     Ablation("hidden-factors", own("redundant proxies", partial(linear_proxies, **VALID["redundant proxies"]))),
     Ablation("ladder", *LOGISTIC.at_sizes({20_000: 200})),
     Ablation("sparse-levels", SITES),
-    Ablation("small-sample", own("n = 100, 20 covariates", partial(linear_proxies, n=100, covariates=20))),
+    Ablation(
+        "small-sample", textbook("60 rows, 25 covariates", partial(linear_proxies, n=60, covariates=25, strength=3))
+    ),
     Ablation(
         "weak-proxies", own("five irrelevant proxies", partial(linear_proxies, strength=0.0, treatment_proxies=5))
     ),
-    Ablation("few-units", TWO_CLUSTERS),
+    Ablation("few-units", textbook("heavy-tailed dose", heavy_tailed_dose)),
     Ablation("few-events", COSTS),
     Ablation("overidentification", BAD_PROXY),
     Ablation("overlap", SEPARATED),

@@ -153,7 +153,9 @@ class LinearFit(BridgeFit):
     def _next_rung(self) -> "LinearFit | None":
         if self.ladder:
             return replace(self, ladder=self.ladder[1:]) if self.ladder[1:] else None
-        sieve = Sieve.of(self.factors, self.rank, by=self.question.by)
+        # A risk is a curve in one score of the confounder and the covariates.
+        is_risk = self.rows.layout.variable("outcome").two_valued
+        sieve = Sieve.of(self.factors, self.rank, along_line=is_risk, by=self.question.by)
         if sieve is None:
             return None
         passes, averages = self._averages_on(sieve.rows, self.averages.dose_bends)
