@@ -52,6 +52,7 @@ def figures():
         (TWO_STAGE, 5_000, "pyfixest", pyfixest_2sls, 3),
         (TWO_STAGE, 1_000_000, "pyfixest", pyfixest_2sls, 4),
         (DEFAULT, 5_000, "pyfixest", pyfixest_by_arm, 3),
+        (DEFAULT, 1_000_000, "pyfixest", pyfixest_by_arm, 4),
         (DEFAULT, 100_000, "linearmodels", linearmodels_interacted, 3),
     ]
     for case, rows, name, peer, target in races:
