@@ -74,7 +74,7 @@ class WeakProxies(Safeguard[HasStrength]):
 
 @dataclass(frozen=True)
 class WeakInstruments(WeakProxies):
-    """The same sets, for instruments."""
+    """Fieller's set, as for weak proxies: the usual interval when the instruments are strong, and no ends when not."""
 
     name = "weak-instruments"
     diagnostic = "instrument_strength"
