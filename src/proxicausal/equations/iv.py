@@ -132,14 +132,12 @@ class IVInference:
 
     Attributes:
         change: The targets less those of the last fit that was judged with it.
-        joint: The targets of all the fits, one fit after another, with this fit's first_stage.
         rank: The robust (Kleibergen–Paap) test that the instruments miss some endogenous direction.
         overidentification: Hansen's J, where there are instruments to spare.
     """
 
     estimates: Estimates
     change: Estimates
-    joint: Estimates
     rank: ChiSquare | None = None
     overidentification: ChiSquare | None = None
 
@@ -197,9 +195,7 @@ def iv_inference(
         if spare > 1:
             others = slice(start, start := start + spare - 1)
             overidentification = chi_square(sandwich.mean[others], sandwich.covariance[others, others], rows.units)
-        judged.append(
-            IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), own, rank, overidentification)
-        )
+        judged.append(IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), rank, overidentification))
     return judged
 
 

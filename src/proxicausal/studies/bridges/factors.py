@@ -1,6 +1,6 @@
 """The directions in which the two kinds of proxy vary together, and the tests that count them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...safeguards.overlap import Extrapolation
 from ...safeguards.weak_proxies import STRONG_F
 
 ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome", "treatment")
+SIDES = "outcome_proxies", "treatment_proxies"
 # The search for factors multiplies the two kinds of proxy, column by column.
 MAX_PROXY_COLUMNS = 100
 
@@ -59,7 +60,7 @@ class Factors:
     @property
     def ranks(self) -> range:
         """The numbers of factors that the proxies could stand for."""
-        return range(1, 1 + min(map(self.rows.layout.width, ("treatment_proxies", "outcome_proxies"))))
+        return range(1, 1 + min(map(self.rows.layout.width, SIDES)))
 
     def stated_rank(self, given: int | None) -> int:
         """The user's number, or else as many as the proxies allow."""
@@ -84,9 +85,7 @@ class Factors:
         plain = rows.unweighted()
         if not own or (plain is rows and not rows.sampling.clustered):
             return own
-        left, right, correlations = (
-            self.variates if plain is rows else replace(self, rows=plain, gram=plain.role_gram(*ROLES)).variates
-        )
+        left, right, correlations = self.variates if plain is rows else Factors.of(plain).variates
         count = len(correlations)
 
         def products(block: Block) -> Array:

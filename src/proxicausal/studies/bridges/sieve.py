@@ -18,7 +18,7 @@ from ...inference.intervals import chi2_tail
 from ...numerics.arrays import NEW_SHARE, Array, canonical_forms, forms_beyond, independent_columns, residual_forms
 from ...results.wording import plural
 from ...safeguards.weak_proxies import STRONG_F
-from .factors import ROLES, Factors
+from .factors import ROLES, SIDES, Factors
 
 # A bend's first stage falls as a power of the factor's, so those of later factors are never usable.
 CURVED_FACTORS = 2
@@ -29,8 +29,6 @@ MOST_BENDS = 3
 SEEN_LEVEL = 1e-4
 # An index of the covariates that explains less of its variable than this has no products worth fitting.
 LEAST_EXPLAINED = 0.01
-
-SIDES = "outcome_proxies", "treatment_proxies"
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,13 +64,10 @@ class Averages:
             notes.append(f"Too sparse in one arm, so with a main effect only: {listing(self.design.main_effect_only)}.")
         return notes
 
-    def iv_inference(
-        self, rows: Rows, fits: Sequence[LinearIV], inflations: Sequence[float], further: Array | None = None
-    ) -> list[IVInference]:
-        """Each fit's averages, followed by any `further` targets."""
+    def iv_inference(self, rows: Rows, fits: Sequence[LinearIV], inflations: Sequence[float]) -> list[IVInference]:
+        """Each fit's averages."""
         design, populations = self.design, self.estimand.populations
         lifts, size = design.features.lifts, design.features.size
-        targets = self.targets if further is None else np.hstack([self.targets, further])
         slopes = np.array([fit.fitted @ lifts for fit in fits])
         centres = np.einsum("ksm,pm->kps", slopes, design.means)[..., None]
         everyone = list(populations) == [Population()]
@@ -88,7 +85,7 @@ class Averages:
         # A surplus proxy counts once, although it is an instrument in every arm.
         copies = design.features.copies if design.interacts else 1
         excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
-        return iv_inference(rows, design.features, fits, targets, averaging, excess, inflations)
+        return iv_inference(rows, design.features, fits, self.targets, averaging, excess, inflations)
 
     def means(self, estimates: Estimates) -> Means:
         basis = self._basis if self.estimand.values else self.main_row()[None]

@@ -7,10 +7,9 @@ from ....data import Rows
 from ....equations.iv import IVInference, LinearIV
 from ....errors import DataError
 from ....results.estimand import Means
+from ..factors import SIDES
 from .averages import Averages
 from .design import Design
-
-PROXIES = "outcome_proxies", "treatment_proxies"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +33,8 @@ class Batch:
         self.unaided = self._crude
         self._adjusted = None
         with suppress(DataError):  # too few rows for every proxy
-            inflation = design.inflation(rows, design.layout.width(*PROXIES), spare=0)
-            self._adjusted = self.add(design.regression(*PROXIES), design, inflation)
+            inflation = design.inflation(rows, design.layout.width(*SIDES), spare=0)
+            self._adjusted = self.add(design.regression(*SIDES), design, inflation)
 
     def grow(self, rows: Rows, averages: Averages) -> None:
         """Make passes with a design that adds columns to the ends of the roles."""

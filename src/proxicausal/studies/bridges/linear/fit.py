@@ -19,7 +19,7 @@ from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
 from ....safeguards.weak_proxies import Strength
-from ..factors import Factors
+from ..factors import SIDES, Factors
 from ..question import BridgeFit
 from ..sieve import Rung, Sieve
 from .averages import Averages
@@ -60,7 +60,7 @@ class LinearFit(BridgeFit):
     @property
     def forms(self) -> tuple[Array, Array]:
         """Those of W in the bridge, and those of Z that are their instruments."""
-        m, k = map(self.rows.layout.stated_width, ("outcome_proxies", "treatment_proxies"))
+        m, k = map(self.rows.layout.stated_width, SIDES)
         directions = np.eye(m) if self.rank == m else self.factors.directions[:, : self.rank]
         instruments = np.delete(np.eye(k), [] if self.left_out is None else self.left_out, 1)
         if self.ladder:
