@@ -20,11 +20,16 @@ def proximal(
     treatment_proxies: Columns,
     outcome_proxies: Columns,
     covariates: Columns | None = None,
+    absorb: Columns | None = None,
     event: str | None = None,
+    horizon: float | None = None,
+    entry: str | None = None,
     person_time: str | None = None,
+    dropout: str | None = None,
     method: str | BridgeMethod = "g-formula",
     estimand: str = "ate",
     by: Columns | None = None,
+    effect_modifiers: Columns | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
     treatment_type: str | None = None,
@@ -49,11 +54,16 @@ def proximal(
         treatment_proxies: Signs of the confounder that do not affect the outcome.
         outcome_proxies: Signs of the confounder that the treatment does not affect.
         covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
+        absorb: Categories whose fixed effects are removed, however many levels they have.
         event: For survival, how follow-up ended: 0 if censored.
+        horizon: For survival, the time at which risks are compared.
+        entry: For survival, the time at which each row came under observation.
         person_time: For rates, the time over which each row's outcome was counted.
+        dropout: Why outcomes are missing: for "observed" reasons, or "hidden" ones; or "drop" those rows.
         method: A method's name, or its settings from `pc.bridges`.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
+        effect_modifiers: Columns along which the effect may vary. They also act as covariates.
         contrast: The two treatment values compared, the reference first.
         scale: "difference", "ratio" or "odds-ratio"; by default, the method's own.
         treatment_type: "binary", "categorical" or "continuous", to override how it is read.
@@ -71,20 +81,40 @@ def proximal(
     """
     chosen: BridgeMethod = METHODS.choose(method)
     by = columns_of(data, "by", {"by": by}, **table)
-    question = Question(estimand, by, contrast, scale, n_confounders, hidden_levels, alpha, seed, safeguards)
+    modifiers = columns_of(data, "effect_modifiers", {"effect_modifiers": effect_modifiers}, **table)
+    question = Question(
+        estimand,
+        by,
+        contrast,
+        scale,
+        n_confounders,
+        hidden_levels,
+        alpha,
+        seed,
+        safeguards,
+        horizon,
+        dropout,
+        modifiers,
+    )
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
     chosen.refuse_others(
         estimand=None if estimand == "ate" else estimand,
         by=by or None,
+        effect_modifiers=modifiers or None,
+        absorb=absorb,
         event=event,
+        horizon=horizon,
+        entry=entry,
         person_time=person_time,
+        dropout=dropout,
         contrast=contrast,
         scale=scale,
         n_confounders=n_confounders,
         hidden_levels=hidden_levels,
     )
     columns = outcome, treatment, treatment_proxies, outcome_proxies, covariates, event, person_time
-    return chosen.fit(read_rows(data, chosen, question, *columns, treatment_type, categorical, **table), question)
+    rows = read_rows(data, chosen, question, *columns, treatment_type, categorical, entry, absorb, **table)
+    return chosen.fit(rows, question)
 
 
 def read_rows(
@@ -100,19 +130,24 @@ def read_rows(
     person_time: str | None = None,
     treatment_type: str | None = None,
     categorical: Columns | None = None,
+    entry: str | None = None,
+    absorb: Columns | None = None,
     **table: Unpack[TableKeywords],
 ) -> Rows:
     """The checked rows, in the roles that the method gives them."""
     named = as_names(covariates, "covariates")
+    grouping = dict.fromkeys([*question.by, *question.effect_modifiers])
     roles = {
         "outcome": Role(outcome, "number", single=True),
         "treatment": Role.treatment(treatment, treatment_type),
         "treatment_proxies": Role(treatment_proxies),
         "outcome_proxies": Role(outcome_proxies),
-        "covariates": Role.covariates(named + [name for name in question.by if name not in named]),
+        "covariates": Role.covariates(named + [name for name in grouping if name not in named]),
     }
     if event is not None:
         roles["event"] = Role(event, single=True, checked=False)
+    if entry is not None:
+        roles["entry"] = Role(entry, "number", single=True, checked=False)
     if person_time is not None:
         roles["person_time"] = Role(person_time, "number", single=True, checked=False)
     categories = [*as_names(categorical, "categorical"), *question.by]

@@ -18,7 +18,7 @@ from ..calls import Method
 
 @dataclass(frozen=True)
 class Question:
-    """The keywords of `proximal` that say what is wanted. `by` names categorical covariates."""
+    """The keywords of `proximal` that say what is wanted. `by` and `effect_modifiers` name covariates."""
 
     estimand: str = "ate"
     by: Sequence[str] = ()
@@ -29,6 +29,9 @@ class Question:
     alpha: float = 0.05
     seed: int = 0
     safeguards: SafeguardNames = "default"
+    horizon: float | None = None
+    dropout: str | None = None
+    effect_modifiers: Sequence[str] = ()
 
     def estimand_in(self, layout: Layout, usual_scale: str = "difference") -> Estimand:
         return Estimand.of(layout, self.estimand, self.by, self.contrast, self.scale or usual_scale, self.alpha)
