@@ -122,3 +122,20 @@ def test_common_rows_keep_their_share_of_a_sample_and_are_never_held_out():
     assert sample.count.sum() == pytest.approx(4000, rel=0.05)
     np.testing.assert_allclose(sample.count[common], 4000 * data.times[:2] / data.times.sum())
     assert rows.folds(5)(sample)[common].tolist() == [5, 5]
+
+
+def test_a_role_that_may_be_missing_keeps_its_rows_and_is_described_by_its_observed_cells():
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(300_000) < 0.3, np.nan, rng.normal(5, 2, 300_000))
+    y[:280_000] = np.nan  # whole chunks have none
+    data = pd.DataFrame({"y": y, "b": y > 5, "none": np.nan, "x": rng.normal(size=len(y))})
+    data["b"] = data["b"].astype(float).where(data.y.notna())
+    roles = {"outcomes": Role(["y", "b", "none"], checked=False, may_be_missing=True), "covariates": Role("x")}
+    rows = prepare(data, roles)
+    found = rows.layout.variables
+    assert (rows.n, rows.summary.holes["y"], rows.summary.holes["none"]) == (len(y), np.isnan(y).sum(), len(y))
+    assert (found["y"].centre, found["y"].scale, found["y"].low) == pytest.approx(
+        (np.nanmean(y), np.nanstd(y), np.nanmin(y))
+    )
+    assert found["b"].values == (0, 1)
+    assert len(rows.sample(100)) > 50

@@ -75,6 +75,8 @@ class _Ends:
 
     @classmethod
     def of(cls, column: Array, count: Array | None) -> "_Ends":
+        if (holes := np.isnan(column)).any():
+            column, count = column[~holes], None if count is None else count[~holes]
         if column.dtype.kind == "i" and (low := int(column.min())) > int(column.max()) - len(column):
             totals = np.bincount(np.subtract(column, low, dtype=np.intp))  # quicker than sorting
             values, totals = low + np.flatnonzero(totals), totals[totals > 0]

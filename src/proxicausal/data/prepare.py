@@ -26,7 +26,7 @@ from .summary import ReadAs, SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term
 from .variables import categorical_variable, numeric_variable
 
-# No standard error means anything on fewer rows than this.
+# No standard error means anything on fewer rows than this, unless many outcomes share what they know of the noise.
 MIN_ROWS = 8
 # With fewer clusters the sandwich is too noisy for any correction to hold its level.
 MIN_CLUSTERS = 10
@@ -45,6 +45,7 @@ def prepare(
     *,
     categorical: Columns | None = None,
     seed: int = 0,
+    least_rows: int = MIN_ROWS,
     **keywords: Unpack[TableKeywords],
 ) -> Rows:
     """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword."""
@@ -66,6 +67,12 @@ def prepare(
 
     at_risk = [*names["person_time"], *names["outcome"]] if names.get("person_time") else []
     source, profile = _first_pass(table, request, sampling, at_risk)
+    if profile.rows < least_rows:
+        lost = _losses(profile)
+        raise DataError(
+            f"The table has {profile.rows:.0f} usable rows, and at least {least_rows} are needed."
+            + (f" Missing cells: {', '.join(f'{name!r} {count:,}' for name, count in lost.items())}." if lost else "")
+        )
     variables = _variables(request, profile)
     assert profile.moments is not None
     codes = {name: reading for name, reading in request.readings.items() if reading.missing or reading.real}
@@ -104,7 +111,8 @@ def _first_pass(
     others = request.roles.keys() - covariates
     if len(others) > MAX_TALLIED:
         others = {name for name in others if request.roles[name].single}
-    summarise = partial(profile_chunk, sampling=sampling, covariates=covariates, tallied=others)
+    spared = frozenset(name for name, role in request.roles.items() if role.may_be_missing)
+    summarise = partial(profile_chunk, sampling=sampling, covariates=covariates, tallied=others, may_be_missing=spared)
     readings, unsettled = first_readings(request), set(request.readings)
     while True:
         source = table.select(request.positions, readings)
@@ -120,12 +128,6 @@ def _first_pass(
         if not changes:
             break
         readings |= changes
-    if profile.rows < MIN_ROWS:
-        lost = _losses(profile)
-        raise DataError(
-            f"The table has {profile.rows:.0f} usable rows, and at least {MIN_ROWS} are needed."
-            + (f" Missing cells: {', '.join(f'{name!r} {count:,}' for name, count in lost.items())}." if lost else "")
-        )
     return source, profile
 
 
@@ -192,4 +194,6 @@ def _summary(request: Request, profile: Profile, variables: Mapping[str, Variabl
         else ReadAs("date" if name in profile.dates else "number")
         for name, each in variables.items()
     }
-    return SampleSummary(round(profile.rows), round(profile.dropped), _losses(profile), clusters, tuple(notes), read_as)
+    holes = {name: round(count) for name, count in profile.holes.items() if count}
+    sizes = round(profile.rows), round(profile.dropped)
+    return SampleSummary(*sizes, _losses(profile), clusters, tuple(notes), read_as, holes=holes)

@@ -65,6 +65,7 @@ class Profile:
     dates: frozenset[str] = frozenset()
     declared: frozenset[str] = frozenset()  # the columns that are known to hold labels
     marked: frozenset[str] = frozenset()  # those with a written mark for missing
+    holes: Mapping[str, float] = field(default_factory=dict)  # missing cells that cost no row
     stored_rows: int = 0
     rows: float = 0
     squared_weight: float = 0
@@ -80,7 +81,11 @@ class Profile:
 
 
 def profile_chunk(
-    chunk: Chunk, sampling: SamplingColumns, covariates: Collection[str], tallied: Collection[str]
+    chunk: Chunk,
+    sampling: SamplingColumns,
+    covariates: Collection[str],
+    tallied: Collection[str],
+    may_be_missing: Collection[str] = (),
 ) -> Profile:
     """Profile some rows. A missing category in one of the `covariates` does not cost its row."""
     coded = {name: column for name, column in chunk.columns.items() if isinstance(column, Coded)}
@@ -97,7 +102,7 @@ def profile_chunk(
 
     suspects = [name for name, total in zip(_numeric(chunk), numbers.min(axis=1), strict=True) if total != total]
     suspects += [name for name, column in coded.items() if name not in covariates and column.codes.min() < 0]
-    gaps = {name: is_missing(chunk.columns[name]) for name in suspects}
+    gaps = {name: is_missing(chunk.columns[name]) for name in suspects if name not in may_be_missing}
     occurrences = np.ones(len(chunk)) if count is None else np.nan_to_num(count, nan=1)
     missing = {name: float(occurrences[gap].sum()) for name, gap in gaps.items()}
     dropped = float(occurrences[np.logical_or.reduce(list(gaps.values()))].sum()) if gaps else 0
@@ -115,6 +120,9 @@ def profile_chunk(
     total_weight = count if weight is None else occurrences * weight
     return Profile(
         **losses,
+        holes={
+            name: float(occurrences @ is_missing(chunk.columns[name])) for name in suspects if name in may_be_missing
+        },
         stored_rows=len(chunk),
         rows=len(chunk) if count is None else float(count.sum()),
         squared_weight=float(occurrences.sum() if weight is None else occurrences @ weight**2),
@@ -138,8 +146,8 @@ def _stack(chunk: Chunk) -> Array:
 
 def _spread_out(moments: Moments, numeric: list[bool]) -> Moments:
     """Give every column a place, so that chunks merge even if they disagree on which are numbers."""
-    full = np.zeros((4, len(numeric)))
-    full[:, numeric] = moments.mean, moments.squares, moments.low, moments.high
+    full = np.zeros((5, len(numeric)))
+    full[:, numeric] = moments.mean, moments.squares, moments.low, moments.high, moments.observed
     return Moments(moments.weight, *full)
 
 
@@ -177,6 +185,11 @@ def _tally(column: Array | Coded, count: Array | None) -> Tally:
             counts[MISSING_LEVEL] += totals[0].item()
         declared = tuple(column.labels[: MAX_LEVELS + 1].tolist()) if column.declared else ()
         return Tally(counts, MAX_LEVELS, (), declared, column.ordered)
+    if np.isnan(column.min()):
+        seen = ~np.isnan(column)
+        column, count = column[seen], None if count is None else count[seen]
+    if not len(column):
+        return Tally(Counter(), FEW_VALUES)
     # A short look settles it for a continuous column.
     if len(set(column[: 2 * FEW_VALUES].tolist())) > FEW_VALUES:
         return Tally(None, FEW_VALUES)

@@ -31,7 +31,8 @@ def _distances(block: Block) -> Array:
             counts = np.array(variable.counts or range(1, 1 + len(variable.levels)))  # a study may have made the levels
             total += np.sqrt((counts.sum() - counts) / np.maximum(counts, 1))[block.column(name)]
         elif (name, 0) not in block.layout.redundant:
-            total += np.abs(np.subtract(block.column(name), variable.centre, dtype=float)) / variable.scale
+            # fmax passes over a missing cell
+            total += np.fmax(np.abs(np.subtract(block.column(name), variable.centre, dtype=float)) / variable.scale, 0)
     return total
 
 

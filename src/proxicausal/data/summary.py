@@ -19,6 +19,7 @@ class SampleSummary:
 
     Attributes:
         n_no_person_time: The rows, among those dropped, that had no person-time and no events.
+        holes: The missing cells, among the rows used, of each column that may have them.
     """
 
     n_rows: int
@@ -28,6 +29,7 @@ class SampleSummary:
     notes: tuple[str, ...] = ()
     read_as: Mapping[str, ReadAs] = field(default_factory=dict)
     n_no_person_time: int = 0
+    holes: Mapping[str, int] = field(default_factory=dict)
 
     def noting(self, *notes: str) -> "SampleSummary":
         return replace(self, notes=self.notes + notes)

@@ -31,6 +31,8 @@ _IDENTIFIER_NAME = re.compile(r"(.*[ _.-])?(id|Id|ID)|.*[a-z](Id|ID)|(pt|pat|pat
 def numeric_variable(name: str, role: Role, moments: Sequence[float], tally: Tally | None, rows: int) -> Variable:
     """`moments` holds the mean, standard deviation, lowest and highest value."""
     mean, spread, low, high = moments
+    if np.isnan(low):  # it may be missing, and always is
+        return Variable(name, high=0.0)
     largest = max(high, -low)
     if largest > MAGNITUDES[1] or 0 < largest < MAGNITUDES[0]:
         cure = "Correct the cell, or leave it empty" if largest == np.inf else "Change its units"

@@ -71,38 +71,53 @@ def _sum_by_key(keys: Array, values: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Moments:
-    """Each column's weighted mean, spread and range, merged without cancellation."""
+    """Each column's weighted mean, spread and range, merged without cancellation.
+
+    Attributes:
+        observed: For each column, the weight of the rows in which it is not NaN.
+    """
 
     weight: float
     mean: Array
     squares: Array
     low: Array
     high: Array
+    observed: Array
 
     @classmethod
     def of(cls, columns: Array, weight: Array | None) -> "Moments":
         """`columns` has one row a variable, and is overwritten."""
         low, high = columns.min(axis=1), columns.max(axis=1)
         share = np.ones(columns.shape[1]) if weight is None else weight
-        total = float(share.sum())
+        observed, holes = np.full(len(columns), share.sum()), None
+        if np.isnan(low).any():
+            low, high = np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
+            holes = np.isnan(columns)
+            observed, columns[holes] = ~holes @ share, 0
         # Infinite and huge cells are reported from the range, by the caller.
         with np.errstate(invalid="ignore", over="ignore"):
-            mean = columns @ share / total
+            mean = columns @ share / _or_one(observed)
             columns -= mean[:, None]
+            if holes is not None:
+                columns[holes] = 0
             squares = np.vecdot(columns, columns if weight is None else columns * weight)
-        return cls(total, mean, squares, low, high)
+        return cls(float(share.sum()), mean, squares, low, high, observed)
 
     def merge(self, other: "Moments") -> "Moments":
-        weight = self.weight + other.weight
+        observed = self.observed + other.observed
         with np.errstate(invalid="ignore", over="ignore"):
-            step = other.mean - self.mean
-            mean = self.mean + step * (other.weight / weight)
-            squares = self.squares + other.squares + step**2 * (self.weight * other.weight / weight)
-        return Moments(weight, mean, squares, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+            step, share = other.mean - self.mean, other.observed / _or_one(observed)
+            squares = self.squares + other.squares + step**2 * (self.observed * share)
+            ends = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+            return Moments(self.weight + other.weight, self.mean + step * share, squares, *ends, observed)
 
     @property
     def spread(self) -> Array:
-        return np.sqrt(self.squares / self.weight)
+        return np.sqrt(self.squares / _or_one(self.observed))
+
+
+def _or_one(weights: Array) -> Array:
+    return np.where(weights > 0, weights, 1)
 
 
 def scramble(values: Array, seed: int) -> Array:
