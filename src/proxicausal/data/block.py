@@ -15,7 +15,7 @@ OWN_COUNTS = "\0counts"
 
 
 class Block:
-    """Some rows: an array for each role, and each row's weight, cluster and key.
+    """Some rows: an array for each role, and each row's weight and key.
 
     Arrays are shared between passes and with the user's table, so never write to them.
     """
@@ -120,7 +120,7 @@ class Block:
 
     def only(self, roles: Sequence[str]) -> "Block":
         """The same rows, holding nothing but what the roles and the weights need."""
-        names = [*self.layout.inputs(*roles), *filter(None, [*vars(self.layout.sampling).values(), self._counts_name])]
+        names = [*self.layout.inputs(*roles), *self.layout.sampling.names, *filter(None, [self._counts_name])]
         return Block(self.layout, Chunk({name: self._columns[name] for name in names}, self._rows.positions))
 
     @property
@@ -146,12 +146,6 @@ class Block:
         """Count times sampling weight, scaled so that over all blocks the weights sum to `rows.n`."""
         name = None if self.layout.ignores_weights else self.layout.sampling.weights
         return self.count if name is None else self.count * self._columns[name] / self.layout.mean_weight
-
-    @property
-    def cluster(self) -> Array | None:
-        """An integer that identifies each row's cluster across blocks."""
-        name = self.layout.sampling.cluster
-        return None if name is None else self._columns[name]
 
     def sum(self, values: Array) -> Array:
         """Σᵢ wᵢ vᵢ."""

@@ -3,18 +3,18 @@
 import fnmatch
 import re
 from collections.abc import Mapping, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from ..errors import DataError
 from ..io.names import WILDCARD, Header, fold, listing
 from ..io.tables import Data, open_table
-from .keywords import TableKeywords
+from .keywords import ROW_ORDER, TableKeywords
 from .roles import Columns, as_names
 from .terms import names_in_term
 
 # What pandas, Dask and R leave of an index that has no name.
 _ROW_LABELS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
-DESIGN_KEYWORDS = ("weights", "counts", "cluster")
+DESIGN_KEYWORDS = ("weights", "counts", "cluster", "time", "strata", "replicate_weights", "subset")
 
 
 def matching(name: str, columns: Sequence[str]) -> list[str]:
@@ -68,6 +68,12 @@ def spelled_out(given: Mapping[str, Sequence[str]], header: Header) -> dict[str,
     return spelled
 
 
+def design_names(table: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The columns that say how the rows were drawn, by keyword."""
+    names = {key: as_names(table.get(key), key) for key in DESIGN_KEYWORDS}
+    return names | {"time": [name for name in names["time"] if name != ROW_ORDER]}
+
+
 def columns_of(
     data: Data, keyword: str, given: Mapping[str, Columns | None], **table: Unpack[TableKeywords]
 ) -> list[str]:
@@ -75,7 +81,7 @@ def columns_of(
     names = {key: as_names(each, key) for key, each in given.items()}
     if not any(map(WILDCARD.search, names[keyword])):
         return names[keyword]
-    names |= {key: as_names(table.get(key), key) for key in DESIGN_KEYWORDS}  # type: ignore[arg-type]
+    names |= design_names(table)
     wanted = [name for each in names.values() for name in each]
     header = Header(open_table(data, wanted, table.get("sheet"), table.get("encoding")).header)
     return spelled_out(names, header)[keyword]

@@ -1,9 +1,9 @@
 """From a table and its roles to checked, standardised `Rows`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,24 +12,23 @@ from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
 from .copies import without_copies
+from .designs import check_design, parallel_series, with_design
+from .filters import Without, never_at_risk, outside
 from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
 from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
-from .patterns import DESIGN_KEYWORDS, spelled_out
-from .person_time import AtRisk
+from .patterns import design_names, spelled_out
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .request import Request
 from .rereading import first_readings, settled
 from .roles import Columns, Role, as_names, is_proxy
-from .rows import Rows, block_rows
+from .rows import BLOCK_ROWS, Rows, block_rows
 from .summary import ReadAs, SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term
 from .variables import categorical_variable, numeric_variable
 
 # No standard error means anything on fewer rows than this, unless many outcomes share what they know of the noise.
 MIN_ROWS = 8
-# With fewer clusters the sandwich is too noisy for any correction to hold its level.
-MIN_CLUSTERS = 10
 # The Gram matrix of this many encoded columns takes 32 MB, and a second to factorise.
 MAX_COLUMNS = 2000
 # Roles with more columns than this are not searched for columns with few values.
@@ -50,7 +49,7 @@ def prepare(
 ) -> Rows:
     """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword."""
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
-    given |= {key: Role(keywords.get(key), single=True, required=False).names(key) for key in DESIGN_KEYWORDS}  # type: ignore[arg-type]
+    given |= design_names(keywords)
     wanted = [name for each in given.values() for name in each]
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
     request = Request(Header(table.header))
@@ -58,15 +57,23 @@ def prepare(
     for keyword, role in roles.items():
         for name in replace(role, columns=names[keyword]).names(keyword):
             request.add(name, keyword, role)
-    design = {key: Role(names[key], single=True, required=False).names(key) for key in DESIGN_KEYWORDS}
-    sampling = SamplingColumns(**{key: request.add_design(found[0], key) for key, found in design.items() if found})
+    sampling = _sampling_columns(request, names)
+    check_design(sampling, keywords)
     request.add_term_inputs()
     for name in as_names(categorical, "categorical"):
         request.force_category(name)
     request.declare(keywords.get("codes") or {})
 
     at_risk = [*names["person_time"], *names["outcome"]] if names.get("person_time") else []
-    source, profile = _first_pass(table, request, sampling, at_risk)
+    everyone, source, profile = _first_pass(table, request, sampling, at_risk)
+    named = {request.positions[name] for name in request.roles}
+    if few := [name for name in parallel_series(sampling, profile) if request.header.find(name) not in named]:
+        # What all of a series shares cannot be judged from so few of them, so it is fitted.
+        if "covariates" not in roles:
+            raise DataError(f"{few[0]!r} marks too few series to compare, and this method takes no covariates.")
+        roles = {**roles, "covariates": replace(roles["covariates"], columns=[*names["covariates"], *few])}
+        rows = prepare(data, roles, categorical=[*as_names(categorical, "categorical"), *few], seed=seed, **keywords)
+        return replace(rows, summary=rows.summary.noting(f"{listing(few)} has few series, so it is a covariate too."))
     if profile.rows < least_rows:
         lost = _losses(profile)
         raise DataError(
@@ -79,10 +86,15 @@ def prepare(
     layout = Layout({}, variables, sampling, mean_weight=profile.moments.weight / profile.rows, seed=seed, codes=codes)
     effective_n = profile.moments.weight**2 / profile.squared_weight
     summary = _summary(request, profile, variables).noting(*source.notes)
-    if isinstance(source, AtRisk):
+    if sampling.subset:
+        left_out = Without(everyone, partial(outside, sampling.subset)).dropped(sampling.counts, BLOCK_ROWS[1])
+        summary = summary.noting(f"Rows outside the subset {sampling.subset.rstrip()!r}: {left_out:,}.")
+    if at_risk:
+        assert isinstance(source, Without)
         unexposed = source.dropped(sampling.counts, block_rows(len(request.positions)))
         summary = replace(summary, n_dropped=summary.n_dropped + unexposed, n_no_person_time=unexposed)
     rows = Rows(source, layout, summary, profile.rows, effective_n, profile.stored_rows, profile.incomplete)
+    rows = with_design(rows, everyone, profile, keywords)
     _refuse_codes(rows, request, profile)
 
     sample = rows.sample(TERM_SAMPLE_ROWS) if request.terms else None
@@ -103,10 +115,23 @@ def prepare(
     return rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
 
 
+def _sampling_columns(request: Request, names: Mapping[str, Sequence[str]]) -> SamplingColumns:
+    found: dict[str, Any] = {}
+    for field in fields(SamplingColumns):
+        key, single = field.name, field.default is None
+        given = dict.fromkeys(Role(names[key], single=single, required=False).names(key))
+        read = tuple(request.add_design(name, key) for name in given)
+        found[key] = next(iter(read), None) if single else read
+    return SamplingColumns(**found)
+
+
 def _first_pass(
     table: Table, request: Request, sampling: SamplingColumns, at_risk: Sequence[str]
-) -> tuple[Source, Profile]:
-    """`at_risk` holds the person-time and the events, if rows with neither are to be left out."""
+) -> tuple[Source, Source, Profile]:
+    """All rows, those to analyse, and their profile.
+
+    `at_risk` holds the person-time and the events, if rows with neither are to be left out.
+    """
     covariates = frozenset(name for name, role in request.roles.items() if role.covariate)
     others = request.roles.keys() - covariates
     if len(others) > MAX_TALLIED:
@@ -115,8 +140,9 @@ def _first_pass(
     summarise = partial(profile_chunk, sampling=sampling, covariates=covariates, tallied=others, may_be_missing=spared)
     readings, unsettled = first_readings(request), set(request.readings)
     while True:
-        source = table.select(request.positions, readings)
-        source = AtRisk(source, at_risk) if at_risk else source
+        source = everyone = table.select(request.positions, readings)
+        source = Without(source, partial(outside, sampling.subset)) if sampling.subset else source
+        source = Without(source, partial(never_at_risk, at_risk)) if at_risk else source
         profile = source.reduce(summarise, FIRST_PASS_BLOCKS * block_rows(len(readings))) or Profile()
         # A column that is text in only some parts of a file is read again, as text throughout.
         changes = {name: replace(readings[name], kind="category") for name in profile.coded & profile.numeric}
@@ -128,7 +154,7 @@ def _first_pass(
         if not changes:
             break
         readings |= changes
-    return source, profile
+    return everyone, source, profile
 
 
 def _variables(request: Request, profile: Profile) -> dict[str, Variable]:
@@ -168,12 +194,6 @@ def _losses(profile: Profile) -> dict[str, int]:
 
 
 def _summary(request: Request, profile: Profile, variables: Mapping[str, Variable]) -> SampleSummary:
-    clusters = None if profile.clusters is None else len(profile.clusters.totals()[0])
-    if clusters is not None and clusters < MIN_CLUSTERS:
-        raise DataError(
-            f"There are {clusters} clusters, and intervals need at least {MIN_CLUSTERS}. With so few, "
-            "list the column among the covariates instead."
-        )
     notes = []
     for name, variable in variables.items():
         if not variable.levels:
@@ -196,4 +216,4 @@ def _summary(request: Request, profile: Profile, variables: Mapping[str, Variabl
     }
     holes = {name: round(count) for name, count in profile.holes.items() if count}
     sizes = round(profile.rows), round(profile.dropped)
-    return SampleSummary(*sizes, _losses(profile), clusters, tuple(notes), read_as, holes=holes)
+    return SampleSummary(*sizes, _losses(profile), None, tuple(notes), read_as, holes=holes)

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..errors import DataError
 from ..io.cells import looks_numeric
-from ..io.chunks import Chunk, Coded, is_missing
+from ..io.chunks import Chunk, Coded, Column, is_missing
 from ..numerics.arrays import Array
 from ..numerics.merging import KeyedSums, Moments, merge
 
@@ -22,11 +22,20 @@ MISSING_LEVEL = "(missing)"
 
 @dataclass(frozen=True)
 class SamplingColumns:
-    """The columns that say how the rows were drawn."""
+    """The columns that say how the rows were drawn, by the names under which they are read."""
 
     weights: str | None = None
     counts: str | None = None
-    cluster: str | None = None
+    cluster: tuple[str, ...] = ()
+    time: str | None = None
+    strata: str | None = None
+    replicate_weights: tuple[str, ...] = ()
+    subset: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        single = self.weights, self.counts, self.time, self.strata, self.subset
+        return [*filter(None, single), *self.cluster, *self.replicate_weights]
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,10 @@ class Profile:
     squared_weight: float = 0
     moments: Moments | None = None  # of every column, in order; zeros for categories
     tallies: Mapping[str, Tally] = field(default_factory=dict)
-    clusters: KeyedSums | None = None
+    keys: Mapping[str, KeyedSums] = field(default_factory=dict)  # the values of the clusters and of the time
+
+    def distinct(self, name: str) -> Array:
+        return self.keys[name].totals()[0]
 
     def merge(self, other: "Profile") -> "Profile":
         def join(mine: Any, theirs: Any) -> Any:
@@ -98,6 +110,9 @@ def profile_chunk(
     }
     count = _multipliers(chunk, sampling.counts, "counts")
     weight = _multipliers(chunk, sampling.weights, "weights")
+    for keyword, names in (("time", [sampling.time]), ("replicate_weights", sampling.replicate_weights)):
+        for text in coded.keys() & names:
+            _refuse_text(coded[text], text, keyword)
     numbers = _stack(chunk)
 
     suspects = [name for name, total in zip(_numeric(chunk), numbers.min(axis=1), strict=True) if total != total]
@@ -130,9 +145,9 @@ def profile_chunk(
         tallies={
             name: _tally(column, count)
             for name, column in chunk.columns.items()
-            if (name in coded or name in tallied) and name != sampling.cluster
+            if (name in coded or name in tallied) and name not in (*sampling.cluster, sampling.strata, sampling.subset)
         },
-        clusters=_clusters(chunk, sampling.cluster),
+        keys={name: _keys(chunk.columns[name]) for name in (*sampling.cluster, sampling.time) if name},
     )
 
 
@@ -151,13 +166,18 @@ def _spread_out(moments: Moments, numeric: list[bool]) -> Moments:
     return Moments(moments.weight, *full)
 
 
+def _refuse_text(column: Coded, name: str, keyword: str) -> NoReturn:
+    text = next((label for label in column.labels if not looks_numeric(label)), column.labels[0])
+    wanted = "numbers or dates" if keyword == "time" else "numbers"
+    raise DataError(f"The {keyword} column {name.rstrip()!r} holds {text!r}; it must hold {wanted}.")
+
+
 def _multipliers(chunk: Chunk, name: str | None, keyword: str) -> Array | None:
     if name is None:
         return None
     column = chunk.columns[name]
     if isinstance(column, Coded):
-        text = next((label for label in column.labels if not looks_numeric(label)), column.labels[0])
-        raise DataError(f"The {keyword} column {name!r} holds {text!r}; it must hold numbers.")
+        _refuse_text(column, name, keyword)
     values = np.asarray(column, dtype=float)
     wrong = (values < 0) | np.isinf(values)
     if wrong.any():
@@ -202,8 +222,6 @@ def _tally(column: Array | Coded, count: Array | None) -> Tally:
     return Tally(Counter(dict(zip(values.tolist(), totals.tolist(), strict=True))), FEW_VALUES)
 
 
-def _clusters(chunk: Chunk, name: str | None) -> KeyedSums | None:
-    column = None if name is None else chunk.columns[name]
-    if not isinstance(column, Coded):
-        return None
-    return KeyedSums.of(column.labels[column.codes], np.empty((len(chunk), 0)))
+def _keys(column: Column) -> KeyedSums:
+    values = column.labels[column.codes] if isinstance(column, Coded) else column
+    return KeyedSums.of(values, np.empty((len(values), 0)))

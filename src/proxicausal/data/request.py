@@ -12,6 +12,13 @@ from .patterns import matching
 from .roles import Role, is_outcome
 from .terms import TermInputs
 
+_SHARED_READINGS = {
+    "cluster": Reading("identifier"),
+    "strata": Reading("identifier"),
+    "time": Reading("number"),
+    "subset": Reading("number"),
+}
+
 
 @dataclass
 class Request:
@@ -39,12 +46,14 @@ class Request:
         self.roles[name] = role
 
     def add_design(self, name: str, keyword: str) -> str:
-        """Read a design column under a name of its own: a cluster may also be a covariate."""
-        alias = f"{name} " if keyword == "cluster" else name
-        if keyword == "cluster":
-            self.positions[alias], self.readings[alias] = self.header.position(name, keyword), Reading("identifier")
-        else:
+        """Read a design column. One that may also play another part, as a cluster may, gets a name of its own."""
+        if keyword not in _SHARED_READINGS:
             self._claim(name, keyword, Reading("number"))
+            return name
+        alias = f"{name} "
+        while alias in self.positions:
+            alias += " "
+        self.positions[alias], self.readings[alias] = self.header.position(name, keyword), _SHARED_READINGS[keyword]
         return alias
 
     def add_term_inputs(self) -> None:

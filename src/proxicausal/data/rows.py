@@ -12,8 +12,9 @@ from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
 from .block import Block
+from .dependence import Cells, Dependence
 from .layout import Derived, Layout
-from .sampling import Sampling, Sandwich, cluster_totals
+from .sampling import Sampling, Sandwich
 from .subsamples import Drawn, Folds, RowKeys
 from .summary import SampleSummary
 
@@ -43,6 +44,7 @@ class Rows:
         stored_rows: The number of usable rows in the table itself.
         arm_clusters: The effective number of clusters in the treatment arm that has fewest.
         split_by: A categorical role of which each block holds just one level.
+        ways, cells: How the rows depend on each other; see `Sampling`.
     """
 
     source: Source
@@ -54,11 +56,13 @@ class Rows:
     incomplete: Collection[str] = ()
     arm_clusters: float = np.inf
     split_by: str | None = None
+    ways: tuple[Dependence, ...] = ()
+    cells: Cells | None = None
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.layout.sampling, self.n, self.effective_n, self.summary.n_clusters, self.arm_clusters)
+        return Sampling(self.layout.sampling, self.n, self.effective_n, self.ways, self.cells, self.arm_clusters)
 
     @property
     def units(self) -> float:
@@ -107,7 +111,7 @@ class Rows:
         return self.reduce(partial(Drawn.of, self._keys, min(size / self.n, 1))).in_order(self._keys)
 
     def folds(self, count: int) -> Folds:
-        return Folds(self._keys, count)
+        return Folds(self._keys, count, replace(self.sampling, cells=None))
 
     @cached_property
     def _keys(self) -> RowKeys:
@@ -141,14 +145,14 @@ class Rows:
 
     def unclustered(self) -> "Rows":
         """The same rows, taken as independent."""
-        return replace(self, summary=replace(self.summary, n_clusters=None), arm_clusters=np.inf)
+        return replace(self, summary=replace(self.summary, n_clusters=None), arm_clusters=np.inf, ways=(), cells=None)
 
     def with_arm_clusters(self, role: str) -> "Rows":
         """The residuals of an arm in few clusters hide their shared noise, so the design must limit the df."""
         arms = np.arange(len(self.layout.variable(role).levels))
-        if self.summary.n_clusters is None or not len(arms):
+        if not (self.sampling.has_clusters and len(arms)):
             return self
-        sizes = cluster_totals(self, lambda block: (block.values(role)[:, None] == arms) * 1.0)
+        sizes = self.sampling.cluster_totals(self, lambda block: (block.values(role)[:, None] == arms) * 1.0)
         return replace(self, arm_clusters=float((sizes.sum(axis=0) ** 2 / (sizes**2).sum(axis=0)).min()))
 
     def require(self, parameters: int, spare: int = 10) -> None:

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from ..numerics.arrays import Array
-from ..numerics.merging import KeyedSums, Mergeable
+from ..numerics.arrays import Array, dominating
+from ..numerics.merging import Mergeable
 from .block import Block
+from .dependence import Cells, Clusters, Dependence, Strata
 from .profile import SamplingColumns
 
 # Uneven weights can leave less than one effective row a coefficient.
@@ -43,40 +44,53 @@ class Sandwich:
     Attributes:
         df: For each score, Satterthwaite's degrees of freedom of its variance: the number of
             clusters or rows less one where they contribute alike, and fewer where a few dominate.
+        candidates: With two-way clusters, V₁ + V₂ − V₁₂, V₁ and V₂. An estimate's variance is the largest
+            that they give it (MacKinnon, Nielsen and Webb 2024), and `covariance` is no smaller than any.
     """
 
     mean: Array
     covariance: Array
     df: Array
+    candidates: Array | None = None
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """The only code that knows of clusters, and of what weights cost.
+    """The only code that knows of clusters, series and surveys, and of what weights cost.
 
     Attributes:
         n, effective_n: The number of rows, and Kish's (Σw)² / Σw² for their sampling weights.
+        ways: How the rows depend on each other: not at all, in one way, or in two, the coarser first.
+        cells: Where two ways overlap.
         arm_clusters: The effective number of clusters in the treatment arm that has fewest.
     """
 
     columns: SamplingColumns
     n: float
     effective_n: float
-    clusters: int | None = None
+    ways: tuple[Dependence, ...] = ()
+    cells: Cells | None = None
     arm_clusters: float = np.inf
 
     @property
     def clustered(self) -> bool:
-        return self.clusters is not None
+        """Whether the rows depend on each other in any way."""
+        return bool(self.ways)
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether they fall into groups that were drawn independently."""
+        way = self.ways[0] if self.ways else None
+        return isinstance(way, Clusters) or (isinstance(way, Strata) and way.units.cluster is not None)
 
     @property
     def units(self) -> float:
-        """How many independent units there are: clusters, or else rows."""
-        return self.clusters or self.n
+        """How many independent units there are: clusters or their like, or else rows."""
+        return self.ways[0].df + 1 if self.ways else self.n
 
     @property
     def unit(self) -> str:
-        return "cluster" if self.clustered else "row"
+        return self.ways[0].unit if self.ways else "row"
 
     @property
     def df(self) -> float:
@@ -86,7 +100,16 @@ class Sampling:
     @property
     def correction(self) -> float:
         """G / (G − 1), which the covariance of G clusters carries."""
-        return self.units / (self.units - 1) if self.clustered else 1.0
+        return self.ways[0].correction if self.ways else 1.0
+
+    def groups(self, block: Block) -> Array | None:
+        """An integer for each row, shared by rows that a fold must keep together."""
+        return self.ways[0].groups(block) if self.ways else None
+
+    def cluster_totals(self, rows: Passes, values: Scores, width: int | None = None) -> Array:
+        """The weighted sum of `values` in each of the groups of `has_clusters`, one row a group."""
+        way = self.ways[0]
+        return rows.reduce(lambda block: way.sums(block, _weighted(block, values(block))), width).totals()[1]
 
     def is_population(self, counts: Array, outcomes: int = 1) -> bool:
         """Whether the weights are the probabilities of listed cells, so that the rows are no sample.
@@ -101,19 +124,52 @@ class Sampling:
         return bool(listed and filled.size >= LEAST_FILLED * counts.size)
 
     def covariance(self, rows: Passes, scores: Scores, width: int | None = None) -> Sandwich:
-        """One pass over influence values φ (one row a row): Σ (wφ)(wφ)' / n², summed within clusters first."""
-        if self.clustered:
-            return self.from_powers(*_powers(cluster_totals(rows, scores, width)))
-        return self.from_powers(*rows.reduce(partial(_row_powers, scores), width))
+        """One pass over influence values φ (one row a row): Σ s s' / n², over the independent pieces s of Σ wφ."""
+        if not self.clustered:
+            return self.from_powers(*rows.reduce(partial(_row_powers, scores), width))
+        total, sums = rows.reduce(lambda block: self._sums(_products, block, scores(block)), width)
+        candidates, df = self._candidates(_products, sums)
+        candidates /= self.n**2
+        if len(candidates) == 1:
+            return Sandwich(total / self.n, candidates[0], df)
+        return Sandwich(total / self.n, dominating(dominating(*candidates[1:]), candidates[0]), df, candidates)
+
+    def sums(self, block: Block, scores: Array) -> Any:
+        """One block's part of `variances`, for dependent rows with too many scores for a covariance."""
+        return self._sums(_squares, block, scores)[1]
+
+    def variances(self, sums: Any) -> tuple[Array, Array]:
+        """The variance of each Σ wφ, and its degrees of freedom."""
+        candidates, df = self._candidates(_squares, sums)
+        return candidates.max(axis=0), df
+
+    def _sums(self, square: Callable[[Array], Array], block: Block, scores: Array) -> tuple[Array, Any]:
+        weighted, overlap = _weighted(block, scores), None
+        if self.cells:
+            alone, joined = self.cells.split(block, weighted)
+            overlap = square(alone), joined
+        return np.ones(len(block)) @ weighted, (tuple(way.sums(block, weighted) for way in self.ways), overlap)
+
+    def _candidates(self, square: Callable[[Array], Array], sums: Any) -> tuple[Array, Array]:
+        each, overlap = sums
+        found, df = [], np.asarray(self.df)
+        for way, own in zip(self.ways, each, strict=True):
+            pieces = way.pieces(own)
+            found.append(square(pieces))
+            # Pieces that are centred in strata, or that repeat each other, carry less than a degree of freedom each.
+            count = max(len(pieces), way.df + 1)
+            alike = _satterthwaite(_squares(pieces), _squares(np.square(pieces)), count) * min(way.df / (count - 1), 1)
+            df = np.minimum(df, np.full_like(alike, way.df) if way.mixes_rows else alike)
+        if self.cells:
+            alone, joined = overlap
+            both = (alone + (square(joined.totals()[1]) if joined else 0)) * self.cells.count / (self.cells.count - 1)
+            found.insert(0, found[0] + found[1] - both)
+        return np.array(found), np.maximum(df, 1)
 
     def from_powers(self, total: Array, products: Array, fourths: Array) -> Sandwich:
-        """The sandwich from Σ s, Σ s s' and Σ s⁴ over the independent units' weighted scores s."""
-        squares = np.diag(products) ** 2
-        # The variance of the sum of squares, were the units alike; 2 (Σs²)² / units for normal scores.
-        spread = np.maximum(fourths - squares / self.units, np.finfo(float).tiny)
-        with np.errstate(over="ignore"):
-            df = np.clip(2 * squares / spread, 1, self.df)
-        return Sandwich(total / self.n, products * self.correction / self.n**2, df)
+        """The sandwich from Σ s, Σ s s' and Σ s⁴ over independent rows' weighted scores s."""
+        df = np.clip(_satterthwaite(np.diag(products), fourths, self.n), 1, self.df)
+        return Sandwich(total / self.n, products / self.n**2, df)
 
     def design_effect(self, rows: Passes, scores: Scores, width: int | None = None) -> float:
         """The scores' total variance, over what `effective_n` independent rows would give (Kish 1965).
@@ -130,7 +186,7 @@ class Sampling:
         """What clusters do to the variance of each of `count` centred scores; 1 where chance could do as much."""
         if not self.clustered:
             return [1.0] * count
-        both = self.covariance(rows, scores), replace(self, clusters=None).covariance(rows, scores)
+        both = self.covariance(rows, scores), replace(self, ways=(), cells=None).covariance(rows, scores)
         ratios = np.diag(both[0].covariance) / np.diag(both[1].covariance).clip(np.finfo(float).tiny)
         return list(np.where(ratios > self.design_effect_by_chance, ratios, 1.0))
 
@@ -143,9 +199,24 @@ class Sampling:
         return 1 / max(1 - coefficients / self.effective_n, LEAST_FREE_SHARE)
 
 
-def cluster_totals(rows: Passes, values: Scores, width: int | None = None) -> Array:
-    """The weighted sum of `values` in each cluster, one row a cluster."""
-    return rows.reduce(partial(_cluster_sums, values), width).totals()[1]
+def _satterthwaite(squares: Array, fourths: Array, units: float) -> Array:
+    """2 (Σs²)² over the variance of Σs², were the units alike. It is about `units` for normal scores."""
+    with np.errstate(over="ignore"):
+        return np.asarray(2 * squares**2 / np.maximum(fourths - squares**2 / units, np.finfo(float).tiny)).clip(
+            max=units**2
+        )
+
+
+def _weighted(block: Block, values: Array) -> Array:
+    return values * block.weight[:, None] if block.weighted else values
+
+
+def _products(values: Array) -> Array:
+    return values.T @ values
+
+
+def _squares(values: Array) -> Array:
+    return np.asarray(np.vecdot(values.T, values.T))
 
 
 def _powers(values: Array) -> tuple[Array, Array, Array]:
@@ -160,9 +231,3 @@ def _row_powers(scores: Callable[[Block], Array], block: Block) -> tuple[Array, 
     each = values * (block.weight / block.count)[:, None]
     counted = each * block.count[:, None]
     return counted.sum(axis=0), counted.T @ each, block.count @ np.square(np.square(each))
-
-
-def _cluster_sums(scores: Callable[[Block], Array], block: Block) -> KeyedSums:
-    assert block.cluster is not None
-    values = scores(block)
-    return KeyedSums.of(block.cluster, values * block.weight[:, None] if block.weighted else values)

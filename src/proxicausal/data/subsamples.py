@@ -12,7 +12,7 @@ import numpy as np
 from ..numerics.arrays import Array
 from ..numerics.merging import scramble
 from .block import Block
-from .sampling import Passes
+from .sampling import Passes, Sampling
 
 # Distances are cut into this many steps for each row of the table: few rows share a step, and rounding
 # error moves few across one.
@@ -69,7 +69,7 @@ class RowKeys:
 
 @dataclass(frozen=True)
 class Folds:
-    """Each row's fold, below `count`. A cluster is never split.
+    """Each row's fold, below `count`. A cluster, a PSU or a stretch of a series is never split.
 
     A common row gets `count` itself, and is never held out: the other folds would not represent the
     population without it, and no one copy of it can sway a fit.
@@ -77,10 +77,11 @@ class Folds:
 
     keys: RowKeys
     count: int
+    sampling: Sampling
 
     def __call__(self, block: Block) -> Array:
-        if block.cluster is not None:
-            return (scramble(block.cluster, self.keys.seed) % np.uint64(self.count)).astype(np.intp)
+        if (groups := self.sampling.groups(block)) is not None:
+            return (scramble(groups, self.keys.seed) % np.uint64(self.count)).astype(np.intp)
         keys = self.keys(block)
         return np.where(self.keys.copies(keys) > 1, self.count, (_uniform(keys) * self.count).astype(np.intp))
 

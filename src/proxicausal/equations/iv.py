@@ -176,7 +176,8 @@ def iv_inference(
     sandwich = rows.sandwich(scores, width=len(targets) // 2 if rows.split_by else len(targets))
     start = t * len(fits)
     values = np.concatenate([targets.T @ fit.fitted for fit in fits])
-    joint = Estimates(values, sandwich.covariance[:start, :start], sandwich.df[:start])
+    candidates = None if sandwich.candidates is None else sandwich.candidates[:, :start, :start]
+    joint = Estimates(values, sandwich.covariance[:start, :start], sandwich.df[:start], candidates=candidates)
     choose = np.eye(start).reshape(len(fits), t, start)
     judged = []
     for i, fit in enumerate(fits):

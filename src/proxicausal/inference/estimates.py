@@ -55,6 +55,8 @@ class Estimates:
         rivals: The same quantities under other models that may be the true one. Each set is
             widened to hold theirs.
         informative: False where the data contradict the model; every set is then the whole line.
+        candidates: Covariances, of which each estimate takes the one that gives it most variance. `covariance`
+            is then no smaller than any of them.
     """
 
     values: Array
@@ -64,9 +66,12 @@ class Estimates:
     inflation: float = 1.0
     rivals: tuple["Estimates", ...] = ()
     informative: bool = True
+    candidates: Array | None = None
 
     @property
     def std_errors(self) -> Array:
+        if self.candidates is not None:
+            return np.asarray(np.sqrt(np.diagonal(self.candidates, axis1=1, axis2=2).max(axis=0).clip(0)))
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))
 
     @property
@@ -77,10 +82,12 @@ class Estimates:
 
     def plain(self) -> "Estimates":
         """The values and their covariance alone, whose sets are Wald's."""
-        return Estimates(self.values, self.covariance)
+        return Estimates(self.values, self.covariance, candidates=self.candidates)
 
     def holding(self, **changes: Any) -> "Estimates":
         """These estimates, with sets that also hold those of the same estimates with some `changes`."""
+        if self.candidates is not None and "covariance" in changes:
+            changes["candidates"] = self.candidates + changes["covariance"] - self.covariance
         return replace(self, rivals=(*self.rivals, replace(self, rivals=(), **changes)))
 
     def with_denominator_of(self, smaller: "Estimates") -> "Estimates":
@@ -104,7 +111,8 @@ class Estimates:
             rival.mapped(values + jacobian @ (rival.values - self.values), jacobian) for rival in self.rivals
         )
         covariance = jacobian @ self.covariance @ jacobian.T
-        return Estimates(values, covariance, df, first_stage, self.inflation, rivals, self.informative)
+        candidates = None if self.candidates is None else jacobian @ self.candidates @ jacobian.T
+        return Estimates(values, covariance, df, first_stage, self.inflation, rivals, self.informative, candidates)
 
     def linear(self, matrix: Array, offset: Array | float = 0.0) -> "Estimates":
         """matrix · estimates + offset."""
@@ -144,7 +152,9 @@ class Estimates:
         u, excess = self.first_stage.variance * self.inflation, self.first_stage.excess
         df = np.broadcast_to(self.df, self.values.shape)
         criticals = t_quantile(fieller_level(alpha, u, excess), df) ** 2
-        table = np.column_stack([self.values, std_errors, self.first_stage.covariances * self.inflation, df, criticals])
+        largest = math.sqrt(self.first_stage.variance) * std_errors
+        covariances = self.first_stage.covariances.clip(-largest, largest) * self.inflation
+        table = np.column_stack([self.values, std_errors, covariances, df, criticals])
         found = []
         for estimate, std_error, s, freedom, critical in table.tolist():
             v = std_error**2 * self.inflation

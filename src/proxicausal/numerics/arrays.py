@@ -72,3 +72,19 @@ def canonical_forms(gram: Array, left: Array, right: Array) -> tuple[Array, Arra
     left, right = orthonormal_forms(gram, left), orthonormal_forms(gram, right)
     left_turn, correlations, right_turn = np.linalg.svd(left.T @ gram @ right)
     return left @ left_turn, right @ right_turn.T, correlations
+
+
+def dominating(first: Array, second: Array) -> Array:
+    """A + (B − A)₊, which gives no combination less variance than A or B does. A must have no negative variance.
+
+    The positive part is taken where the two are whitened together, so the units of the variables do not matter.
+    """
+    total = first + second
+    scale = np.sqrt(np.abs(np.diag(total))).clip(np.finfo(float).tiny ** 0.5)
+    values, vectors = np.linalg.eigh(total / scale / scale[:, None])
+    kept = np.abs(values) > COLLINEAR_SHARE
+    roots, vectors = np.sqrt(np.abs(values[kept])), vectors[:, kept]
+    whiten, colour = vectors / roots / scale[:, None], vectors * roots * scale[:, None]
+    excess, directions = np.linalg.eigh(whiten.T @ (second - first) @ whiten)
+    added = colour @ directions * np.sqrt(excess.clip(0))
+    return np.asarray(first + added @ added.T)

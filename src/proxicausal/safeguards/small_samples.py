@@ -176,8 +176,10 @@ def _pooled(variance: float, fourth: float, one_over_m: Array) -> tuple[Array, A
 
 
 def _units(rows: Rows, squares: Sandwich) -> Array:
-    with np.errstate(invalid="ignore"):  # an empty population has no leverage
-        return np.nan_to_num(squares.mean**2 * rows.sampling.correction / np.diag(squares.covariance), nan=rows.units)
+    # An empty population has no leverage, and an even one shows no spread between strata or along a series.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = squares.mean**2 * rows.sampling.correction / np.diag(squares.covariance)
+    return np.asarray(np.minimum(np.nan_to_num(found, nan=rows.units), rows.n))
 
 
 def _standard_outcome(block: Block) -> Array:

@@ -77,13 +77,16 @@ class Methods:
 
 def with_table_keywords(function: Callable[P, R]) -> Callable[P, R]:
     """Spell out `**table` in a function's signature and docstring, for `help` and the command line."""
-    signature, hints = inspect.signature(function), TableKeywords.__annotations__
+    signature = inspect.signature(function)
+    # A keyword that the function spells out has its own meaning there.
+    hints = {name: hint for name, hint in TableKeywords.__annotations__.items() if name not in signature.parameters}
     own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
     keyword_only = inspect.Parameter.KEYWORD_ONLY
     shared = [inspect.Parameter(name, keyword_only, default=None, annotation=hint) for name, hint in hints.items()]
     function.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
     function.__annotations__ |= hints
     described = (inspect.getdoc(TableKeywords) or "").partition("Args:\n")[2]
+    described = "\n".join(line for line in described.splitlines() if line.partition(":")[0].strip() in hints)
     function.__doc__ = re.sub(r" *\*\*table: .*", lambda _: described, inspect.getdoc(function) or "")
     return function
 

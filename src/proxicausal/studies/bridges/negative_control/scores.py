@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Rows
-from ....data.sampling import cluster_totals
 from ....inference.tails import IndependentSum
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from .targets import Number, TwoValues
@@ -105,7 +104,7 @@ class _ControlScores:
             means = np.vstack([np.ones(len(block)), *shared]) * inside
             return np.asarray(np.vstack([means, terms.sizes * block.count / block.weight]).T)
 
-        totals = cluster_totals(rows, columns)
+        totals = rows.sampling.cluster_totals(rows, columns)
         totals = totals[totals[:, 0] > 0].T
         (noise, shared), ones = totals[1:3] / totals[0], np.ones(totals.shape[1])
         if isinstance(self.target, Number):
@@ -126,7 +125,7 @@ def score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Bloc
 def _score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Block], Array]) -> Array:
     scores, sampling = _ControlScores.of(rows, target.fitted(rows), controls), rows.sampling
     two_valued = isinstance(target, TwoValues)
-    if sampling.clustered and _shared_by_clusters(rows, target.role):
+    if sampling.has_clusters and not sampling.cells and _shared_by_clusters(rows, target.role):
         clusters = scores.of_clusters(rows)
         inflation = sampling.units / max(sampling.units - _cluster_coefficients(rows, target.given), 1)
         return _normal_scores(lambda summarise: summarise(clusters), two_valued, inflation)[0]
@@ -139,7 +138,9 @@ def _score_tests(rows: Rows, target: TwoValues | Number, controls: Callable[[Blo
     if not sampling.clustered:
         return found
     # Both variances are centred, so that an association does not pass for dependence within clusters.
-    between = cluster_totals(rows, scores.observed).var(axis=0, ddof=1) * sampling.units
+    between = sampling.variances(
+        rows.reduce(lambda block: sampling.sums(block, scores.observed(block) - total / rows.n))
+    )[0]
     with np.errstate(divide="ignore", invalid="ignore"):
         found = found / np.sqrt(between / (squares - total**2 / rows.n))
     tails = special.stdtr(sampling.units - 1, -np.abs(found))
@@ -203,6 +204,6 @@ def _shared_by_clusters(rows: Rows, role: str) -> bool:
 
 def _cluster_coefficients(rows: Rows, roles: tuple[str, ...]) -> float:
     """How many of the columns of (1, roles) vary between clusters: the sum of their shares of variance there."""
-    totals = cluster_totals(rows, lambda block: block.matrix(*roles))
+    totals = rows.sampling.cluster_totals(rows, lambda block: block.matrix(*roles))
     between = (totals.T / totals[:, 0]) @ totals / rows.n
     return float(np.trace(np.linalg.solve(rows.role_gram(*roles), between)))

@@ -103,7 +103,7 @@ class FittedRegression:
     def design_effect(self, information: Array) -> float:
         """Rao and Scott's factor: the scores' variance with the weights and clusters, over that without."""
         sampling = self.rows.layout.sampling
-        if self.boost != 1 or not (sampling.weights or sampling.cluster):
+        if self.boost != 1 or not (sampling.weights or self.rows.sampling.clustered):
             return 1.0
         whiten = np.linalg.inv(np.linalg.cholesky(information)).mT
         independent = (self.model.coefficients.size - RIDGE * np.vdot(whiten, whiten)) / self.rows.n**2

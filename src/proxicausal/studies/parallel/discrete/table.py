@@ -98,7 +98,7 @@ class OutcomeTable:
         population, variances = is_population(rows), table.products.reshape(shares.shape)
         if population:
             variances = shares / POPULATION_ROWS
-        elif rows.summary.n_clusters is not None:
+        elif rows.sampling.clustered:
             variances = variances * _cluster_effect(table, shares, variances)
         return cls(table, blocks, strata, levels, used, shares[used], variances[used], population)
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ....data import Block, Rows
+from ....data import Block, Rows, Sampling
 from ....errors import DataError
 from ....inference.table_rank import DESIGN_PROBES
 from ....numerics.arrays import COLLINEAR_SHARE, Array
-from ....numerics.merging import KeyedSums
 
 DESIGN = ("covariates", "treatment")
 # Up to this many outcomes, a long table is reduced to its Gram matrix and never held.
@@ -90,15 +89,25 @@ class Residuals:
         """
         rows, lever = self.rows, self.inverse @ contrast
         summarise = partial(
-            _score_sums, self.used, self.spread, self.coefficients, scoring, loadings, lever, shift / self.df
+            _score_sums,
+            rows.sampling,
+            self.used,
+            self.spread,
+            self.coefficients,
+            scoring,
+            loadings,
+            lever,
+            shift / self.df,
         )
         levers, errors, powers = self._reduce(summarise)
-        if isinstance(powers, KeyedSums):
-            sums = np.square(powers.totals()[1])
-            powers = np.array([sums.sum(axis=0), np.square(sums).sum(axis=0)])
-        squares, fourths = powers
+        if rows.sampling.clustered:
+            squares, df = rows.sampling.variances(powers)
+            squares = squares * (1 - 1 / rows.units)
+            spread = 2 * squares**2 / df
+        else:
+            squares, spread = powers[0], np.maximum(powers[1] - powers[0] ** 2 / rows.units, 0)
         expected = np.maximum(levers * errors / rows.n, np.finfo(float).eps ** 2) * (1 - 1 / rows.units)
-        return squares / expected, np.maximum(fourths - squares**2 / rows.units, 0) / expected**2
+        return squares / expected, spread / expected**2
 
     def correlation_design_effect(self, directions: Array) -> float:
         """What clusters multiply a correlation's variance by, from products of uncorrelated combinations (rows)."""
@@ -146,6 +155,7 @@ def _copies(root: Array, names: list[str]) -> dict[int, str]:
 
 
 def _score_sums(
+    sampling: Sampling,
     used: Array,
     spread: Array,
     coefficients: Array,
@@ -154,7 +164,7 @@ def _score_sums(
     lever: Array,
     shift: Array,
     block: Block,
-) -> tuple[float, Array, Array | KeyedSums]:
+) -> tuple[float, Array, Any]:
     """Σ w a², Σ w e², and the second and fourth powers of w a e; with clusters, its sums within them."""
     design = block.matrix(*DESIGN)
     errors = block["outcomes"].T[used] / spread[:, None]
@@ -164,6 +174,6 @@ def _score_sums(
     levers = design @ lever - shift @ factors
     squares, each = errors * errors, (levers * block.weight / block.count) ** 2
     totals = float(block.sum(levers**2)), squares @ block.weight
-    if block.cluster is not None:
-        return *totals, KeyedSums.of(block.cluster, (errors * (levers * block.weight)).T)
+    if sampling.clustered:
+        return *totals, sampling.sums(block, (errors * levers).T)
     return *totals, np.array([squares @ (block.count * each), np.square(squares, out=errors) @ (block.count * each**2)])

@@ -1,0 +1,71 @@
+"""Rows that are left out although nothing is missing in them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..io.chunks import Chunk, Coded, Source
+from ..io.names import fold
+from ..numerics.arrays import Array
+from ..numerics.merging import Mergeable
+
+_YES_OR_NO = {"yes": 1, "y": 1, "t": 1, "true": 1, "no": 0, "n": 0, "f": 0, "false": 0}
+
+
+@dataclass(frozen=True)
+class Without:
+    """A source without the rows that `unwanted` marks."""
+
+    source: Source
+    unwanted: Callable[[Chunk], Array]
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.source.notes
+
+    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
+        return self.source.reduce(partial(_summarise_others, self.unwanted, summarise), chunk_rows)
+
+    def head(self, size: int) -> Chunk:
+        chunk = self.source.head(size)
+        return chunk[~self.unwanted(chunk)]
+
+    def dropped(self, counts: str | None, chunk_rows: int) -> int:
+        """How many rows are left out, each counted as often as it occurs."""
+        return round(self.source.reduce(partial(_count, self.unwanted, counts), chunk_rows))
+
+
+def never_at_risk(names: Sequence[str], chunk: Chunk) -> Array:
+    """Rows with no person-time and no events, which say nothing about a rate."""
+    columns = [chunk.columns[name] for name in names]
+    return np.all([np.zeros(len(chunk), bool) if isinstance(each, Coded) else each == 0 for each in columns], axis=0)
+
+
+def outside(subset: str, chunk: Chunk) -> Array:
+    """Rows that are not known to be in the subset."""
+    column = chunk.columns[subset]
+    if isinstance(column, Coded):
+        wrong = [label for label in column.labels.tolist() if fold(str(label)) not in _YES_OR_NO]
+        values = np.array([*(_YES_OR_NO.get(fold(str(label)), 0) for label in column.labels), 0])[column.codes]
+    else:
+        values = np.nan_to_num(column)
+        wrong = values[(values != 0) & (values != 1)][:1].tolist()
+    if wrong:
+        raise DataError(
+            f"The subset column {subset.rstrip()!r} holds {wrong[0]!r}; it must hold true or false, or 1 or 0."
+        )
+    return np.asarray(values == 0)
+
+
+def _summarise_others(unwanted: Callable[[Chunk], Array], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
+    gone = unwanted(chunk)
+    return None if gone.all() else summarise(chunk[~gone] if gone.any() else chunk)
+
+
+def _count(unwanted: Callable[[Chunk], Array], counts: str | None, chunk: Chunk) -> float:
+    gone = unwanted(chunk)
+    return float(gone.sum() if counts is None else np.nansum(np.asarray(chunk.columns[counts])[gone]))
