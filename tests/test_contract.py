@@ -170,6 +170,18 @@ def test_results_pickle_and_hold_no_rows(study):
         assert kept < 100
 
 
+def test_table_one_describes_the_arms(study):
+    result, data = study.result, study.data
+    table, treatment = result.table_one(), result.sample.arms.treatment.name
+    groups = table.columns[4:-1]
+    assert table.loc[0, groups].sum() == result.n_rows
+    assert json.loads(result.to_json())["table_one"][0]["statistic"] == "rows"
+    assert list(result.table_one(formatted=True).columns[-1:]) == ["Std. difference"]
+    if len(groups) == data[treatment].nunique() and result.n_rows == len(data):
+        for _, row in table[(table.statistic == "mean") & table.variable.isin(data.columns)].iterrows():
+            assert sorted(row[groups]) == pytest.approx(sorted(data.groupby(treatment)[row.variable].mean()))
+
+
 def test_every_plot_draws(study):
     for draw in study.result.figures().values():
         ax = Figure().subplots()

@@ -89,4 +89,4 @@ def test_a_browser_draws_the_report_without_sideways_scrolling(page, tmp_path):
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", probe.as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "<title>true,1,true,true,true,1,true,true</title>" in shown
+    assert "<title>true,2,true,true,true,2,true,true</title>" in shown

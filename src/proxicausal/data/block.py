@@ -9,6 +9,7 @@ from ..io.chunks import Chunk, Coded, is_missing
 from ..numerics.arrays import Array, weighted_gram
 from ..numerics.merging import scramble
 from .layout import Derived, Layout
+from .profile import PLACE, STACK_COLUMNS, TABLE
 
 # The column in which a sample keeps counts of its own. No table's column can have this name.
 OWN_COUNTS = "\0counts"
@@ -121,11 +122,22 @@ class Block:
     def only(self, roles: Sequence[str]) -> "Block":
         """The same rows, holding nothing but what the roles and the weights need."""
         names = [*self.layout.inputs(*roles), *self.layout.sampling.names, *filter(None, [self._counts_name])]
+        names += STACK_COLUMNS * self.stacked
         return Block(self.layout, Chunk({name: self._columns[name] for name in names}, self._rows.positions))
 
     @property
     def row_numbers(self) -> Array:
         return self._rows.row_numbers
+
+    @property
+    def stacked(self) -> bool:
+        """Whether the rows are from a stack of imputed tables."""
+        return TABLE in self._columns
+
+    @property
+    def places(self) -> Array:
+        """Each row's place in the table's order. The imputed versions of a row share one."""
+        return self._columns[PLACE] if self.stacked else self.row_numbers
 
     @property
     def weighted(self) -> bool:

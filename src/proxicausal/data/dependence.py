@@ -83,7 +83,7 @@ class Series(Dependence):
     starts: Array
 
     def _periods(self, block: Block) -> Array:
-        times = block.row_numbers if self.column is None else block.column(self.column)
+        times = block.places if self.column is None else block.column(self.column)
         return np.asarray((self.starts.searchsorted(times, side="right") - 1).clip(0))
 
     def groups(self, block: Block) -> Array:
@@ -112,7 +112,7 @@ class SamplingUnits:
     def __call__(self, block: Block) -> Array:
         stratum = self.labels.searchsorted(block.column(self.strata)) if self.strata else np.zeros(len(block), np.int64)
         if self.cluster is None:
-            return np.asarray(stratum << PSU_BITS | block.row_numbers)
+            return np.asarray(stratum << PSU_BITS | block.places)
         label = scramble(block.column(self.cluster), 0) >> np.uint64(64 - PSU_BITS)
         return np.asarray(stratum << PSU_BITS | label.astype(np.int64))
 

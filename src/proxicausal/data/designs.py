@@ -16,7 +16,7 @@ from .block import Block
 from .dependence import PSU_BITS, Cells, Clusters, Dependence, Replicates, SamplingUnits, Series, Strata
 from .keywords import ROW_ORDER, TableKeywords
 from .layout import Layout
-from .profile import Profile, SamplingColumns
+from .profile import PLACE, Profile, SamplingColumns
 from .rows import BLOCK_ROWS, Rows
 
 # With fewer clusters the sandwich is too noisy for any correction to hold its level.
@@ -76,8 +76,8 @@ def with_design(rows: Rows, everyone: Source, profile: Profile, keywords: TableK
     if columns.strata or (columns.subset and len(columns.cluster) == 1 and not keywords.get("time")):
         return _with_strata(rows, everyone, keywords.get("lonely") or "refuse")
     if keywords.get("time") == ROW_ORDER and not columns.cluster:
-        step = -(-rows.stored_rows // MOST_PERIODS)
-        starts = _distinct(rows, lambda block: block.row_numbers // step)[0] * step
+        step = -(-rows.stored_rows // (MOST_PERIODS * rows.imputations))
+        starts = _distinct(rows, lambda block: block.places // step)[0] * step
         return _depending(rows, [_series(None, starts)])
     counts = {name: len(profile.distinct(name)) for name in columns.cluster}
     ways: dict[str, Dependence] = {name: Clusters(count - 1, name) for name, count in counts.items()}
@@ -179,7 +179,7 @@ def _with_strata(rows: Rows, everyone: Source, lonely: str) -> Rows:
 
 def _design_keys(names: list[str], keys: Callable[[Block], Array], chunk: Chunk) -> KeyedSums | None:
     """Of every row whose place in the design is known, whatever else it lacks."""
-    design = Chunk({name: chunk.columns[name] for name in names}, chunk.positions)
+    design = Chunk({name: chunk.columns[name] for name in names}, chunk.columns.get(PLACE, chunk.positions))  # type: ignore[arg-type]
     design = design[~np.logical_or.reduce([is_missing(column) for column in design.columns.values()])]
     return KeyedSums.of(keys(Block.from_chunk(Layout({}, {}), design)), np.empty((len(design), 0))) if design else None
 

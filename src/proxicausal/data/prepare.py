@@ -1,5 +1,6 @@
 """From a table and its roles to checked, standardised `Rows`."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -11,9 +12,11 @@ from ..errors import DataError
 from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
+from .arms import described
 from .copies import without_copies
 from .designs import check_design, parallel_series, with_design
 from .filters import Without, never_at_risk, outside
+from .imputer import impute
 from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
 from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
@@ -21,8 +24,9 @@ from .patterns import design_names, spelled_out
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .request import Request
 from .rereading import first_readings, settled
-from .roles import Columns, Role, as_names, is_proxy
+from .roles import Columns, Role, as_names, is_proxy, is_treatment
 from .rows import BLOCK_ROWS, Rows, block_rows
+from .stacks import SHARE, Imputation, Stack, gathered, require_room
 from .summary import ReadAs, SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term
 from .variables import categorical_variable, numeric_variable
@@ -45,11 +49,16 @@ def prepare(
     categorical: Columns | None = None,
     seed: int = 0,
     least_rows: int = MIN_ROWS,
+    imputation: Imputation | None = None,
+    main_treatment: str | None = None,
     **keywords: Unpack[TableKeywords],
 ) -> Rows:
-    """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword."""
+    """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword.
+
+    The summary describes the arms of the `main_treatment`, which is by default the first.
+    """
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
-    given |= design_names(keywords)
+    given |= design_names(keywords) | {"imputation": as_names(imputation and imputation.column, "imputation")}
     wanted = [name for each in given.values() for name in each]
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
     request = Request(Header(table.header))
@@ -59,20 +68,25 @@ def prepare(
             request.add(name, keyword, role)
     sampling = _sampling_columns(request, names)
     check_design(sampling, keywords)
+    numbering = Role(names["imputation"], single=True, required=False).names("imputation")
+    numbering = [request.add_design(name, "imputation") for name in numbering]
     request.add_term_inputs()
     for name in as_names(categorical, "categorical"):
         request.force_category(name)
     request.declare(keywords.get("codes") or {})
 
     at_risk = [*names["person_time"], *names["outcome"]] if names.get("person_time") else []
-    everyone, source, profile = _first_pass(table, request, sampling, at_risk)
+    stack = imputation and _stack(table, request, sampling, replace(imputation, column=(*numbering, None)[0]), seed)
+    sampling = replace(sampling, counts=sampling.counts or SHARE) if stack else sampling
+    everyone, source, profile = _first_pass(stack or table, request, sampling, at_risk)
     named = {request.positions[name] for name in request.roles}
     if few := [name for name in parallel_series(sampling, profile) if request.header.find(name) not in named]:
         # What all of a series shares cannot be judged from so few of them, so it is fitted.
         if "covariates" not in roles:
             raise DataError(f"{few[0]!r} marks too few series to compare, and this method takes no covariates.")
         roles = {**roles, "covariates": replace(roles["covariates"], columns=[*names["covariates"], *few])}
-        rows = prepare(data, roles, categorical=[*as_names(categorical, "categorical"), *few], seed=seed, **keywords)
+        categorical = [*as_names(categorical, "categorical"), *few]
+        rows = prepare(data, roles, categorical=categorical, seed=seed, imputation=imputation, **keywords)
         return replace(rows, summary=rows.summary.noting(f"{listing(few)} has few series, so it is a covariate too."))
     if profile.rows < least_rows:
         lost = _losses(profile)
@@ -86,6 +100,7 @@ def prepare(
     layout = Layout({}, variables, sampling, mean_weight=profile.moments.weight / profile.rows, seed=seed, codes=codes)
     effective_n = profile.moments.weight**2 / profile.squared_weight
     summary = _summary(request, profile, variables).noting(*source.notes)
+    summary = replace(summary, labels=_labels(table, request))
     if sampling.subset:
         left_out = Without(everyone, partial(outside, sampling.subset)).dropped(sampling.counts, BLOCK_ROWS[1])
         summary = summary.noting(f"Rows outside the subset {sampling.subset.rstrip()!r}: {left_out:,}.")
@@ -94,6 +109,9 @@ def prepare(
         unexposed = source.dropped(sampling.counts, block_rows(len(request.positions)))
         summary = replace(summary, n_dropped=summary.n_dropped + unexposed, n_no_person_time=unexposed)
     rows = Rows(source, layout, summary, profile.rows, effective_n, profile.stored_rows, profile.incomplete)
+    if stack:
+        summary = replace(summary, imputations=stack.count, imputed=stack.imputed)
+        rows = replace(rows, summary=summary, imputations=stack.count, between=1 + 1 / stack.count)
     rows = with_design(rows, everyone, profile, keywords)
     _refuse_codes(rows, request, profile)
 
@@ -112,7 +130,44 @@ def prepare(
             f"{MAX_COLUMNS:,}. Use fewer columns, or merge categories."
         )
     rows = without_copies(rows, roles)
-    return rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
+    rows = rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
+    keyed = {name: request.keyword(name) for name in variables}
+    main_treatment = main_treatment or next((name for name, role in keyed.items() if is_treatment(role)), None)
+    return rows if main_treatment is None else described(rows, keyed, main_treatment)
+
+
+def _stack(table: Table, request: Request, sampling: SamplingColumns, how: Imputation, seed: int) -> Stack:
+    """The user's imputed tables, or ours. A code for missing is looked for first, since imputing would blur it."""
+    lenient = replace(request, roles={name: replace(role, may_be_missing=True) for name, role in request.roles.items()})
+    everyone, source, profile = _first_pass(table, lenient, sampling, ())
+    if not profile.rows:
+        raise DataError("The table has no usable rows.")
+    require_room(profile.stored_rows * len(request.positions))
+    whole = gathered(everyone, BLOCK_ROWS[1])
+    if how.column is not None:
+        return replace(Stack.read(whole, how.column, sampling.counts), notes=everyone.notes)
+    variables = _variables(lenient, profile)
+    sizes = profile.rows, profile.rows, profile.stored_rows
+    observed = Rows(source, Layout({}, variables, sampling), SampleSummary(0), *sizes, profile.incomplete)
+    refuse_spikes(observed, list(variables.values()), request.roles, request.readings)
+    roles: dict[str, list[str]] = {}
+    for name in request.roles:
+        roles.setdefault(request.keyword(name), []).append(name)
+    return replace(impute(whole, roles, sampling, how, seed), notes=everyone.notes)
+
+
+def _labels(table: Table, request: Request) -> dict[str, str]:
+    """Where two columns share a label, each keeps its name beside it."""
+    labels = getattr(table, "labels", None)
+    if not labels:
+        return {}
+    found = {name: (labels.get(table.header[request.positions[name]]) or "").strip() for name in request.roles}
+    uses = Counter(found.values())
+    return {
+        name: label if uses[label] == 1 else f"{label} ({name})"
+        for name, label in found.items()
+        if label not in ("", name)
+    }
 
 
 def _sampling_columns(request: Request, names: Mapping[str, Sequence[str]]) -> SamplingColumns:
@@ -161,9 +216,9 @@ def _variables(request: Request, profile: Profile) -> dict[str, Variable]:
     moments = profile.moments
     assert moments is not None
     with np.errstate(invalid="ignore"):
-        described = np.column_stack([moments.mean, moments.spread, moments.low, moments.high]).tolist()
+        columns = np.column_stack([moments.mean, moments.spread, moments.low, moments.high]).tolist()
     variables = {}
-    for name, numbers in zip(request.positions, described, strict=True):
+    for name, numbers in zip(request.positions, columns, strict=False):  # a stack has columns of its own
         role, tally = request.roles.get(name), profile.tallies.get(name)
         if role is None:
             continue

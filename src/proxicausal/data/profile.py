@@ -18,6 +18,9 @@ MAX_LEVELS = 1000
 # A numeric column with no more values than this may be a set of codes, so its values are counted.
 FEW_VALUES = 50
 MISSING_LEVEL = "(missing)"
+# What a stack of imputed tables adds to each row: its table, its place in that, and a number for its person
+# that does not depend on the order of the rows. No table's column can have these names.
+TABLE, PLACE, PERSON = STACK_COLUMNS = "\0table", "\0place", "\0person"
 
 
 @dataclass(frozen=True)
@@ -184,7 +187,7 @@ def _multipliers(chunk: Chunk, name: str | None, keyword: str) -> Array | None:
         raise DataError(
             f"The {keyword} column {name!r} holds {values[wrong][0]:g}; {keyword} must be finite and not negative."
         )
-    if keyword == "counts":
+    if keyword == "counts" and TABLE not in chunk.columns:
         fractional = ~np.isclose(values, np.rint(values), rtol=1e-9, atol=1e-6, equal_nan=True)
         if fractional.any():
             raise DataError(

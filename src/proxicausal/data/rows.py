@@ -14,6 +14,7 @@ from ..numerics.merging import Mergeable, merge_all
 from .block import Block
 from .dependence import Cells, Dependence
 from .layout import Derived, Layout
+from .pooling import pooled_sandwich
 from .sampling import Sampling, Sandwich
 from .subsamples import Drawn, Folds, RowKeys
 from .summary import SampleSummary
@@ -45,6 +46,7 @@ class Rows:
         arm_clusters: The effective number of clusters in the treatment arm that has fewest.
         split_by: A categorical role of which each block holds just one level.
         ways, cells: How the rows depend on each other; see `Sampling`.
+        imputations, between: How many imputed tables the rows stack, and the weight of the variance between them.
     """
 
     source: Source
@@ -58,6 +60,8 @@ class Rows:
     split_by: str | None = None
     ways: tuple[Dependence, ...] = ()
     cells: Cells | None = None
+    imputations: int = 1
+    between: float = 0.0
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -69,6 +73,22 @@ class Rows:
         """How many independent units there are: clusters, or else rows."""
         return self.sampling.units
 
+    @property
+    def independent(self) -> bool:
+        """Whether a variance follows from sums over single rows, as it does not with clusters or imputed tables."""
+        return not self.ways and self.imputations == 1
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the table is small enough to be read just once."""
+        return self.stored_rows * (1 + self.layout.width(*self.layout.roles)) <= CACHED_CELLS
+
+    def with_summary(self, summary: SampleSummary) -> "Rows":
+        """The same rows, and whatever their passes have kept."""
+        other = replace(self, summary=summary)
+        other._cache.update(self._cache)
+        return other
+
     def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
         """One pass: merge the summaries of all blocks (see `numerics.merging.merge`).
 
@@ -77,7 +97,7 @@ class Rows:
         own_width = 1 + self.layout.width(*self.layout.roles)
         size = block_rows(max(width or 0, own_width)) * (2 if self.split_by else 1)
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
-        if self.stored_rows * own_width > CACHED_CELLS:
+        if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)
         size = min(size, self.stored_rows + self.summary.n_dropped)
         if size not in self._cache:
@@ -100,6 +120,8 @@ class Rows:
 
     def sandwich(self, scores: Callable[[Block], Array], width: int | None = None) -> Sandwich:
         """The mean of some influence values and its covariance, from one pass."""
+        if self.imputations > 1:
+            return pooled_sandwich(self, self.sampling, scores, width, self.imputations, self.between)
         return self.sampling.covariance(self, scores, width)
 
     def score_covariance(self, scores: Callable[[Block], Array], width: int | None = None) -> Array:
@@ -108,7 +130,7 @@ class Rows:
 
     def sample(self, size: int) -> Block:
         """A random sample of about `size` rows, in random order. They keep their weights, and copies become counts."""
-        return self.reduce(partial(Drawn.of, self._keys, min(size / self.n, 1))).in_order(self._keys)
+        return self.reduce(partial(Drawn.of, self._keys, min(size / self.n, 1), self.imputations)).in_order(self._keys)
 
     def folds(self, count: int) -> Folds:
         return Folds(self._keys, count, replace(self.sampling, cells=None))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -125,9 +124,16 @@ class Sampling:
 
     def covariance(self, rows: Passes, scores: Scores, width: int | None = None) -> Sandwich:
         """One pass over influence values φ (one row a row): Σ s s' / n², over the independent pieces s of Σ wφ."""
+        return self.from_parts(rows.reduce(lambda block: self.part(block, scores(block)), width))
+
+    def part(self, block: Block, scores: Array) -> tuple[Any, ...]:
+        """One block's part of `covariance`."""
+        return self._sums(_products, block, scores) if self.clustered else _row_powers(block, scores)
+
+    def from_parts(self, parts: tuple[Any, ...]) -> Sandwich:
         if not self.clustered:
-            return self.from_powers(*rows.reduce(partial(_row_powers, scores), width))
-        total, sums = rows.reduce(lambda block: self._sums(_products, block, scores(block)), width)
+            return self.from_powers(*parts)
+        total, sums = parts
         candidates, df = self._candidates(_products, sums)
         candidates /= self.n**2
         if len(candidates) == 1:
@@ -224,8 +230,7 @@ def _powers(values: Array) -> tuple[Array, Array, Array]:
     return np.ones(len(values)) @ values, values.T @ values, np.vecdot(squares, squares)
 
 
-def _row_powers(scores: Callable[[Block], Array], block: Block) -> tuple[Array, Array, Array]:
-    values = scores(block)
+def _row_powers(block: Block, values: Array) -> tuple[Array, Array, Array]:
     if not block.weighted:
         return _powers(values)
     each = values * (block.weight / block.count)[:, None]

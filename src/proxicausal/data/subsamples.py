@@ -12,6 +12,7 @@ import numpy as np
 from ..numerics.arrays import Array
 from ..numerics.merging import scramble
 from .block import Block
+from .profile import PERSON, TABLE
 from .sampling import Passes, Sampling
 
 # Distances are cut into this many steps for each row of the table: few rows share a step, and rounding
@@ -54,6 +55,8 @@ class RowKeys:
         return replace(keys, crowding=np.where(crowded, counts / max(usual, 1), 1))
 
     def __call__(self, block: Block) -> Array:
+        if block.stacked:  # a fit must not learn a person from another imputed table
+            return scramble(block.column(PERSON), self.seed)
         # An irrational offset keeps round values off the steps.
         return scramble(_distances(block) * (STEPS_A_ROW * self.n) + np.sqrt(0.5), self.seed)
 
@@ -93,8 +96,11 @@ class Drawn:
     blocks: tuple[Block, ...]
 
     @classmethod
-    def of(cls, keys: RowKeys, share: float, block: Block) -> "Drawn":
+    def of(cls, keys: RowKeys, share: float, imputations: int, block: Block) -> "Drawn":
         """A common row is the likelier to be drawn, and its count is scaled down to match."""
+        if block.stacked:  # each person once
+            block = block.take(block.column(PERSON) % imputations == block.column(TABLE))
+            block = block.counted(block.count * imputations)
         own = keys(block)
         chance = np.minimum(share * keys.copies(own), 1)
         chosen = np.flatnonzero(_uniform(own) < chance)

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from .arms import Arms
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class SampleSummary:
     Attributes:
         n_no_person_time: The rows, among those dropped, that had no person-time and no events.
         holes: The missing cells, among the rows used, of each column that may have them.
+        imputations: How many imputed tables are pooled, if any.
+        imputed: How many cells were imputed in each column, where that is known.
+        labels: What the file calls each column in words, where it does.
+        arms: What describes each treatment arm, if there is a treatment.
     """
 
     n_rows: int
@@ -30,6 +37,10 @@ class SampleSummary:
     read_as: Mapping[str, ReadAs] = field(default_factory=dict)
     n_no_person_time: int = 0
     holes: Mapping[str, int] = field(default_factory=dict)
+    imputations: int | None = None
+    imputed: Mapping[str, int | None] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    arms: "Arms | None" = field(default=None, repr=False, compare=False)
 
     def noting(self, *notes: str) -> "SampleSummary":
         return replace(self, notes=self.notes + notes)

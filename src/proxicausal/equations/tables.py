@@ -114,7 +114,7 @@ class CountTable:
         freedom take whatever varies within a cell to be normal.
         """
         forms, n = self._forms(influence, slopes), self.rows.n
-        if self.rows.sampling.clustered:
+        if not self.rows.independent:
             return self.rows.sandwich(partial(_scores, self.cells, self.values, forms), forms[0].size)
         weighted = n**2 * self.products.reshape(len(forms), forms.shape[1], -1) @ forms
         totals = n * np.einsum("cm,cmp->cp", self.moments.reshape(len(forms), -1), forms)

@@ -110,7 +110,7 @@ class Source(Protocol):
 
 
 class Table(Protocol):
-    """A frame or a file whose header is known."""
+    """A frame or a file whose header is known. It may also have `labels`: its columns in words, by name."""
 
     @property
     def header(self) -> Sequence[str]: ...

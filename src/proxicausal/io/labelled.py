@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -39,13 +39,15 @@ class LabelledFile:
     header: Sequence[str]
     read: Callable[[list[str]], Stored]
     nominal: Collection[str] = ()  # the columns that SPSS measures so
+    labels: Mapping[str, str] = field(default_factory=dict)  # what the columns are called in words
 
     @classmethod
     def open(cls, path: Path, encoding: str | None) -> "LabelledFile":
         reader = READSTAT_READERS[path.suffix.lower()]
         if reader == "read_dta" and encoding is None:  # pandas needs no extra, but takes no encoding
             with pd.read_stata(path, iterator=True) as file:
-                return cls(path, list(file.variable_labels()), partial(_read_stata, path))
+                labels = file.variable_labels()
+            return cls(path, list(labels), partial(_read_stata, path), labels=labels)
         if reader == "read_xport" and path.stat().st_size % TRANSPORT_RECORD_BYTES:
             raise DataError(f"{str(path)!r} is cut short. Copy or export it again.")
         with needs_extra("stats", path):
@@ -59,7 +61,7 @@ class LabelledFile:
 
         description = load(metadataonly=True)[1]
         nominal = {name for name, measure in description.variable_measure.items() if measure == "nominal"}
-        return cls(path, description.column_names, read, nominal)
+        return cls(path, description.column_names, read, nominal, description.column_names_to_labels)
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> MemorySource:
         columns = {name: self.header[i] for name, i in positions.items()}

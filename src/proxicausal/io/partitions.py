@@ -149,6 +149,10 @@ class FileOnDask:
     def header(self) -> Sequence[str]:
         return self.table.header
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return getattr(self.table, "labels", {})
+
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> DaskSource:
         if isinstance(self.table, ParquetTable):
             selection = self.table.choose(positions, readings)

@@ -61,16 +61,25 @@ def open_r_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: 
     """The data frames of a workspace are chosen among as the sheets of a workbook are."""
     parsed = rdata.parser.parse_file(path, extension=".rds" if (single := path.suffix.lower() == ".rds") else ".rda")
     # Nothing else is converted, since rdata fails on some functions and models.
-    tables = {
-        name: rdata.conversion.convert(replace(parsed, object=each), CLASSES, default_encoding=encoding)
+    nodes = {
+        name: each
         for name, each in ([(path.stem, parsed.object)] if single else _pairs(parsed.object))
         if any(key == "class" and "data.frame" in rdata.conversion.convert(of) for key, of in _pairs(each.attributes))
     }
+
+    def convert(node: Any) -> Any:
+        return rdata.conversion.convert(replace(parsed, object=node), CLASSES, default_encoding=encoding)
+
+    tables = {name: convert(node) for name, node in nodes.items()}
     if not tables:
         raise DataError(f"{str(path)!r} holds no data frame. In R, use saveRDS(as.data.frame(x), file).")
     held = {name: find_header([list(frame)], wanted)[0] for name, (frame, _) in tables.items()}
-    stored = tables[choose_sheet(held, sheet)]
-    return LabelledFile(path, list(stored[0]), lambda _: stored)
+    stored, node = tables[chosen := choose_sheet(held, sheet)], nodes[chosen]
+    # haven, Hmisc and labelled all keep a column's label in this attribute.
+    columns = zip(convert(dict(_pairs(node.attributes))["names"]), node.value, strict=True)
+    labels = {str(name): convert(of) for name, each in columns for key, of in _pairs(each.attributes) if key == "label"}
+    words = {name: str(label[0]) for name, label in labels.items() if np.shape(label) == (1,)}
+    return LabelledFile(path, list(stored[0]), lambda _: stored, labels=words)
 
 
 def _pairs(node: Any) -> Iterator[tuple[str, Any]]:

@@ -4,17 +4,19 @@ import base64
 import io
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..results import wording
+from ..data.arms import Arms
+from ..results import Effect, table_one, wording
 from ..warning_filters import filtered
 from .html import templates
-from .outline import sections
+from .outline import Section, sections
 from .outputs import Output
 from .plots import FIGURE_INCHES
 
@@ -31,7 +33,11 @@ def write(result: "Result", path: str | os.PathLike[str]) -> None:
 
 
 def render(result: "Result") -> str:
+    result, labels = _labelled(result), result.sample.labels
     estimates, *others = sections(result)
+    if labels:
+        others.append(Section("Columns", (["Name", "Label"], *map(list, labels.items()))))
+    arms = result.sample.arms
     return (
         templates()
         .get_template("report.html")
@@ -41,12 +47,31 @@ def render(result: "Result") -> str:
             headline=result.headline(),
             estimates=estimates,
             figures={title: _picture(draw) for title, draw in result.figures().items()},
+            table_one=arms and _table_one(arms, labels),
+            overlap=arms and arms.sums.overlap is not None and _picture(result.plot_overlap),
             sections=others,
             level=wording.level(result.alpha),
             code=result.call and result.call.code(),
             versions=[f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in LIBRARIES)],
         )
     )
+
+
+def _labelled(result: "Result") -> "Result":
+    """The same result, with the file's labels for its treatments and outcomes."""
+    labels = result.sample.labels
+
+    def relabelled(effect: Effect) -> Effect:
+        names = {key: getattr(effect, key) for key in ("term", "treatment", "outcome")}
+        return replace(effect, **{key: labels.get(name, name) for key, name in names.items()})
+
+    return replace(result, effects=tuple(map(relabelled, result.effects))) if labels else result
+
+
+def _table_one(arms: Arms, labels: Mapping[str, str]) -> Section:
+    largest = "" if len(arms.groups) == 2 else " the largest"
+    note = f"A standardised difference is{largest} against the first group, in their pooled standard deviation."
+    return Section("The rows, by treatment", tuple(table_one.as_text(arms, labels)), (note,))
 
 
 def _picture(draw: Callable[[Axes], object]) -> str:

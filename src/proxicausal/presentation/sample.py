@@ -14,7 +14,18 @@ def sample_lines(sample: SampleSummary) -> list[str]:
     incomplete = sample.n_dropped - sample.n_no_person_time
     losses = [f"{incomplete:,} dropped for missing cells ({lost})"] * bool(incomplete)
     losses += [f"{sample.n_no_person_time:,} dropped for no person-time and no events"] * bool(sample.n_no_person_time)
-    return [f"{used}; {'; '.join(losses) or 'none dropped'}.", *_reading_lines(sample), *sample.notes]
+    return [
+        f"{used}; {'; '.join(losses) or 'none dropped'}.",
+        *_imputed(sample),
+        *_reading_lines(sample),
+        *sample.notes,
+    ]
+
+
+def _imputed(sample: SampleSummary) -> list[str]:
+    cells = [name if count is None else f"{name} {count:,}" for name, count in sample.imputed.items()]
+    filled = in_words(cells, most=COLUMNS_SHOWN) or "none"
+    return [f"{sample.imputations} imputed tables are pooled; cells imputed: {filled}."] if sample.imputations else []
 
 
 def _reading_lines(sample: SampleSummary) -> list[str]:

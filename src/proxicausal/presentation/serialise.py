@@ -26,7 +26,8 @@ def contents(result: "Result") -> dict[str, Any]:
         "safeguards": result.record.safeguards,
         "adjustments": result.adjustments,
         "assumptions": result.assumptions,
-        **vars(result.sample),
+        **{name: value for name, value in vars(result.sample).items() if name != "arms"},
+        "table_one": None if result.sample.arms is None else result.table_one(),
         "details": result.details,
         "tables": result.tables,
     }

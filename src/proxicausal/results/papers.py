@@ -27,6 +27,11 @@ def _inert(name: str) -> str:
     return " ".join(re.sub(r"(?<=C)\(", " (", words).split())
 
 
+def inert_label(text: str) -> str:
+    """For a table that is matched with no other, and so needs no underscores."""
+    return _inert(text.replace("_", " ").replace("<=", " ≤ ").replace(">=", " ≥ "))
+
+
 class PaperTable:
     """The plug-in attributes of maketables."""
 
@@ -62,7 +67,8 @@ class PaperTable:
     def __maketables_stat__(self, key: str) -> Any:
         """Keys read as labels, since maketables takes labels from the first model alone."""
         stats = {"N": self.sample.n_rows, "Clusters": self.sample.n_clusters, "Method": self.method}
-        return (stats | {"Confidence set": wording.interval(self.effects[0].inference.confidence_set)}).get(key)
+        main = self.effects[0].inference
+        return (stats | {"Confidence set": wording.interval(main.confidence_set, wording.digits_for(main))}).get(key)
 
     @property
     def __maketables_default_stat_keys__(self) -> list[str]:

@@ -11,12 +11,12 @@ from ..data import Data, SampleSummary
 from ..errors import DataError
 from ..inference.intervals import ConfidenceSet
 from ..numerics.arrays import Array
-from . import wording
+from . import table_one, wording
 from .adjustments import Record
 from .call import Call
 from .curves import Curve, FittedBridge, curve_table
 from .effects import Diagnostics, Effect, effects_table
-from .papers import PaperTable
+from .papers import PaperTable, inert_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,6 +95,27 @@ class Result(PaperTable):
         if self.outcome_bridge is None:
             raise DataError(f"This {self.method} fit has no outcome bridge.")
         return self.outcome_bridge(rows)
+
+    def table_one(self, formatted: bool = False) -> pd.DataFrame:
+        """The rows, events, means and standardised differences of each treatment arm, or each group of doses.
+
+        Args:
+            formatted: Give text as a paper prints it, with the file's labels, and safe in LaTeX and HTML.
+        """
+        if (arms := self.sample.arms) is None:
+            raise DataError("This result has no treatment whose arms could be described.")
+        if not formatted:
+            return table_one.frame(arms)
+        header, *rows = table_one.as_text(arms, self.sample.labels, inert_label)
+        return pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
+
+    def plot_overlap(self, ax: "Axes | None" = None) -> "Axes":
+        """Each arm's histogram of the score that predicts the treatment from the covariates and outcome proxies."""
+        from ..presentation.overlap_plots import overlap
+
+        if (arms := self.sample.arms) is None or arms.sums.overlap is None:
+            raise DataError("Overlap needs a treatment, covariates or outcome proxies, and ten rows for each of those.")
+        return overlap(arms, self.sample.labels, ax)
 
     def question(self) -> str:
         """What was asked, as a title."""

@@ -1,13 +1,15 @@
 """Numbers and effects in words, for every place that shows them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..inference.intervals import WHOLE_LINE, ConfidenceSet, Inference
 from .effects import Effect
 
 SIGNIFICANT_DIGITS = 4
+# Sizes outside these are written with an exponent.
+POSITIONAL = (1e-5, 1e12)
 # Smaller p-values are shown as a bound: no approximation here is good that far out.
 SMALLEST_P = 0.001
 # What anyone would do with the proxies: regress on them, beside the covariates.
@@ -25,6 +27,31 @@ def number(value: float) -> str:
     if math.isinf(value):
         return "inf" if value > 0 else "-inf"
     return f"{value:,.0f}" if 10**SIGNIFICANT_DIGITS <= abs(value) < 1e12 else f"{value + 0.0:.{SIGNIFICANT_DIGITS}g}"
+
+
+def alike(size: float, digits: int = SIGNIFICANT_DIGITS) -> Callable[[float], str]:
+    """Writes numbers with the decimals that give one of this `size` so many digits."""
+    if not POSITIONAL[0] <= size < POSITIONAL[1]:
+        return lambda value: f"{value + 0.0:.{digits - 1}e}" if size > 0 and math.isfinite(value) else number(value)
+    decimals = max(digits - 1 - math.floor(math.log10(size)), 0)
+
+    def show(value: float) -> str:
+        comma = "," if abs(value) >= 10**SIGNIFICANT_DIGITS else ""
+        # The sign of a bound that rounds to zero says whether the interval holds zero.
+        return f"{value + 0.0:{comma}.{decimals}f}" if abs(value) < POSITIONAL[1] else number(value)
+
+    return show
+
+
+def digits_for(inference: Inference) -> Callable[[float], str]:
+    """Writes an estimate and its bounds with equal decimals, and enough of them to tell the three apart."""
+    estimate = inference.estimate if math.isfinite(inference.estimate) else 0.0
+    reaches = [abs(end - estimate) for piece in inference.confidence_set for end in piece if math.isfinite(end)]
+    reach, size = min(reaches, default=0.0), abs(estimate)
+    if reach < size * 1e-9:  # an exact answer
+        return alike(size)
+    # An estimate near zero takes its digits from the margin, which always keeps two.
+    return alike(min(max(size, reach), 100 * reach))
 
 
 def p_value(value: float) -> str:
@@ -46,18 +73,20 @@ def in_words(names: Sequence[str], most: int = 6) -> str:
     return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
 
 
-def interval(pieces: ConfidenceSet) -> str:
+def interval(pieces: ConfidenceSet, show: Callable[[float], str] | None = None) -> str:
     if pieces == WHOLE_LINE:
         return "any value"
-    return " or ".join(f"{number(low)} to {number(high)}" for low, high in pieces) or "-"
+    show = show or digits_for(Inference((pieces.low + pieces.high) / 2, confidence_set=pieces))
+    return " or ".join(f"{show(low)} to {show(high)}" for low, high in pieces) or "-"
 
 
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
 
 
-def with_interval(inference: Inference) -> str:
-    return f"{number(inference.estimate)} ({interval(inference.confidence_set)})"
+def with_interval(inference: Inference, lead: str = "") -> str:
+    show = digits_for(inference)
+    return f"{show(inference.estimate)} ({lead}{interval(inference.confidence_set, show)})"
 
 
 def cell(value: Any) -> str:
@@ -98,7 +127,7 @@ def question(effect: Effect) -> str:
 
 def headline(effect: Effect, alpha: float, crude_label: str) -> str:
     own = effect.inference
-    found = f"{number(own.estimate)} ({level(alpha)} interval {interval(own.confidence_set)})"
+    found = with_interval(own, f"{level(alpha)} interval ")
     if math.isnan(own.estimate):
         sentence = f"{question(effect)} is not identified: {(effect.reason or 'no estimate').rstrip('.')}."
     elif own.confidence_set.bounded:
@@ -119,8 +148,9 @@ def effect_rows(effects: Sequence[Effect], alpha: float, crude_label: str) -> li
     rows = [["", "Estimate", "Std. error", f"{level(alpha)} interval", "p-value", *comparators]]
     for effect, *others in zip(effects, *comparators.values(), strict=True):
         own = effect.inference
-        numbers = [number(own.estimate), number(own.std_error), interval(own.confidence_set), p_value(own.p_value)]
-        rows.append([label(effect), *numbers, *(number(other.estimate) if other else "-" for other in others)])
+        show = digits_for(own)
+        numbers = [show(own.estimate), show(own.std_error), interval(own.confidence_set, show), p_value(own.p_value)]
+        rows.append([label(effect), *numbers, *(show(other.estimate) if other else "-" for other in others)])
     return rows
 
 

@@ -1,5 +1,6 @@
 """The public function of proximal studies."""
 
+from functools import partial
 from typing import Unpack
 
 from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, columns_of, prepare
@@ -8,6 +9,7 @@ from ...results.estimand import Contrast, check_scale, check_treatment
 from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
+from .imputed import imputation_asked, pooled
 from .question import BridgeMethod, Question
 
 
@@ -26,6 +28,9 @@ def proximal(
     entry: str | None = None,
     person_time: str | None = None,
     dropout: str | None = None,
+    missing: str = "drop",
+    imputations: int | None = None,
+    imputation: str | None = None,
     method: str | BridgeMethod = "g-formula",
     estimand: str = "ate",
     by: Columns | None = None,
@@ -60,6 +65,9 @@ def proximal(
         entry: For survival, the time at which each row came under observation.
         person_time: For rates, the time over which each row's outcome was counted.
         dropout: Why outcomes are missing: for "observed" reasons, or "hidden" ones; or "drop" those rows.
+        missing: "drop" the rows with missing cells, or "impute" the cells.
+        imputations: How many tables to impute; 20 if not given.
+        imputation: The column that numbers the tables of a stack that is imputed already.
         method: A method's name, or its settings from `pc.bridges`.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
@@ -95,6 +103,9 @@ def proximal(
         horizon,
         dropout,
         modifiers,
+        missing=missing,
+        imputations=imputations,
+        imputation=imputation,
     )
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
     chosen.refuse_others(
@@ -114,7 +125,7 @@ def proximal(
     )
     columns = outcome, treatment, treatment_proxies, outcome_proxies, covariates, event, person_time
     rows = read_rows(data, chosen, question, *columns, treatment_type, categorical, entry, absorb, **table)
-    return chosen.fit(rows, question)
+    return pooled(partial(chosen.fit, question=question), rows) if rows.imputations > 1 else chosen.fit(rows, question)
 
 
 def read_rows(
@@ -151,7 +162,10 @@ def read_rows(
     if person_time is not None:
         roles["person_time"] = Role(person_time, "number", single=True, checked=False)
     categories = [*as_names(categorical, "categorical"), *question.by]
-    rows = prepare(data, method.roles(roles), categorical=categories, seed=question.seed, **table)
+    imputation = imputation_asked(question)
+    rows = prepare(
+        data, method.roles(roles), categorical=categories, seed=question.seed, imputation=imputation, **table
+    )
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), question.scale)
     return rows

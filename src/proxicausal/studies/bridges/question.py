@@ -32,6 +32,9 @@ class Question:
     horizon: float | None = None
     dropout: str | None = None
     effect_modifiers: Sequence[str] = ()
+    missing: str = "drop"
+    imputations: int | None = None
+    imputation: str | None = None
 
     def estimand_in(self, layout: Layout, usual_scale: str = "difference") -> Estimand:
         return Estimand.of(layout, self.estimand, self.by, self.contrast, self.scale or usual_scale, self.alpha)

@@ -85,7 +85,7 @@ def select_proxies(
         "outcome": Role(outcome, "number", single=True),
         "covariates": Role.covariates(covariates),
     }
-    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, main_treatment=wanted[0], **table)
     curvature = Curvature.of_roles(rows, "treatments", "outcome")
     if curvature is not None and CurvesFirst.name in guards:
         rows = with_curves(rows, curvature.curved, rows.n)

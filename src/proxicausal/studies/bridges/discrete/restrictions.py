@@ -160,7 +160,7 @@ def _clustered(strata: Strata, centred: bool) -> CovarianceOf | None:
         means = np.einsum("ci,cip->p", table.moments.reshape(len(forms), 2)[:, : forms.shape[1]], forms)
         return table.covariance(forms[:, 0] - centred * means, forms[:, 1:] if forms.shape[1] > 1 else None)
 
-    return covariance_of if table.rows.sampling.clustered else None
+    return None if table.rows.independent else covariance_of
 
 
 def _noise(strata: Strata) -> float:
