@@ -18,6 +18,7 @@ COMMANDS = {
     "proximal": "an effect from a treatment proxy and an outcome proxy",
     "proximal-distribution": "each arm's whole distribution, and quantile effects",
     "proximal-longitudinal": "treatment that changes over time",
+    "proximal-mediation": "direct and indirect effects",
     "parallel-outcomes": "effects from several outcomes, with no proxy",
     "select-proxies": "find valid proxies among many treatments",
     "instrumental": "an instrument, for a treatment that may be mismeasured",

@@ -1,6 +1,7 @@
 """Simulated designs, each with its true answer, and the data of the demonstration."""
 
 from .discrete import categorical_proxies, continuous_proxies, misclassified_confounder
+from .epidemiology import control_estimates, control_outcomes, mediated_effect, vaccine_study
 from .graphs import graph_example, random_graph
 from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
@@ -16,6 +17,8 @@ __all__ = [
     "categorical_outcomes",
     "categorical_proxies",
     "continuous_proxies",
+    "control_estimates",
+    "control_outcomes",
     "count_proxies",
     "curved_arms",
     "curved_dose",
@@ -29,12 +32,14 @@ __all__ = [
     "many_outcomes",
     "many_treatments",
     "mastouri_proxies",
+    "mediated_effect",
     "misclassified_confounder",
     "random_graph",
     "six_treatments",
     "skewed_outcomes",
     "survival_proxies",
     "two_bridges",
+    "vaccine_study",
     "wage2",
     "wu_proxies",
 ]

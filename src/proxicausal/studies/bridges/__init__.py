@@ -19,6 +19,7 @@ METHODS = Methods(
         "doubly-robust": ".weighting:DoublyRobust",
         "log-linear": ".regression:LogLinear",
         "logistic": ".regression:Logistic",
+        "test-negative": ".vaccines:TestNegative",
         "additive-hazards": ".hazards:AdditiveHazards",
     },
 )

@@ -66,7 +66,7 @@ class RegimeFit(StackedFit):
         line = self.base
         terms = line._terms(line.problem.columns[0], self.rank)
         if self.rung:
-            further = accumulate(Terms(*forms) for forms in self.rung.visits)
+            further = accumulate(Terms(*forms).padded(len(self.space.gram)) for forms in self.rung.visits)
             terms = [own.padded(len(self.space.gram)) + more for own, more in zip(terms, further, strict=True)]
         return OutcomeBridges(self.problem, terms, line.firm_histories if self.own_slopes else ())
 

@@ -6,14 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from ....data import Block, Rows, as_names, level_text
+from ....data import Block, Rows, as_names
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import FittedBridge, Result
 from ....results.estimand import Estimand, arm_pairs
 from ....safeguards import Answer, Safeguards
 from ....safeguards.curved_covariates import CurvedCovariates
-from ..linear.design import SPARSE_ROWS
 from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import RegimeFit
@@ -90,13 +89,10 @@ class WeightingMethod(BridgeMethod):
         estimand = Estimand(outcome.name, treatment.name, values, question.alpha, scale, question.estimand, pairs)
         apart = self.by_arm or question.estimand == "att" or len(treatment.levels) > 2
         regimes = Regimes(rows, estimand, np.array(wanted), self.omissions, apart)
-        size, arm = min((treatment.counts[wanted[regime]], regime) for regime in regimes.separable)
-        coefficients = 1 + rows.layout.width("covariates") + stated_rank(regimes, question.n_confounders)
-        if apart and size < coefficients + SPARSE_ROWS:
-            raise DataError(
-                f"Only {size:,.0f} rows have {treatment.name}={level_text(values[arm])}, too few for "
-                f"bridges of their own with {coefficients:,} coefficients. Use fewer covariates, or merge levels."
-            )
+        slopes = rows.layout.width("covariates") + stated_rank(regimes, question.n_confounders)
+        if apart:
+            sizes = [treatment.counts[arm] if i in regimes.separable else np.inf for i, arm in enumerate(wanted)]
+            regimes.require(np.array(sizes), slopes)
         return regimes
 
 

@@ -85,11 +85,12 @@ class OwnBridge:
 
 @dataclass(frozen=True)
 class OutcomeBridges:
-    """Every regime's bridges. The histories in `separate` have slopes of their own."""
+    """Every regime's bridges. The histories in `separate` have slopes of their own. A `target` stands for Y."""
 
     regimes: Regimes
     terms: Sequence[Terms]
     separate: Collection[History] = ()
+    target: Predictor | None = None
 
     @cached_property
     def _instruments(self) -> list[Array]:
@@ -115,7 +116,7 @@ class OutcomeBridges:
         for t, _ in reversed(list(enumerate(self._shared_denominators))):  # they refuse a singular first stage
             proxies = self._instruments[t], self.terms[t].outcome_proxies
             tests, regressors = (np.hstack([self._adjusted(t), each]) for each in proxies)
-            target = found[0][1] if found else self.regimes.outcome
+            target = found[0][1] if found else self.target or self.regimes.outcome
             solution = solve_linear(self.regimes.space.gram, tests, regressors, target)
             found.insert(0, (solution, solution.part(slice(len(self.regimes.visits[t].histories), None))))
         return found
@@ -142,7 +143,7 @@ class OutcomeBridges:
     def chains(self) -> tuple[list[Predictor], Array]:
         """Each distinct h, and the outcome; and for each regime, the positions of its own among them, in order."""
         regimes, count = self.regimes, len(self.terms)
-        predictors = [*(slopes for _, slopes in self._shared), regimes.outcome]
+        predictors = [*(slopes for _, slopes in self._shared), self.target or regimes.outcome]
         chains = np.tile(np.arange(count + 1), (len(regimes.wanted), 1))
         for regime in regimes.separable:
             for t, at in reversed(list(enumerate(regimes.followed[regime].tolist()))):

@@ -6,13 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ....data import Block, Derived, listing
+from ....data import Block, Derived, level_text, listing
 from ....equations.m_estimation import Predictor
 from ....errors import DataError
 from ....numerics.arrays import Array, weighted_gram
 from ....results.estimand import Estimand
+from ..linear.design import SPARSE_ROWS
 from ..parametric.fit import Problem
 from ..parametric.space import View
+from ..parametric.terms import NO_ROWS
 
 # Each regime with slopes of its own costs a chain of fits. Four periods have this many regimes.
 MAX_OWN_REGIMES = 16
@@ -101,6 +103,15 @@ class Regimes(Problem):
             return np.array([weighted_gram(part, weight if block.weighted else None) for part, weight in parts])
 
         return dict(zip(keys, self.rows.reduce(sums) / self.rows.n, strict=True))
+
+    def require(self, sizes: Array, slopes: int, noun: str = "rows") -> None:
+        """Refuse if one of the regimes' `sizes` is too small for bridges of its own."""
+        if sizes.min() < 1 + slopes + SPARSE_ROWS - NO_ROWS:
+            arm = f"{self.estimand.treatment}={level_text(self.estimand.values[sizes.argmin()])}"
+            raise DataError(
+                f"Only {sizes.min():,.0f} {noun} have {arm}, too few for bridges of their own with {1 + slopes:,} "
+                "coefficients. Use fewer covariates, or merge levels."
+            )
 
     def _views(self, omitted: Sequence[str], history: bool = False) -> list[View]:
         """Each visit's proxies and treatment, given the covariates so far and perhaps the `history` of treatments."""
