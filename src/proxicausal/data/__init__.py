@@ -13,7 +13,7 @@ from .roles import Columns, Role, as_names
 from .rows import Rows
 from .sampling import Sampling, Sandwich
 from .subsamples import Folds
-from .summary import SampleSummary
+from .summary import ProxySummaries, SampleSummary
 from .variables import natural_order
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Folds",
     "Layout",
     "Level",
+    "ProxySummaries",
     "Role",
     "Rows",
     "SampleSummary",

@@ -94,6 +94,10 @@ class Block:
             return self
         return self._views.setdefault(id(layout), Block(layout, self._rows))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
     def column(self, name: str) -> Array:
         """One column by name: a number in the user's units, or a category's position among its levels."""
         return self._columns[name]

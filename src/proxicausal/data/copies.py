@@ -39,7 +39,7 @@ def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
             if rows.stored_rows <= len(gram):
                 rows.require(len(gram), spare=max(1, int(rows.n) - len(gram) + 1))
             others = dict.fromkeys(owners[i][:2] for i in _spanning(gram, keep, position + 1))
-            raise _copy_error(role, name, list(others))
+            raise copy_error(role, name, list(others))
     dropped = layout.redundant | {owners[position][1:] for position in redundant}
     note = f"Dropped as constant or collinear with other covariates: {listing([labels[i] for i in redundant])}."
     return replace(rows, layout=replace(layout, redundant=dropped), summary=rows.summary.noting(note))
@@ -53,7 +53,7 @@ def _spanning(gram: Array, keep: Array, column: int) -> list[int]:
     return [i - 1 for i in earlier[parts > INVOLVED_SHARE * parts.max()].tolist() if i]
 
 
-def _copy_error(role: str, name: str, others: list[tuple[str, str]]) -> DataError:
+def copy_error(role: str, name: str, others: list[tuple[str, str]]) -> DataError:
     others = [other for other in others if other != (role, name)]
     if len(others) == 1:
         source = f"{others[0][1]!r} ({others[0][0]})"

@@ -1,6 +1,6 @@
 """Rows of another table, encoded as the fitted one was."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..io.chunks import Chunk, Coded, Reading
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
 from .block import Block
-from .layout import Layout
+from .layout import Derived, Layout, Variable
 from .profile import MISSING_LEVEL
 
 # Small enough that a few hundred kernel features for each row stay in cache.
@@ -20,25 +20,37 @@ NEW_BLOCK_ROWS = 2048
 
 def new_blocks(layout: Layout, data: Data, roles: Sequence[str]) -> list[Block]:
     """Encode the `roles` of `data`. Missing numbers stay NaN."""
-    names = layout.inputs(*roles)
+    needed = layout.inputs(*roles)
+    computed = [part for part in layout.computed if not {*part.labels}.isdisjoint(needed)]
+    made = {label for part in computed for label in part.labels}
+    variables = {name: layout.variables[name] for name in needed if name not in made}
+    variables |= {name: part.source.variables[name] for part in computed for name in part.inputs}
+    names = list(variables)
     table = open_table(data, names)
     header = Header(table.header)
     readings = {
-        name: replace(layout.codes.get(name, Reading()), kind="category" if layout.variables[name].levels else "number")
+        name: replace(layout.codes.get(name, Reading()), kind="category" if variables[name].levels else "number")
         for name in names
     }
     source = table.select({name: header.position(name, "The fit") for name in names}, readings)
-    blocks = source.reduce(lambda chunk: [Block(layout, _conform(layout, chunk))], NEW_BLOCK_ROWS)
+    blocks = source.reduce(lambda chunk: [_block(layout, computed, _conform(variables, chunk))], NEW_BLOCK_ROWS)
     if not blocks:
         raise DataError("The table has no rows.")
     return blocks
 
 
-def _conform(layout: Layout, chunk: Chunk) -> Chunk:
+def _block(layout: Layout, computed: Sequence[Derived], chunk: Chunk) -> Block:
+    columns = dict(chunk.columns)
+    for part in computed:
+        columns.update(zip(part.labels, part.values(Block(part.source, chunk)).T, strict=True))
+    return Block(layout, Chunk({name: columns[name] for name in layout.variables if name in columns}, chunk.positions))
+
+
+def _conform(variables: Mapping[str, Variable], chunk: Chunk) -> Chunk:
     """Resolve new rows, whose categories may be typed differently or be unknown."""
     columns = {}
     for name, column in chunk.columns.items():
-        variable = layout.variables[name]
+        variable = variables[name]
         if not isinstance(column, Coded):
             columns[name] = column
         elif not variable.levels:

@@ -35,6 +35,8 @@ from .variables import categorical_variable, numeric_variable
 MIN_ROWS = 8
 # The Gram matrix of this many encoded columns takes 32 MB, and a second to factorise.
 MAX_COLUMNS = 2000
+# A role that is summarised costs time and memory in step with its columns: 80 MB a block at this many.
+MAX_WIDE_COLUMNS = 10_000
 # Roles with more columns than this are not searched for columns with few values.
 MAX_TALLIED = 200
 
@@ -63,6 +65,9 @@ def prepare(
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
     request = Request(Header(table.header))
     names = spelled_out(given, request.header)
+    wide = [key for key, role in roles.items() if role.wide_past and len(names[key]) > role.wide_past]
+    _limit_wide({key: len(names[key]) for key in wide})
+    roles = {key: replace(role, may_be_idle=True) if key in wide else role for key, role in roles.items()}
     for keyword, role in roles.items():
         for name in replace(role, columns=names[keyword]).names(keyword):
             request.add(name, keyword, role)
@@ -123,7 +128,8 @@ def prepare(
     }
     parts = {keyword: tuple(terms.get(name) or variables[name] for name in names[keyword]) for keyword in roles}
     rows = replace(rows, layout=replace(layout, roles=parts))
-    width = rows.layout.width(*(keyword for keyword, role in roles.items() if role.checked))
+    _limit_wide({key: rows.layout.width(key) for key in wide})
+    width = rows.layout.width(*(keyword for keyword, role in roles.items() if role.checked and keyword not in wide))
     if width > MAX_COLUMNS:
         raise DataError(
             f"The roles make {width:,} columns once categories are spelled out, and the limit is "
@@ -180,6 +186,12 @@ def _sampling_columns(request: Request, names: Mapping[str, Sequence[str]]) -> S
     return SamplingColumns(**found)
 
 
+def _limit_wide(widths: Mapping[str, int]) -> None:
+    for keyword, width in widths.items():
+        if width > MAX_WIDE_COLUMNS:
+            raise DataError(f"{keyword} make {width:,} columns, and the limit is {MAX_WIDE_COLUMNS:,}. Use fewer.")
+
+
 def _first_pass(
     table: Table, request: Request, sampling: SamplingColumns, at_risk: Sequence[str]
 ) -> tuple[Source, Source, Profile]:
@@ -198,7 +210,8 @@ def _first_pass(
         source = everyone = table.select(request.positions, readings)
         source = Without(source, partial(outside, sampling.subset)) if sampling.subset else source
         source = Without(source, partial(never_at_risk, at_risk)) if at_risk else source
-        profile = source.reduce(summarise, FIRST_PASS_BLOCKS * block_rows(len(readings))) or Profile()
+        blocks = FIRST_PASS_BLOCKS if len(readings) <= MAX_COLUMNS else 1
+        profile = source.reduce(summarise, blocks * block_rows(len(readings))) or Profile()
         # A column that is text in only some parts of a file is read again, as text throughout.
         changes = {name: replace(readings[name], kind="category") for name in profile.coded & profile.numeric}
         if not changes:

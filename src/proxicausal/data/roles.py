@@ -39,6 +39,7 @@ class Role:
             bookkeeping columns, and for roles with more columns than the table has rows.
         may_be_idle: A constant column or a copy is let through, for the study to list.
         may_be_missing: A missing number stays NaN and costs no row. The role cannot then be `checked`.
+        wide_past: With more columns than this, the study summarises them. They may then be idle, and far more.
         codes_are_real: The user has said that a stray 9 among 0s and 1s is a value.
         keywords: The part that each column plays, such as "treatment", where one role holds several.
     """
@@ -51,6 +52,7 @@ class Role:
     checked: bool = True
     codes_are_real: bool = False
     may_be_idle: bool = False
+    wide_past: int | None = None
     may_be_missing: bool = False
     keywords: Mapping[str, str] = field(default_factory=dict, hash=False)
 

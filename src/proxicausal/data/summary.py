@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
+import pandas as pd
+
 if TYPE_CHECKING:
     from .arms import Arms
 
@@ -14,6 +16,26 @@ class ReadAs:
 
     kind: Literal["number", "date", "category"]
     levels: int | None = None
+
+
+@dataclass(frozen=True)
+class ProxySummaries:
+    """The summaries that stand for many proxies.
+
+    Attributes:
+        change: How many columns became how many summaries, in words.
+        shared: The directions in which the two kinds of proxy clearly vary together, in held-out rows.
+        correlation, p_value: Those of the first.
+        crowded: They share more strong directions than were kept.
+        weights: Each column's part in each summary, the largest first.
+    """
+
+    change: str
+    shared: int
+    correlation: float
+    p_value: float
+    crowded: bool
+    weights: pd.DataFrame = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,7 @@ class SampleSummary:
     imputed: Mapping[str, int | None] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     arms: "Arms | None" = field(default=None, repr=False, compare=False)
+    summaries: tuple[ProxySummaries, ...] = ()
 
     def noting(self, *notes: str) -> "SampleSummary":
         return replace(self, notes=self.notes + notes)

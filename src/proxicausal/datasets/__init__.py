@@ -6,6 +6,7 @@ from .graphs import graph_example, random_graph
 from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 from .linear import linear_proxies, wage2
+from .many_proxies import faint_proxies, image_proxies, many_codes
 from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
 from .selection import linked_treatments, many_treatments, six_treatments
@@ -23,12 +24,15 @@ __all__ = [
     "curved_arms",
     "curved_dose",
     "demand_proxies",
+    "faint_proxies",
     "graph_example",
+    "image_proxies",
     "instrumented_demand",
     "instrumented_dose",
     "linear_proxies",
     "linked_treatments",
     "longitudinal_proxies",
+    "many_codes",
     "many_outcomes",
     "many_treatments",
     "mastouri_proxies",

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ..results.result import Result
 
 SCHEMA_VERSION = 1
+# Of the columns behind each summary of many proxies; `proxy_summaries` has them all.
+WEIGHTS_LISTED = 20
 
 
 def contents(result: "Result") -> dict[str, Any]:
@@ -28,6 +30,10 @@ def contents(result: "Result") -> dict[str, Any]:
         "assumptions": result.assumptions,
         **{name: value for name, value in vars(result.sample).items() if name != "arms"},
         "table_one": None if result.sample.arms is None else result.table_one(),
+        "summaries": [
+            dataclasses.replace(each, weights=each.weights.groupby(["role", "summary"]).head(WEIGHTS_LISTED))
+            for each in result.sample.summaries
+        ],
         "details": result.details,
         "tables": result.tables,
     }

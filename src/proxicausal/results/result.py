@@ -21,6 +21,8 @@ from .papers import PaperTable, inert_label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+WEIGHT_COLUMNS = ["role", "summary", "column", "weight", "share"]
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result(PaperTable):
@@ -79,6 +81,12 @@ class Result(PaperTable):
     def adjustments(self) -> pd.DataFrame:
         """A row for each action of a safeguard: its `name`, its `trigger`, and the main effect before and after."""
         return self.record.table()
+
+    @property
+    def proxy_summaries(self) -> pd.DataFrame:
+        """Where many proxies were summarised: each `column`'s `weight` and `share` in each `summary` of its `role`."""
+        frames = [each.weights for each in self.sample.summaries]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=WEIGHT_COLUMNS)
 
     def tidy(self) -> pd.DataFrame:
         """One row an estimate, the main effect first."""

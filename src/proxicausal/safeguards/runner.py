@@ -10,6 +10,7 @@ from ..errors import DataError
 from ..inference.intervals import Inference
 from ..results import Adjustment, Diagnostic
 from .answer import Answer, Fit
+from .many_proxies import ManyProxies, summaries_in
 from .rules import UNFITTABLE, Correct, Finding, Safeguard
 
 F = TypeVar("F", bound=Fit)
@@ -45,6 +46,8 @@ class Safeguards:
         return name in self.on
 
     def apply(self, fit: F) -> Answer[F]:
+        if summaries_in(fit) and ManyProxies.name not in self:  # the plain estimator could not take so many
+            return replace(self, on=(ManyProxies.name, *self.on)).apply(fit)
         fit, adjustments = self._choose(fit)
         answer, diagnostics = Answer(fit), []
         main = adjustments[-1].after if adjustments else fit.main(answer)

@@ -12,10 +12,14 @@ from ..inference.rank import ChiSquare
 from ..results import Diagnostic
 from ..results.wording import number, p_equals
 from .answer import Answer, Fit
+from .many_proxies import summaries_in
 from .rules import Correct, Finding, Safeguard
 
 # Above this F, Fieller's set is within about 15% of the ordinary interval.
 STRONG_F = 20
+# Each fold's summaries were fitted on the others, so a chance link between two folds enters twice: where
+# the proxies share nothing, the variance of their held-out covariance is this many times what it seems.
+SHARED_TRAINING = 2
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,18 @@ class WeakProxies(Safeguard[HasStrength]):
     subject: ClassVar[str] = "The proxies are {} related to each other"
 
     def check(self, answer: Answer[HasStrength]) -> Finding:
-        strength = answer.fit.strength
+        strength, action = answer.fit.strength, Correct(_fieller)
+        if summaries_in(answer.fit):
+            action = Correct(_fieller_on_summaries)
+            bounds = strength.bounds and answer.fit.main(action(answer.of_other(answer.fit))).confidence_set.bounded
+            test = strength.test.discounted(SHARED_TRAINING)
+            strength = replace(strength, f=strength.f / SHARED_TRAINING, bounds=bounds, test=test)
         trigger, weak = f"F = {number(round(strength.f, 1))}", strength.f < STRONG_F or not strength.bounds
         degree = "too weakly" if not strength.bounds else "weakly" if weak else "strongly"
         verdict = self.subject.format(degree) + ("" if strength.bounds else " to bound the effect")
         verdict += f" ({trigger}; rank test {p_equals(strength.test.p_value)}). {strength.advice}"
         diagnostic = Diagnostic(self.diagnostic, strength.test.statistic, strength.test.p_value, verdict.strip(), weak)
-        return Finding(
-            diagnostic, Correct(_fieller), trigger, "The interval allows for their weakness." if weak else ""
-        )
+        return Finding(diagnostic, action, trigger, "The interval allows for their weakness." if weak else "")
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,8 @@ class WeakInstruments(WeakProxies):
 
 def _fieller(reported: Estimates, fitted: Estimates) -> Estimates:
     return replace(reported, first_stage=fitted.first_stage)
+
+
+def _fieller_on_summaries(reported: Estimates, fitted: Estimates) -> Estimates:
+    first = fitted.first_stage
+    return replace(reported, first_stage=first and replace(first, variance=first.variance * SHARED_TRAINING))

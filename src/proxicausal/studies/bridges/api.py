@@ -11,6 +11,7 @@ from ..calls import study
 from . import METHODS
 from .imputed import imputation_asked, pooled
 from .question import BridgeMethod, Question
+from .summaries import Summariser
 
 
 @study
@@ -163,9 +164,10 @@ def read_rows(
         roles["person_time"] = Role(person_time, "number", single=True, checked=False)
     categories = [*as_names(categorical, "categorical"), *question.by]
     imputation = imputation_asked(question)
-    rows = prepare(
-        data, method.roles(roles), categorical=categories, seed=question.seed, imputation=imputation, **table
-    )
+    summariser = Summariser.under(method.guards(question.safeguards), method.most_proxies)
+    roles = summariser.roles(method.roles(roles))
+    rows = prepare(data, roles, categorical=categories, seed=question.seed, imputation=imputation, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), question.scale)
-    return rows
+    # A method that does not count factors needs an instrument for each outcome proxy.
+    return summariser(rows, question.n_confounders, matched="n_confounders" not in method.honours)

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 from ...data import Layout, Role, Rows
 from ...inference.intervals import Inference
 from ...results import Result
 from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
-from ...safeguards import Answer, SafeguardNames
+from ...safeguards import Answer, SafeguardNames, Safeguards
+from ...safeguards.many_proxies import ManyProxies
 from ...safeguards.overlap import Extrapolation
 from ...safeguards.rules import UNFITTABLE
 from ..calls import Method
+from .factors import MAX_PROXY_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class BridgeMethod(Method):
     """A method of `proximal`."""
 
     namespace = "pc.bridges"
+    # The columns of each kind that the plain estimator takes; `None` where it cannot take summaries instead.
+    most_proxies: ClassVar[int | None] = MAX_PROXY_COLUMNS
+
+    def guards(self, wanted: SafeguardNames) -> Safeguards:
+        return Safeguards.of((ManyProxies(), *self.safeguards) if self.most_proxies else self.safeguards, wanted)
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
         """The roles, changed where this method reads its columns in another way."""
@@ -93,8 +100,10 @@ class BridgeFit:
 
 def proxy_assumptions(layout: Layout) -> tuple[str, ...]:
     """What every proximal method assumes, in the user's own names."""
+    summarised = {part.name: part.source for part in layout.computed}
     outcome, treatment, z, w = (
-        in_words(layout.names(role)) for role in ("outcome", "treatment", "treatment_proxies", "outcome_proxies")
+        in_words(summarised.get(role, layout).names(role))
+        for role in ("outcome", "treatment", "treatment_proxies", "outcome_proxies")
     )
     return (
         f"The covariates and the hidden confounder account for all confounding of {treatment} and {outcome}.",

@@ -59,6 +59,7 @@ class Discrete(BridgeMethod):
     """
 
     name = "discrete"
+    most_proxies = None
     honours = ("estimand", "by", "contrast", "scale", "hidden_levels")
     safeguards = DiscreteFit.safeguards
 

@@ -15,10 +15,12 @@ from ....results.distributions import Distribution
 from ....results.estimand import NO_TREATED, Contrast, Estimand, check_scale, check_treatment
 from ....results.populations import Population
 from ....safeguards import SafeguardNames, Safeguards
+from ....safeguards.many_proxies import ManyProxies
 from ...calls import study
 from ..discrete.categories import with_codes_as_levels
 from ..discrete.strata import arm_name
 from ..question import proxy_assumptions
+from ..summaries import Summariser
 from .effects import Probabilities, Quantiles, Report
 from .fit import DistributionFit, Reading
 from .sieve import SieveFit
@@ -85,7 +87,7 @@ def proximal_distribution(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    guards = Safeguards.of((*SieveFit.safeguards, *TabulatedFit.safeguards), safeguards)
+    guards = Safeguards.of((ManyProxies(), *SieveFit.safeguards, *TabulatedFit.safeguards), safeguards)
     levels, groups, adjusted = (
         _levels(quantiles),
         columns_of(data, "by", {"by": by}, **table),
@@ -99,7 +101,8 @@ def proximal_distribution(
         "covariates": Role.covariates(adjusted + [name for name in groups if name not in adjusted]),
     }
     categories = [*as_names(categorical, "categorical"), *groups]
-    rows = prepare(data, roles, categorical=categories, seed=seed, **table)
+    summariser = Summariser.under(guards)
+    rows = prepare(data, summariser.roles(roles), categorical=categories, seed=seed, **table)
     if treatment_type != "continuous":
         rows = with_codes_as_levels(rows, ["treatment"])
     asked = quantiles is not QUARTILES  # quartiles that the user names count as asked
@@ -109,7 +112,7 @@ def proximal_distribution(
     outcomes = rows.layout.variable("outcome").levels
     report = Probabilities(outcomes) if outcomes else Quantiles(tuple(levels.tolist()))
     asked_of = Estimand.of(rows.layout, estimand, groups, contrast, scale or "difference", alpha)
-    return _result(_stated(rows, asked_of, report, n_confounders, hidden_levels), guards, seed)
+    return _result(_stated(rows, asked_of, report, n_confounders, hidden_levels, summariser), guards, seed)
 
 
 def _levels(quantiles: Any) -> Array:
@@ -146,7 +149,12 @@ def _check_roles(layout: Layout, treatment_type: str | None, scale: str | None, 
 
 
 def _stated(
-    rows: Rows, estimand: Estimand, report: Report, n_confounders: int | None, hidden_levels: int | None
+    rows: Rows,
+    estimand: Estimand,
+    report: Report,
+    n_confounders: int | None,
+    hidden_levels: int | None,
+    summariser: Summariser,
 ) -> DistributionFit:
     if n_confounders is None and (fit := TabulatedFit.of(rows, estimand, report, hidden_levels)):
         return fit
@@ -155,12 +163,16 @@ def _stated(
             f"hidden_levels={hidden_levels} needs categorical proxies and covariates with few levels, and "
             "no n_confounders. Leave it out, or list numeric codes under categorical."
         )
-    return SieveFit.of(rows, estimand, report, n_confounders)
+    return SieveFit.of(summariser(rows, n_confounders), estimand, report, n_confounders)
 
 
 def _result(stated: DistributionFit, guards: Safeguards, seed: int) -> Distribution:
     """Each population is safeguarded apart, since a subgroup may not bear the model that everyone does."""
-    estimand, layout, guards = stated.estimand, stated.rows.layout, replace(guards, offered=stated.safeguards)
+    estimand, layout, guards = (
+        stated.estimand,
+        stated.rows.layout,
+        replace(guards, offered=(ManyProxies(), *stated.safeguards)),
+    )
     empty, answer = _empty(stated.rows, estimand.populations), guards.apply(stated)
     effects, curves, records = [], [], []
     for i, population in enumerate(estimand.populations):

@@ -16,7 +16,7 @@ from ....safeguards.smoothing_bias import SmoothingBias
 from ....safeguards.weak_proxies import WeakProxies
 from ...calls import require_whole
 from ..question import BridgeMethod, Question
-from .analysis import KernelAnalysis
+from .analysis import MAX_COLUMNS, KernelAnalysis
 from .fit import Estimators, KernelBridgeFit
 from .kpv import fit_kpv
 from .pmmr import fit_pmmr
@@ -58,6 +58,7 @@ class KernelMethod(BridgeMethod):
     """
 
     title: ClassVar[str]
+    most_proxies = MAX_COLUMNS["outcome_proxies"]
     honours = ("estimand", "by", "contrast", "scale", "n_confounders")
 
     landmarks: int | None = None

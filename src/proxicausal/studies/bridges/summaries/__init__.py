@@ -1,0 +1,5 @@
+"""Out-of-fold canonical summaries of many proxies, for every bridge."""
+
+from .summariser import Summariser
+
+__all__ = ["Summariser"]

@@ -1,0 +1,136 @@
+"""From rows with many proxies to rows with their summaries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ....data import Block, Derived, Folds, ProxySummaries, Role, Rows, Variable
+from ....data.computed import with_computed
+from ....data.copies import copy_error
+from ....errors import NotIdentifiedError
+from ....numerics.arrays import NEW_SHARE, Array
+from ....results.wording import in_words
+from ....safeguards import Safeguards
+from ....safeguards.many_proxies import ManyProxies
+from ..factors import MAX_PROXY_COLUMNS, SIDES
+from .directions import MOST_PAIRS, FoldFits
+from .residuals import FOLDS, Basis, Residuals, fold_grams, searched
+
+# Two columns that differ from their usual value in fewer rows than this may be copies by chance.
+FEWEST_FOR_COPY = 5
+# The columns that the summary names for each summary.
+COLUMNS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Summariser:
+    """Replaces each kind of proxy that has more than `past` encoded columns by its summaries.
+
+    Attributes:
+        sides: The roles of Z and of W.
+        causes: Those that W does not feel but through the confounder: the treatment, and any mediator.
+        given: Those that the summaries are found net of.
+    """
+
+    past: int | None = MOST_PAIRS
+    sides: tuple[str, str] = SIDES[::-1]
+    causes: tuple[str, ...] = ("treatment",)
+    outcome: str = "outcome"
+    given: tuple[str, ...] = ("covariates",)
+
+    @classmethod
+    def under(cls, guards: Safeguards, most: int | None = MAX_PROXY_COLUMNS) -> "Summariser":
+        """With the safeguard off, it acts only past the `most` columns that the plain estimator takes."""
+        return cls() if ManyProxies.name in guards else cls(most)
+
+    def roles(self, roles: Mapping[str, Role]) -> dict[str, Role]:
+        """For `prepare`, which then lets the proxies be many."""
+        return {
+            name: replace(role, wide_past=self.past) if name in self.sides else role for name, role in roles.items()
+        }
+
+    def __call__(self, rows: Rows, n_confounders: int | None = None, matched: bool = False) -> Rows:
+        """There are at least `n_confounders` summaries of each kind, where its columns allow.
+
+        With `matched`, there are also as many of Z as W has columns, if W stays as it is.
+        """
+        layout = rows.layout
+        wide = [role for role in self.sides if self.past and layout.width(role) > self.past]
+        if not wide:
+            return rows
+        least = layout.width(self.sides[1]) if matched and self.sides[1] not in wide else n_confounders or 0
+        rows.require(layout.width(*self.given, *self.causes) + MOST_PAIRS)
+        net = Residuals.of(rows, (*self.sides, *self.causes, self.outcome), self.given)
+        z, w, causes, outcome = *map(net.span, self.sides), net.span(*self.causes), net.span(self.outcome)
+        _refuse_copies(net)
+        bases = [*searched(net, z, w, causes, outcome), Basis(causes), Basis(outcome)]
+        found = FoldFits(fold_grams(net, bases), bases, rows.effective_n).directions(least)
+        parts, fitted, frames = {}, {}, []
+        for role, basis, forms, start in zip(self.sides, bases, (found.z, found.w), (0, bases[0].size), strict=False):
+            if role not in wide:
+                continue
+            if not forms.size:
+                raise NotIdentifiedError(f"The {role} do not vary beyond what the covariates explain.")
+            weights = basis.in_columns(forms[:, start : start + basis.size])
+            weights = weights * np.sign(weights[FOLDS][np.abs(weights[FOLDS]).argmax(axis=0), range(forms.shape[2])])
+            slopes = weights * net.factors[basis.span, None]
+            names = [f"summary {j + 1} of {role}" for j in range(forms.shape[2])]
+            parts[role] = Derived(role, names, layout.inputs(role), layout, partial(_combined, role, slopes[FOLDS]))
+            # The folds' summaries must depend alike on the covariates, for a bridge has one slope for each.
+            fitted[role] = slopes, net.slopes[:, basis.span] @ (slopes[FOLDS] - slopes)
+            frames.append(_weights_frame(role, layout.labels(role), weights[FOLDS]))
+        change = in_words([f"{layout.width(role):,} {role} to {len(part.labels)}" for role, part in parts.items()])
+        evidence = found.shared, found.correlation, found.p_value, found.crowded
+        record = ProxySummaries(f"from {change}", *evidence, pd.concat(frames, ignore_index=True))
+        summary = replace(rows.summary.noting(*map(_note, frames)), summaries=(*rows.summary.summaries, record))
+        out_of_fold = partial(_out_of_fold, fitted, self.given, rows.folds(FOLDS))
+        return replace(with_computed(rows, parts, out_of_fold), summary=summary)
+
+
+def _combined(role: str, slopes: Array, block: Block) -> Array:
+    return block[role] @ slopes
+
+
+def _out_of_fold(fitted: Mapping[str, tuple[Array, Array]], given: Sequence[str], folds: Folds, block: Block) -> Array:
+    fold, found = folds(block), []
+    for role, (slopes, shifts) in fitted.items():
+        every = block[role] @ np.hstack(list(slopes)) + block.matrix(*given) @ np.hstack(list(shifts))
+        found.append(every.reshape(len(block), FOLDS + 1, slopes.shape[2])[np.arange(len(block)), fold])
+    return np.hstack(found)
+
+
+def _refuse_copies(net: Residuals) -> None:
+    """A copy within a kind is harmless under a ridge. One of another role's column would pass for the confounder."""
+    rows, lengths = net.rows, np.linalg.norm(net.sketch, axis=1, keepdims=True)
+    owners = [(role, part) for role in net.roles for part, kept in rows.layout.parts[role] for _ in kept]
+    common = [
+        (min(part.counts) if part.levels else rows.n / max(part.reach**2, 1)) >= FEWEST_FOR_COPY
+        for _, part in owners
+        if isinstance(part, Variable)
+    ]
+    sketch = net.sketch / np.where(lengths > 0, lengths, 1) * np.array(common)[:, None]
+    for role in net.roles[:2]:
+        span = net.span(role)
+        for own in np.array_split(np.arange(span.start, span.stop), 1 + len(sketch) ** 2 // 2**23):
+            for i, j in np.argwhere(np.abs(sketch[own] @ sketch[span.stop :].T) > 1 - NEW_SHARE**2 * 100):
+                other_role, other = owners[span.stop + j]
+                raise copy_error(role, owners[own[i]][1].name, [(other_role, other.name)])
+
+
+def _weights_frame(role: str, labels: Sequence[str], weights: Array) -> pd.DataFrame:
+    shares = weights**2 / np.sum(weights**2, axis=0)
+    summary, column = np.indices(weights.T.shape).reshape(2, -1)
+    columns = {"summary": summary + 1, "column": np.array(labels)[column], "weight": weights.T.ravel()}
+    frame = pd.DataFrame({"role": role, **columns, "share": shares.T.ravel()})
+    return frame.sort_values(["summary", "share"], ascending=[True, False], kind="stable")
+
+
+def _note(frame: pd.DataFrame) -> str:
+    carriers = [
+        f"{in_words(list(own['column'][:COLUMNS_NAMED]))} carry {own['share'][:COLUMNS_NAMED].sum():.0%} of summary {j}"
+        for j, own in frame.groupby("summary")
+    ]
+    return f"The {frame['role'].iloc[0]} were summarised: {'; '.join(carriers)}."
