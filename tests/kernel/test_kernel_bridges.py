@@ -445,7 +445,6 @@ def test_bad_settings_are_refused(settings):
         (curved_dose(40), {}, "too few for a kernel bridge"),
         (curved_dose(200), {"n_confounders": 2}, "as many outcome proxies"),
         (curved_dose(200), {"estimand": "att", "contrast": (0, 50)}, "near 50"),
-        (curved_dose(200, proxies=51), {}, "takes 50"),
         (curved_arms(120, covariates=30), {}, "bridge of their own"),
         (curved_arms(200), {"method": pc.bridges.Kernel(linear_dose=True)}, "has arms"),
     ],

@@ -136,6 +136,7 @@ class Layout:
         redundant: The encoded columns that were dropped as collinear, by variable and position.
         mean_weight: The mean of the sampling weights, which blocks divide out.
         edit: The layout that reads the table, and a function from one of its blocks to new or changed columns.
+        vectors: The length of each column of vectors, whose elements are variables.
         computed: Each makes the variables that its labels name from the columns of a table, for new rows.
         codes: The reading of each column that has values declared missing or real, for new rows.
     """
@@ -148,6 +149,7 @@ class Layout:
     seed: int = 0
     codes: Mapping[str, Reading] = field(default_factory=dict)
     ignores_weights: bool = False
+    vectors: Mapping[str, int] = field(default_factory=dict)
     computed: tuple[Derived, ...] = ()
     edit: tuple["Layout", Callable[[Any], Mapping[str, Array]]] | None = None
 

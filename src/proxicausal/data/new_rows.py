@@ -10,6 +10,7 @@ from ..io.cells import looks_numeric
 from ..io.chunks import Chunk, Coded, Reading
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
+from ..io.vectors import unpacked
 from .block import Block
 from .layout import Derived, Layout, Variable
 from .profile import MISSING_LEVEL
@@ -26,7 +27,7 @@ def new_blocks(layout: Layout, data: Data, roles: Sequence[str]) -> list[Block]:
     variables = {name: layout.variables[name] for name in needed if name not in made}
     variables |= {name: part.source.variables[name] for part in computed for name in part.inputs}
     names = list(variables)
-    table = open_table(data, names)
+    table = unpacked(open_table(data, names), layout.vectors)
     header = Header(table.header)
     readings = {
         name: replace(layout.codes.get(name, Reading()), kind="category" if variables[name].levels else "number")

@@ -12,6 +12,7 @@ from ..errors import DataError
 from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
+from ..io.vectors import elements, finding_vectors, unpacked
 from .arms import described
 from .copies import without_copies
 from .designs import check_design, parallel_series, with_design
@@ -44,6 +45,7 @@ MAX_TALLIED = 200
 FIRST_PASS_BLOCKS = 4
 
 
+@finding_vectors
 def prepare(
     data: Data,
     roles: Mapping[str, Role],
@@ -53,18 +55,24 @@ def prepare(
     least_rows: int = MIN_ROWS,
     imputation: Imputation | None = None,
     main_treatment: str | None = None,
+    vectors: Mapping[str, int] | None = None,
     **keywords: Unpack[TableKeywords],
 ) -> Rows:
     """Read, check and encode the columns that `roles` name. Each role is keyed by its keyword.
 
     The summary describes the arms of the `main_treatment`, which is by default the first.
+    `vectors` gives the length of the columns that have turned out to hold vectors.
     """
+    vectors = vectors or {}
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
     given |= design_names(keywords) | {"imputation": as_names(imputation and imputation.column, "imputation")}
     wanted = [name for each in given.values() for name in each]
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
+    names = spelled_out(given, Header(table.header))
+    several = [key for key, role in roles.items() if not role.single]
+    names |= {key: [each for name in names[key] for each in elements(name, vectors)] for key in several}
+    table = unpacked(table, vectors)
     request = Request(Header(table.header))
-    names = spelled_out(given, request.header)
     wide = [key for key, role in roles.items() if role.wide_past and len(names[key]) > role.wide_past]
     _limit_wide({key: len(names[key]) for key in wide})
     roles = {key: replace(role, may_be_idle=True) if key in wide else role for key, role in roles.items()}
@@ -102,10 +110,20 @@ def prepare(
     variables = _variables(request, profile)
     assert profile.moments is not None
     codes = {name: reading for name, reading in request.readings.items() if reading.missing or reading.real}
-    layout = Layout({}, variables, sampling, mean_weight=profile.moments.weight / profile.rows, seed=seed, codes=codes)
+    layout = Layout(
+        {},
+        variables,
+        sampling,
+        mean_weight=profile.moments.weight / profile.rows,
+        seed=seed,
+        codes=codes,
+        vectors=vectors,
+    )
     effective_n = profile.moments.weight**2 / profile.squared_weight
     summary = _summary(request, profile, variables).noting(*source.notes)
     summary = replace(summary, labels=_labels(table, request))
+    owners = {each: name for name in vectors for each in elements(name, vectors)}
+    summary = replace(summary, missing={owners.get(name, name): count for name, count in summary.missing.items()})
     if sampling.subset:
         left_out = Without(everyone, partial(outside, sampling.subset)).dropped(sampling.counts, BLOCK_ROWS[1])
         summary = summary.noting(f"Rows outside the subset {sampling.subset.rstrip()!r}: {left_out:,}.")

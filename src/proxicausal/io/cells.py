@@ -16,6 +16,7 @@ from ..numerics.arrays import Array
 from .chunks import Cells, Chunk, Coded, Column, Reading
 from .names import listing, loosely
 from .spelling import DATE_PATTERN, Spelling, is_text, matches, number_pattern
+from .vectors import is_vector, read_vectors
 
 MISSING_MARKS = ("", ".", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n")
 # These can name a real category, so they are missing only among numbers.
@@ -84,6 +85,8 @@ def _read_column(name: str, cells: Array | pa.ChunkedArray, reading: Reading, sp
     if isinstance(cells, np.ndarray):
         return _from_numbers(cells, reading)
     kind, as_labels = cells.type, reading.kind in ("category", "identifier")
+    if is_vector(kind):
+        return read_vectors(name, cells, reading)
     if pa.types.is_dictionary(kind):
         encoded = _joined(cells.unify_dictionaries())
         if reading.kind in ("auto", "category"):
@@ -124,7 +127,7 @@ def _joined(cells: pa.ChunkedArray) -> pa.Array:
 
 
 def _from_numbers(values: Array, reading: Reading) -> Column:
-    if reading.kind in ("auto", "number"):
+    if reading.kind in ("auto", "number", "vector"):
         return values
     if values.dtype.kind == "i" and len(values):
         low, high = int(values.min()), int(values.max())

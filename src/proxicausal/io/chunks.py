@@ -1,5 +1,6 @@
 """Runs of rows as they come from a table, before any role or scale is applied."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeAlias
@@ -21,13 +22,13 @@ class Reading:
 
     Attributes:
         kind: "auto" goes by the column's type; "number" takes numbers even from text and declared
-            categories; "identifier" keeps only an integer that stands for each value.
+            categories; "identifier" keeps only an integer that stands for each value; "vector" gives a matrix.
         typed: Text is text because its source says so. If not, it is what its cells spell.
         missing, real: Values, as `loosely` gives them, that the user has declared so.
         all_real: No other value is to be taken for a code for missing.
     """
 
-    kind: Literal["auto", "number", "category", "identifier"] = "auto"
+    kind: Literal["auto", "number", "category", "identifier", "vector"] = "auto"
     typed: bool = True
     missing: frozenset[str | float] = frozenset()
     real: frozenset[str | float] = frozenset()
@@ -82,6 +83,11 @@ class Chunk:
     def __getitem__(self, rows: slice | Array) -> "Chunk":
         positions = self.positions[rows] if isinstance(rows, slice) else self.row_numbers[rows]
         return Chunk({name: column[rows] for name, column in self.columns.items()}, positions, self.dates)
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row holds."""
+        return sum(1 if isinstance(each, Coded) else math.prod(each.shape[1:]) for each in self.columns.values())
 
     @property
     def row_numbers(self) -> Array:

@@ -19,6 +19,7 @@ from .names import digits_in_order
 from .spelling import Spelling, is_text
 from .streams import FileSource, batch_rows, numbered
 from .unreadable import reading
+from .vectors import is_vector
 
 # Each column is read through a buffer of this size, so that a huge row group is never held whole.
 BUFFER_BYTES = 2**16
@@ -74,7 +75,8 @@ class Stretch:
                 raise DataError(f"{str(self.path)!r} changed while it was being read. Run the analysis again.")
             options = {"buffer_size": BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
             with parquet.ParquetFile(self.path, **options) as file:
-                for batch in file.iter_batches(batch_rows(len(columns)), groups, stored, use_threads=False):
+                width = len(columns) + _elements_a_row(file, groups[0], stored)
+                for batch in file.iter_batches(batch_rows(width), groups, stored, use_threads=False):
                     if skip < len(batch):
                         yield self._cells(batch.slice(skip), columns)
                     skip = max(skip - len(batch), 0)
@@ -167,6 +169,14 @@ class ParquetTable:
             found = " but ".join(f"{kind} in {path!r}" for kind, path in kinds.items())
             raise DataError(f"Column {name!r} holds {found}. Save every part with the same types.")
         return next(iter(kinds), None)
+
+
+def _elements_a_row(file: parquet.ParquetFile, group: int, names: Collection[str]) -> int:
+    """Of the vectors among these columns."""
+    lists = tuple(f"{field.name}." for field in file.schema_arrow if is_vector(field.type) and field.name in names)
+    held = file.metadata.row_group(group)
+    leaves = map(held.column, range(held.num_columns if lists else 0))
+    return sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.startswith(lists)) // max(held.num_rows, 1)
 
 
 def _arrow_categories(notes: Mapping[bytes, bytes]) -> set[str]:

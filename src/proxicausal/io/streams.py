@@ -90,7 +90,7 @@ def _first_chunks(chunks: Iterator[Chunk]) -> list[Chunk]:
         # Arrow's buffers lie scattered among larger ones; kept as they are, they would hold half as much again.
         kept.append(replace(chunk, columns={name: copy.copy(column) for name, column in chunk.columns.items()}))
         rows += len(chunk)
-        if rows >= KEPT_ROWS or rows * len(chunk.columns) >= KEPT_CELLS:
+        if rows >= KEPT_ROWS or rows * chunk.width >= KEPT_CELLS:
             break
     return kept
 
