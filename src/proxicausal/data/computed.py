@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +56,7 @@ def _narrowed(
     return Chunk({**columns, **computed(block)}, block.row_numbers)
 
 
-def _summarise_usable(
-    narrow: Callable[[Chunk], Chunk], summarise: Callable[[Chunk], Mergeable], chunk: Chunk
-) -> Mergeable | None:
+def _summarise_usable(narrow: Callable[[Chunk], Chunk], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
     return summarise(narrowed) if len(narrowed := narrow(chunk)) else None
 
 
