@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .studies import selection as selection
     from .studies.bridges.api import proximal as proximal
     from .studies.bridges.distribution import proximal_distribution as proximal_distribution
-    from .studies.bridges.longitudinal import proximal_longitudinal as proximal_longitudinal
+    from .studies.bridges.longitudinal.api import proximal_longitudinal as proximal_longitudinal
     from .studies.bridges.mediation import proximal_mediation as proximal_mediation
     from .studies.bridges.negative_control import negative_control_test as negative_control_test
     from .studies.bridges.no_effect import no_effect_test as no_effect_test
@@ -36,7 +36,7 @@ __version__ = "0.1.0"
 _ADDRESSES = {
     "proximal": ".studies.bridges.api:proximal",
     "proximal_distribution": ".studies.bridges.distribution:proximal_distribution",
-    "proximal_longitudinal": ".studies.bridges.longitudinal:proximal_longitudinal",
+    "proximal_longitudinal": ".studies.bridges.longitudinal.api:proximal_longitudinal",
     "proximal_mediation": ".studies.bridges.mediation:proximal_mediation",
     "Period": ".periods:Period",
     "restore_effect": ".studies.bridges.restoration:restore_effect",

@@ -128,6 +128,14 @@ class Rows:
         """The covariance of an estimate whose influence values are `scores`."""
         return self.sandwich(scores, width).covariance
 
+    def everyone(self) -> "Rows":
+        """The rows over which a bridge is averaged, which may include some that have no outcome."""
+        return self
+
+    def averaging(self, scores: Callable[[Block], Array]) -> "Rows":
+        """The same rows, told what share of the leading influence values comes from an average over `everyone`."""
+        return self
+
     def sample(self, size: int) -> Block:
         """A random sample of about `size` rows, in random order. They keep their weights, and copies become counts."""
         return self.reduce(partial(Drawn.of, self._keys, min(size / self.n, 1), self.imputations)).in_order(self._keys)

@@ -84,10 +84,15 @@ def _in_order(tally: Tally) -> list[Level]:
         levels.sort(key=lambda level: rank.get(level, len(rank)))
     else:
         levels.sort(key=natural_order)
-    references = [level for level in levels if _REFERENCE_WORDS.fullmatch(re.sub("[_-]", " ", fold(str(level))))]
+    references = [level for level in levels if is_reference(level)]
     if len(references) == 1:
         levels.sort(key=lambda level: level != references[0])
     return levels
+
+
+def is_reference(level: Level) -> bool:
+    """Whether a label is a word for absence, such as "no", "placebo" or "alive"."""
+    return _REFERENCE_WORDS.fullmatch(re.sub("[_-]", " ", fold(str(level)))) is not None
 
 
 def natural_order(level: Level) -> tuple[Any, ...]:

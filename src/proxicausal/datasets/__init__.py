@@ -1,5 +1,6 @@
 """Simulated designs, each with its true answer, and the data of the demonstration."""
 
+from .attrition import cohort_visits, missing_outcomes
 from .discrete import categorical_proxies, continuous_proxies, misclassified_confounder
 from .epidemiology import control_estimates, control_outcomes, mediated_effect, vaccine_study
 from .graphs import graph_example, random_graph
@@ -17,6 +18,7 @@ __all__ = [
     "binary_proxies",
     "categorical_outcomes",
     "categorical_proxies",
+    "cohort_visits",
     "continuous_proxies",
     "control_estimates",
     "control_outcomes",
@@ -38,6 +40,7 @@ __all__ = [
     "mastouri_proxies",
     "mediated_effect",
     "misclassified_confounder",
+    "missing_outcomes",
     "random_graph",
     "six_treatments",
     "skewed_outcomes",

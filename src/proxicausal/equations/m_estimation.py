@@ -136,19 +136,39 @@ class Solution:
         return replace(self, earlier=earlier, generated=generated)
 
 
+@dataclass(frozen=True)
+class Partly:
+    """A `change` to a target in the rows that the 0/1 form `marked` picks, whose Eₙ I f f' is `gram`."""
+
+    marked: Array
+    gram: Array
+    change: Predictor
+
+
 def solve_linear(
-    gram: Array, tests: Array, regressors: Array, target: Predictor, inside: Array | None = None
+    gram: Array,
+    tests: Array,
+    regressors: Array,
+    target: Predictor,
+    inside: Array | None = None,
+    partly: Partly | None = None,
 ) -> Solution:
     """Solve Eₙ (f'T) (f'Rθ − target) = 0. With the 0/1 form `inside`, `gram` and Eₙ cover those rows only."""
     tested = tests.T @ gram
-    coefficients = np.linalg.solve(tested @ regressors, tested @ target.form)
+    further, earlier = np.zeros(len(gram)), chained(-tested, target.gradient)
+    if partly:
+        further = partly.gram @ partly.change.form
+        earlier = summed([earlier, chained(-tests.T @ partly.gram, partly.change.gradient)])
+    coefficients = np.linalg.solve(tested @ regressors, tested @ target.form + tests.T @ further)
     residual = regressors @ coefficients - target.form
 
     def scores(block: Block, features: Array, forms: Array) -> Array:
         values = features @ residual
+        if partly:
+            values = values - (features @ partly.marked) * (features @ partly.change.form)
         return (forms.T @ features.T) * (values if inside is None else values * (features @ inside))
 
-    return Solution(coefficients, regressors, tests, gram @ residual, gram, scores, chained(-tested, target.gradient))
+    return Solution(coefficients, regressors, tests, gram @ residual - further, gram, scores, earlier)
 
 
 @dataclass(frozen=True)

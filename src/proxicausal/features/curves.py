@@ -239,7 +239,7 @@ def _sums(
     terms = np.abs(x), x.clip(-1, 1), x
     weighted = [term * block.weight.astype(np.float32) for term in terms] if block.weighted else terms
     crosses = np.array([term @ single for term in weighted], dtype=float)
-    squares = np.array([[np.vecdot(weighted[i], terms[j]) for j in range(3)] for i in range(2)], dtype=float)
+    squares = np.array([[np.vecdot(weighted[i], terms[j]) for j in range(3)] for i in range(3)], dtype=float)
     x = x if multiplied == positions else _in_single(matrix, multiplied)
     scaled, squared = x * block.weight.astype(np.float32) if block.weighted else x, x * x
     products = [
@@ -254,11 +254,13 @@ def _in_single(matrix: Array, positions: list[int]) -> Array:
 
 
 def _explained(crosses: Array, squares: Array, gram: Array) -> Array:
-    """The R² of each residual on each covariate's bends, net of (1, x), where x has mean 0 and variance 1."""
+    """The R² of each residual on each covariate's bends, net of (1, x)."""
     crosses, squares, gram = (each / gram[0, 0] for each in (crosses, squares, gram))
-    means, slopes = crosses[:2, :, 0], squares[:, 2]
-    covariance = squares[:, :2] - means[:, None] * means - slopes[:, None] * slopes
-    net = crosses[:2, :, 1:] - means[..., None] * gram[0, 1:] - slopes[..., None] * crosses[2, :, 1:]
+    means = crosses[:, :, 0]
+    squares, crosses = squares - means[:, None] * means, crosses[:, :, 1:] - means[..., None] * gram[0, 1:]
+    slopes = squares[:2, 2] / squares[2, 2].clip(np.finfo(float).eps)
+    covariance = squares[:2, :2] - slopes[:, None] * squares[2, :2]
+    net = crosses[:2] - slopes[..., None] * crosses[2]
     inverse = np.linalg.pinv(covariance.transpose(2, 0, 1), rtol=1e-4, hermitian=True)
     variances = np.maximum(np.diag(gram)[1:] - gram[0, 1:] ** 2, np.finfo(float).eps)
     return np.asarray(np.einsum("ajr,jab,bjr->jr", net, inverse, net).clip(0) / variances)

@@ -86,7 +86,7 @@ class LeverageCorrection:
             noise = (_standard_outcome(block) if residual is None else matrix @ residual) ** 2
             return np.column_stack([(matrix @ forms) ** 2 * (block.weight / block.count)[:, None], noise, noise**2])
 
-        sums = rows.sandwich(squares, width=max(forms.shape))
+        sums = Rows.sandwich(rows, squares, width=max(forms.shape))  # with any estimated weights held fixed
         (*mean_squares, variance, fourth), allowed = sums.mean, rows.sampling.correction
         # A mean's Σ l² is one over its effective number of rows, m.
         one_over_m = np.array(mean_squares[count:]) / rows.n

@@ -22,7 +22,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # Keywords that mean the same in every function, and so are checked once.
-CHOICES = {"estimand": ("ate", "att"), "scale": ("difference", "ratio", "odds-ratio"), "effect": ("total", "direct")}
+CHOICES = {
+    "estimand": ("ate", "att"),
+    "scale": ("difference", "ratio", "odds-ratio"),
+    "effect": ("total", "direct"),
+    "dropout": ("observed", "hidden", "drop"),
+}
 SMALLEST_WHOLE = {"n_confounders": 1, "hidden_levels": 2, "seed": 0}
 LISTED = list | Iterator | KeysView
 

@@ -4,11 +4,14 @@ from functools import partial
 from typing import Unpack
 
 from ...data import Columns, Data, Role, Rows, TableKeywords, as_names, columns_of, prepare
+from ...data.cohort import Cohort, prepare_cohort
+from ...errors import DataError
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
 from ...safeguards import SafeguardNames
 from ..calls import study
 from . import METHODS
+from .dropout import MODELLED, for_the_cohort
 from .imputed import imputation_asked, pooled
 from .question import BridgeMethod, Question
 from .summaries import Summariser
@@ -118,7 +121,7 @@ def proximal(
         horizon=horizon,
         entry=entry,
         person_time=person_time,
-        dropout=dropout,
+        dropout=dropout if dropout in MODELLED else None,
         contrast=contrast,
         scale=scale,
         n_confounders=n_confounders,
@@ -126,7 +129,10 @@ def proximal(
     )
     columns = outcome, treatment, treatment_proxies, outcome_proxies, covariates, event, person_time
     rows = read_rows(data, chosen, question, *columns, treatment_type, categorical, entry, absorb, **table)
-    return pooled(partial(chosen.fit, question=question), rows) if rows.imputations > 1 else chosen.fit(rows, question)
+    fit = partial(chosen.fit, question=question)
+    if isinstance(rows, Cohort) and dropout:
+        return for_the_cohort(rows, dropout, fit)
+    return pooled(fit, rows) if rows.imputations > 1 else fit(rows)
 
 
 def read_rows(
@@ -166,7 +172,12 @@ def read_rows(
     imputation = imputation_asked(question)
     summariser = Summariser.under(method.guards(question.safeguards), method.most_proxies)
     roles = summariser.roles(method.roles(roles))
-    rows = prepare(data, roles, categorical=categories, seed=question.seed, imputation=imputation, **table)
+    if question.dropout not in MODELLED:
+        rows = prepare(data, roles, categorical=categories, seed=question.seed, imputation=imputation, **table)
+    elif imputation is None:
+        rows = prepare_cohort(data, roles, categorical=categories, seed=question.seed, **table)
+    else:
+        raise DataError("Imputation fills in the outcome too, for observed reasons. Leave out dropout, or imputation.")
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), question.scale)
     # A method that does not count factors needs an instrument for each outcome proxy.

@@ -14,7 +14,7 @@ from ....results.estimand import Estimand, Means, Pair
 from ....results.populations import Population
 from ....results.wording import number
 from ....safeguards.small_samples import LeverageCorrection, may_be_scarce
-from .design import SPARSE_ROWS, Design
+from .design import ROLES, SPARSE_ROWS, Design
 
 CURVE_POINTS = 21
 
@@ -82,6 +82,7 @@ class Averages:
                 values *= (np.array([population.members(block) for population in populations]) * scales)[:, None]
             return list(values.reshape(len(fits), -1, len(block)))
 
+        rows = rows.averaging(lambda block: np.vstack(averaging(block, block.matrix(*ROLES))).T)
         # A surplus proxy counts once, although it is an instrument in every arm.
         copies = design.features.copies if design.interacts else 1
         excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]

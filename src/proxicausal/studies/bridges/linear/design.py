@@ -139,6 +139,14 @@ class Design:
 
     @classmethod
     def of(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
+        design, everyone = cls._of_fitted(rows, interact, populations), rows.everyone()
+        if everyone is rows:
+            return design
+        whole = cls._of_fitted(everyone, interact, populations)
+        return replace(design, means=whole.means, shares=whole.shares)
+
+    @classmethod
+    def _of_fitted(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
         features = Features.of(rows, interact)
         if not interact:
             gram = rows.role_gram(*ROLES, "treatment")

@@ -92,7 +92,7 @@ class GFormula(LinearMethod):
     name = "g-formula"
     title = "Proximal g-formula"
     interacts = True
-    honours = ("estimand", "by", "contrast", "scale", "n_confounders")
+    honours = ("estimand", "by", "contrast", "scale", "n_confounders", "dropout")
     safeguards = (
         SparseLevels(),
         CurvedCovariates(),
@@ -123,7 +123,7 @@ class TwoStageLeastSquares(LinearMethod):
     name = "2sls"
     title = "Proximal two-stage least squares"
     interacts = False
-    honours = ("contrast", "scale")
+    honours = ("contrast", "scale", "dropout")
     safeguards = (*INTERVALS, Overidentification(), Overlap())
 
     def answer(self, rows: Rows, question: Question) -> Answer[LinearFit]:

@@ -6,10 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ....data import Block, Layout, Rows, Variable
+from ....data import Block, Layout, Role, Rows, Variable, without_copies
+from ....data.cohort import Remaining
+from ....data.reweighting import reweighted
 from ....equations.m_estimation import Features
 from ....inference.rank import ChiSquare
-from ....numerics.arrays import Array
+from ....numerics.arrays import Array, independent_columns
 from ..factors import ROLES as FACTOR_ROLES
 from ..factors import Factors
 
@@ -30,6 +32,7 @@ class Space:
     features: Features
     gram: Array
     width: int
+    _parts: dict[Remaining, "Space"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, rows: Rows, roles: Sequence[str] = ROLES, further: Features | None = None, width: int = 0) -> "Space":
@@ -44,6 +47,13 @@ class Space:
         total = 1 + rows.layout.width(*roles, *added) + width
         gram = rows.gram(features, total) if further else rows.role_gram(*roles, *added)
         return cls(rows, roles, features, gram, width)
+
+    def among(self, remaining: Remaining) -> "Space":
+        """The same features in the rows of a cohort that remain."""
+        if remaining not in self._parts:
+            rows = reweighted(self.rows, remaining)
+            self._parts[remaining] = replace(self, rows=rows, gram=rows.gram(self.features, len(self.gram)))
+        return self._parts[remaining]
 
     @property
     def layout(self) -> Layout:
@@ -127,29 +137,45 @@ class View:
 
     Attributes:
         roles: For each role of such a study, the space's roles that make it up.
+        remaining: The rows of a cohort that have these columns, if not all do.
     """
 
     space: Space
     roles: Mapping[str, Sequence[str]] = field(default_factory=lambda: {role: [role] for role in ROLES})
     without: Collection[str] = ()
+    remaining: Remaining | None = None
+
+    @property
+    def seen(self) -> Space:
+        return self.space.among(self.remaining) if self.remaining else self.space
 
     def forms(self, role: str) -> Array:
-        return self.space.forms(*self.roles[role], without=self.without)
+        forms = self.space.forms(*self.roles[role], without=self.without)
+        if role != "covariates" or not self.remaining:
+            return forms
+        # Nobody with some level may remain. Further terms, which lie beyond the roles' features, are judged later.
+        every = np.hstack([self.space.constant, forms])
+        return forms[
+            :, independent_columns(every.T @ self.seen.gram @ every)[1:] | forms[len(self.space.owners) :].any(0)
+        ]
 
     @property
     def gram(self) -> Array:
         forms = np.hstack([self.space.constant, *map(self.forms, FACTOR_ROLES)])
-        return np.asarray(forms.T @ self.space.gram @ forms)
+        return np.asarray(forms.T @ self.seen.gram @ forms)
 
     @cached_property
     def factors(self) -> Factors:
-        rows, layout = self.space.rows, self.space.layout
+        rows, layout = self.seen.rows, self.seen.layout
         roles = {
             role: tuple(part for name in names for part in layout.roles[name] if part.name not in self.without)
             for role, names in self.roles.items()
         }
         same = all(layout.roles.get(role) == parts for role, parts in roles.items())
-        return Factors.of(rows if same else replace(rows, layout=replace(layout, roles=roles)), self.gram)
+        rows = rows if same else replace(rows, layout=replace(layout, roles=roles))
+        if rows.layout.width("covariates") > self.forms("covariates").shape[1]:
+            rows = without_copies(rows, {"covariates": Role.covariates(None)})
+        return Factors.of(rows, self.gram)
 
     @property
     def most(self) -> int:

@@ -50,6 +50,8 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
     call = fit.call if isinstance(fit, Result) else None
     if call is None or call.function != "proximal" or fit.method not in LINKS:
         raise DataError(f"sensitivity takes a result of proximal with one of the methods {', '.join(LINKS)}.")
+    if fit.details.get("dropout"):
+        raise DataError("sensitivity cannot allow for missing outcomes. Give it a fit without dropout.")
     if data is None and call.source is None:
         raise DataError("A result keeps none of its rows, so give the table too: sensitivity(fit, data).")
     data = call.source if data is None else data

@@ -28,6 +28,7 @@ from ..parametric.terms import Terms
 from .balance import Weighting
 from .outcome_bridges import History, OutcomeBridges
 from .regimes import Regimes
+from .thinned import bridges_for, until_death
 from .treatment_bridges import TreatmentBridges
 
 
@@ -35,7 +36,8 @@ from .treatment_bridges import TreatmentBridges
 class RegimeFit(StackedFit):
     """E[Y(r)] = Eₙ [P h₀ + Σₜ Iₜ qₜ (hₜ₊₁ − hₜ)] / Eₙ P, where Iₜ marks the rows that follow the regime r so far.
 
-    P marks the population, and the last h is Y. The g-formula has no q, and plain weighting no other h.
+    P marks the population, and the last h is Y, as is the next for those who die.
+    The g-formula has no q, and plain weighting no other h.
 
     Attributes:
         own_slopes: The histories that can carry them have outcome bridges of their own.
@@ -55,7 +57,8 @@ class RegimeFit(StackedFit):
     def _terms(self, views: Sequence[View], rank: int) -> list[Terms]:
         """Each visit's terms, added to the earlier ones. Below rank 0 there are not even covariates."""
         terms = [Terms.of(view, max(rank, 0)).distrusting(self.distrusted) for view in views]
-        return list(accumulate(terms if rank >= 0 else [Terms(*[self.space.constant[:, :0]] * 3) for _ in terms]))
+        terms = terms if rank >= 0 else [Terms(*[self.space.constant[:, :0]] * 3) for _ in terms]
+        return self.problem.usable(accumulate(terms))
 
     @cached_property
     def firm_histories(self) -> list[History]:
@@ -67,8 +70,9 @@ class RegimeFit(StackedFit):
         terms = line._terms(line.problem.columns[0], self.rank)
         if self.rung:
             further = accumulate(Terms(*forms).padded(len(self.space.gram)) for forms in self.rung.visits)
-            terms = [own.padded(len(self.space.gram)) + more for own, more in zip(terms, further, strict=True)]
-        return OutcomeBridges(self.problem, terms, line.firm_histories if self.own_slopes else ())
+            pairs = zip(terms, further, strict=True)
+            terms = self.problem.usable(own.padded(len(self.space.gram)) + more for own, more in pairs)
+        return bridges_for(self.problem, terms, line.firm_histories if self.own_slopes else ())
 
     def _balancing(self, rank: int) -> TreatmentBridges:
         """Fits that differ only in their outcome bridges share the weights, or the failure to find any."""
@@ -109,7 +113,7 @@ class RegimeFit(StackedFit):
     @property
     def uses_outcome_bridges(self) -> bool:
         """Plain weighting does where a safeguard has it balance more than its exponential weights do."""
-        if self.augmented or self.own_slopes or self.line:
+        if self.augmented or self.own_slopes or self.line or self.problem.bridges_dropout:
             return True
         return self.balanced < self.rank or bool(self.treatment_bridges.unbalanced)
 
@@ -131,7 +135,7 @@ class RegimeFit(StackedFit):
         outcome, regimes = self.outcome_bridges, self.problem
         widest = outcome
         if regimes.omissions[0] and not self.line:
-            widest = OutcomeBridges(regimes, self._terms(regimes.columns[1], self.rank))
+            widest = bridges_for(regimes, self._terms(regimes.columns[1], self.rank))
         if self.line:  # its sets allow for the first stages in each history, and in the weights
             found = self._weighted_means(*outcome.chains) if self.weighted else outcome.standardised()
             denominators = outcome.last_denominators
@@ -151,12 +155,16 @@ class RegimeFit(StackedFit):
         regimes, bridges = self.problem, self.treatment_bridges
         weights, count, population = bridges.weights, len(bridges.predictors), regimes.population
         size = len(self.base.space.gram)
-        followers = np.array(regimes.followers).transpose(2, 0, 1)
+        followers, outcome = np.array(regimes.followers).transpose(2, 0, 1), regimes.outcome.form
+        dying = [visit.dying for visit in regimes.visits]
 
         def values(block: Block, features: Array, *inputs: Dual) -> list[Dual]:
             q, h, among = weights(features[:, :size], inputs[:count]), inputs[count:], features @ population
             steps = {(t, *pair) for chain in chains.tolist() for t, pair in enumerate(pairwise(chain))}
-            changes = {(t, now): q[t] * (h[later] - h[now]) for t, now, later in steps}
+            changes = {
+                (t, now): q[t] * (until_death(h[later], outcome, dying[t], features) - h[now])
+                for t, now, later in steps
+            }
             found = []
             for chain, forms in zip(chains.tolist(), followers, strict=True):
                 corrections = (changes[t, chain[t]] * inside for t, inside in enumerate(forms @ features.T))
@@ -172,7 +180,7 @@ class RegimeFit(StackedFit):
         if ("regression", on_proxies) not in problem.solved:
             every = accumulate(map(Terms.of, problem.columns[0]))
             terms = [each.adjusting_for_proxies() if on_proxies else each.without_proxies() for each in every]
-            problem.solved["regression", on_proxies] = OutcomeBridges(problem, terms).standardised()
+            problem.solved["regression", on_proxies] = bridges_for(problem, problem.usable(terms)).standardised()
         return [problem.solved["regression", on_proxies]]
 
     @property

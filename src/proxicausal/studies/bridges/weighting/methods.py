@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from ....data import Block, Rows, as_names
+from ....data.cohort import Cohort
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import FittedBridge, Result
@@ -29,10 +30,10 @@ class WeightingMethod(BridgeMethod):
 
     Attributes:
         by_arm: Give each arm bridges of its own, with their own slopes. That is always done for the
-            effect on the treated, and for more than two arms.
+            effect on the treated, for more than two arms, and for hidden dropout.
     """
 
-    honours = ("estimand", "contrast", "scale", "n_confounders")
+    honours = ("estimand", "contrast", "scale", "n_confounders", "dropout")
     safeguards = offered(CurvedCovariates())
     augmented: ClassVar[bool]
     title: ClassVar[str]
@@ -55,7 +56,7 @@ class WeightingMethod(BridgeMethod):
         return guards.apply(stated.variant(nearest=NearestWeights.name in guards))
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        answer = self.answer(self._arms(rows, question), question, self.guards(question.safeguards))
+        answer = self.answer(self._arms(rows.everyone(), question), question, self.guards(question.safeguards))
         fit = answer.fit
         balance = balance_table(fit.base.space, fit.weighting, fit.estimand.pairs[0])
         return WeightingResult(
@@ -87,7 +88,9 @@ class WeightingMethod(BridgeMethod):
             wanted, pairs = list(pairs[0]), [(0, 1)]
         values, scale = [treatment.levels[arm] for arm in wanted], question.scale or "difference"
         estimand = Estimand(outcome.name, treatment.name, values, question.alpha, scale, question.estimand, pairs)
-        apart = self.by_arm or question.estimand == "att" or len(treatment.levels) > 2
+        if (bridged := isinstance(rows, Cohort)) and question.estimand == "att":
+            raise DataError("For the effect on the treated with dropout='hidden', use method='g-formula'.")
+        apart = self.by_arm or question.estimand == "att" or len(treatment.levels) > 2 or bridged
         regimes = Regimes(rows, estimand, np.array(wanted), self.omissions, apart)
         slopes = rows.layout.width("covariates") + stated_rank(regimes, question.n_confounders)
         if apart:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ....equations.m_estimation import Predictor, Quantities, Solution, chained, solve_linear, summed
+from ....equations.m_estimation import Partly, Predictor, Quantities, Solution, chained, solve_linear, summed
 from ....numerics.arrays import Array, canonical_forms, independent_columns, residual_forms
 from ....safeguards.weak_proxies import STRONG_F
 from ..linear.design import SPARSE_ROWS
@@ -71,15 +71,15 @@ class OwnBridge:
         inside = self.inside
         return log_determinant(space, self.gram, self.adjusted, self.terms, self.instruments, lambda _, f: f @ inside)
 
-    def solve(self, target: Predictor, borrowed: Predictor) -> Predictor:
+    def solve(self, target: Predictor, borrowed: Predictor, partly: Partly | None = None) -> Predictor:
         tests, regressors = (
             np.hstack([self.adjusted, each]) for each in (self.instruments, self.terms.outcome_proxies)
         )
         if not len(self.borrowed):
-            return solve_linear(self.gram, tests, regressors, target, self.inside).fitted
+            return solve_linear(self.gram, tests, regressors, target, self.inside, partly).fitted
         rest = Predictor.combination([target, borrowed], [1, -1])
         return Predictor.combination(
-            [solve_linear(self.gram, tests, regressors, rest, self.inside).fitted, borrowed], [1, 1]
+            [solve_linear(self.gram, tests, regressors, rest, self.inside, partly).fitted, borrowed], [1, 1]
         )
 
 
@@ -94,19 +94,19 @@ class OutcomeBridges:
 
     @cached_property
     def _instruments(self) -> list[Array]:
-        space, visits = self.regimes.space, self.regimes.visits
-        return [terms.instruments(space, visit.indicators) for terms, visit in zip(self.terms, visits, strict=True)]
+        every = zip(self.terms, self.regimes.spaces, self.regimes.visits, strict=True)
+        return [terms.instruments(space, visit.indicators) for terms, space, visit in every]
 
     def _adjusted(self, t: int) -> Array:
         return np.hstack([self.regimes.visits[t].indicators, self.terms[t].covariates])
 
     @cached_property
     def _shared_denominators(self) -> list[list[Quantities]]:
-        space = self.regimes.space
-        space.rows.require(self._adjusted(-1).shape[1] + self.terms[-1].factors)
+        regimes = self.regimes
+        regimes.rows.require(self._adjusted(-1).shape[1] + self.terms[-1].factors)
         return [
-            log_determinant(space, space.gram, self._adjusted(t), terms, self._instruments[t])
-            for t, terms in enumerate(self.terms)
+            log_determinant(space, space.gram, self._adjusted(t), terms, self._instruments[t], regimes.members(t))
+            for t, (terms, space) in enumerate(zip(self.terms, regimes.spaces, strict=True))
         ]
 
     @cached_property
@@ -114,12 +114,15 @@ class OutcomeBridges:
         """Each visit's fit with shared slopes, and its h without the intercepts."""
         found: list[tuple[Solution, Predictor]] = []
         for t, _ in reversed(list(enumerate(self._shared_denominators))):  # they refuse a singular first stage
-            proxies = self._instruments[t], self.terms[t].outcome_proxies
-            tests, regressors = (np.hstack([self._adjusted(t), each]) for each in proxies)
-            target = found[0][1] if found else self.target or self.regimes.outcome
-            solution = solve_linear(self.regimes.space.gram, tests, regressors, target)
+            solution = self._solve_shared(t, found[0][1] if found else self.target or self.regimes.outcome)
             found.insert(0, (solution, solution.part(slice(len(self.regimes.visits[t].histories), None))))
         return found
+
+    def _solve_shared(self, t: int, target: Predictor, partly: Partly | None = None) -> Solution:
+        regimes, proxies = self.regimes, (self._instruments[t], self.terms[t].outcome_proxies)
+        tests, regressors = (np.hstack([self._adjusted(t), each]) for each in proxies)
+        inside = regimes.visits[t].indicators.sum(axis=1) if regimes.thinned else None
+        return solve_linear(regimes.spaces[t].gram, tests, regressors, target, inside, partly)
 
     def _within(self, history: History) -> OwnBridge:
         return OwnBridge.of(self.regimes, history, self.terms[history[0]], self._instruments[history[0]])
@@ -176,7 +179,7 @@ class OutcomeBridges:
     @property
     def spare(self) -> list[Quantities]:
         """The over-identifying moments of the last shared bridge."""
-        space, terms = self.regimes.space, self.terms[-1]
+        space, terms = self.regimes.spaces[-1], self.terms[-1]
         return spare_moments(
             space, self._shared[-1][0], self._adjusted(-1), terms.treatment_proxies, terms.outcome_proxies
         )

@@ -1,20 +1,21 @@
 """The regimes whose mean outcomes are wanted. One treatment is a sequence of length one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ....data import Block, Derived, level_text, listing
-from ....equations.m_estimation import Predictor
+from ....data.cohort import Cohort, Remaining
+from ....equations.m_estimation import Predictor, RowValues
 from ....errors import DataError
-from ....numerics.arrays import Array, weighted_gram
+from ....numerics.arrays import Array, independent_columns, weighted_gram
 from ....results.estimand import Estimand
 from ..linear.design import SPARSE_ROWS
 from ..parametric.fit import Problem
-from ..parametric.space import View
-from ..parametric.terms import NO_ROWS
+from ..parametric.space import Space, View
+from ..parametric.terms import NO_ROWS, Terms
 
 # Each regime with slopes of its own costs a chain of fits. Four periods have this many regimes.
 MAX_OWN_REGIMES = 16
@@ -27,12 +28,14 @@ class Visit:
     Attributes:
         prefix: What the names of its roles begin with.
         histories: In rising order: arms, or binary numbers whose last digit is this visit's treatment.
-        indicators: Their forms, one a column.
+        indicators: Their forms, one a column. They mark only the rows that this visit's bridges can be fitted to.
+        dying: The form that marks those of them who die before a later visit, if any do.
     """
 
     prefix: str
     histories: Array
     indicators: Array
+    dying: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +53,56 @@ class Regimes(Problem):
     omissions: tuple[Sequence[str], Sequence[str]] = ((), ())
     apart: bool = False
 
+    @property
+    def thinned(self) -> bool:
+        """Whether some rows die or leave, so that each visit's bridges rest on only some."""
+        return isinstance(self.rows, Cohort)
+
+    @property
+    def bridges_dropout(self) -> bool:
+        """Whether the outcome bridges must stand in for some who left."""
+        return isinstance(self.rows, Cohort) and bool(self.rows.fates.left.any())
+
+    @cached_property
+    def space(self) -> Space:
+        """In a cohort, the further features mark each arm's rows that have an outcome."""
+        if not self.thinned:
+            return Space.of(self.rows)
+        arms = np.arange(len(self.rows.layout.variable("treatment").levels))
+
+        def stayed(block: Block) -> Array:
+            return np.asarray((block.values("treatment")[:, None] == arms) * Remaining()(block)[:, None])
+
+        return Space.of(self.rows, further=stayed, width=len(arms))
+
+    @cached_property
+    def spaces(self) -> list[Space]:
+        """For each visit, the space whose Gram matrix is Eₙ I f f' for the rows I of all its histories."""
+        if not self.thinned:
+            return [self.space] * len(self.visits)
+        grams = self.grams_among(np.array([visit.indicators.sum(axis=1) for visit in self.visits]))
+        return [replace(self.space, gram=gram) for gram in grams]
+
+    def members(self, t: int) -> RowValues | None:
+        """That I, unless it marks every row."""
+        inside = self.visits[t].indicators.sum(axis=1)
+        return (lambda _, features: features @ inside) if self.thinned else None
+
+    def usable(self, terms: Iterable[Terms]) -> list[Terms]:
+        """Each visit's terms, without the covariates that cease to vary among the rows that remain."""
+        if not self.thinned:
+            return list(terms)
+        found = []
+        for own, visit, space in zip(terms, self.visits, self.spaces, strict=True):
+            forms = np.hstack([visit.indicators, own.covariates])
+            varying = independent_columns(forms.T @ space.gram @ forms)[len(visit.histories) :]
+            found.append(replace(own, covariates=own.covariates[:, varying]))
+        return found
+
     @cached_property
     def visits(self) -> list[Visit]:
+        if self.thinned:
+            return [Visit("", np.arange(self.space.width), self.space.further)]
         others = self.space.forms("treatment")
         arms = np.hstack([self.space.constant - others.sum(axis=1, keepdims=True), others])
         return [Visit("", np.arange(arms.shape[1]), arms)]
@@ -95,14 +146,19 @@ class Regimes(Problem):
     def grams(self) -> dict[tuple[int, int], Array]:
         """Eₙ I f f' for the rows I of each of those regimes' histories, by visit and position."""
         keys = sorted({(t, int(at)) for regime in self.separable for t, at in enumerate(self.followed[regime])})
-        features, forms = self.space.features, np.array([self.visits[t].indicators[:, at] for t, at in keys])
+        forms = np.array([self.visits[t].indicators[:, at] for t, at in keys])
+        return dict(zip(keys, self.grams_among(forms), strict=True))
+
+    def grams_among(self, forms: Array) -> Array:
+        """One pass: Eₙ I f f' for each 0/1 form I, one a row."""
+        features = self.space.features
 
         def sums(block: Block) -> Array:
             matrix = features(block)
             parts = [(matrix.T.compress(inside, 1).T, block.weight[inside]) for inside in forms @ matrix.T > 0.5]
             return np.array([weighted_gram(part, weight if block.weighted else None) for part, weight in parts])
 
-        return dict(zip(keys, self.rows.reduce(sums) / self.rows.n, strict=True))
+        return np.asarray(self.rows.reduce(sums) / self.rows.n)
 
     def require(self, sizes: Array, slopes: int, noun: str = "rows") -> None:
         """Refuse if one of the regimes' `sizes` is too small for bridges of its own."""
@@ -125,7 +181,8 @@ class Regimes(Problem):
             roles = {role: [visit.prefix + role] for role in ("treatment", "treatment_proxies", "outcome_proxies")}
             given = [f"{each.prefix}treatment" for each in self.visits[: t * history]]
             given += [f"{each.prefix}covariates" for each in self.visits[: t + 1]]
-            found.append(view := View(space, {"covariates": given, "outcome": ["outcome"], **roles}, omitted))
+            roles |= {"covariates": given, "outcome": ["outcome"]}
+            found.append(view := View(space, roles, omitted, Remaining(t) if self.thinned else None))
             if bool(view.forms("outcome_proxies").size) != bool(view.forms("treatment_proxies").size):
                 raise DataError(
                     f"A bridge needs both kinds of proxy or neither, but has only one kind out of "

@@ -22,7 +22,7 @@ from ....numerics.newton import BRIEF_SEARCH
 from ....safeguards.weak_proxies import STRONG_F
 from ..parametric.space import Space
 from ..parametric.terms import NO_ROWS, Terms, log_determinant
-from .regimes import Regimes, Visit
+from .regimes import Regimes
 
 Weights = Callable[[Array, Sequence[Dual]], list[Dual]]
 
@@ -78,16 +78,10 @@ class Balancer:
     unbalanced: list[str]
 
     def solve(
-        self,
-        visit: Visit,
-        terms: Terms,
-        intercepts: Array,
-        groups: Array,
-        write: Callable[..., Equations],
-        subject: str,
+        self, t: int, terms: Terms, intercepts: Array, groups: Array, write: Callable[..., Equations], subject: str
     ) -> None:
         """`write` makes the equations from the regressors and the tests. They weight the rows in the `groups`."""
-        space = self.regimes.space
+        space, visit = self.regimes.spaces[t], self.regimes.visits[t]
         if self.lenient:
             terms = self._without_absent_levels(terms, groups)
         adjusted, instruments = np.hstack([intercepts, terms.covariates]), terms.instruments(space, visit.indicators)
@@ -100,7 +94,7 @@ class Balancer:
         self.denominators.extend(log_determinant(space, solution.curvature, adjusted, terms, instruments, slope))
         # A few rows with huge weights can be fitted exactly, and make useless proxies look strong.
         plain = np.hstack([visit.indicators, terms.covariates])
-        self.denominators.extend(log_determinant(space, space.gram, plain, terms, instruments))
+        self.denominators.extend(log_determinant(space, space.gram, plain, terms, instruments, self.regimes.members(t)))
 
     def _without_absent_levels(self, terms: Terms, groups: Array) -> Terms:
         space = self.regimes.space
@@ -126,7 +120,7 @@ class Balancer:
 
 def _shared(solver: Balancer, terms: Sequence[Terms]) -> Weights:
     regimes, signs = solver.regimes, []
-    for visit, own in zip(regimes.visits, terms, strict=True):
+    for t, (visit, own) in enumerate(zip(regimes.visits, terms, strict=True)):
         siblings = visit.histories[:, None] ^ 1 == visit.histories
         undecided = siblings.any(axis=1)  # a history that could not have gone the other way needs no weight
         turn = (2 * (visit.histories & 1) - 1)[undecided]
@@ -135,7 +129,7 @@ def _shared(solver: Balancer, terms: Sequence[Terms]) -> Weights:
         start = turn * np.log(regimes.space.gram[0] @ other / (regimes.space.gram[0] @ taken))
         write = partial(_shared_equations, np.array(signs), (taken + other) * turn, start, tuple(solver.predictors))
         name = regimes.rows.layout.variable(f"{visit.prefix}treatment").name
-        solver.solve(visit, own, taken, taken @ (turn[:, None] == [-1, 1]), write, f"the arms of {name!r}")
+        solver.solve(t, own, taken, taken @ (turn[:, None] == [-1, 1]), write, f"the arms of {name!r}")
     return partial(_running_weights, np.array(signs))
 
 
@@ -166,7 +160,7 @@ def _apart(solver: Balancer, terms: Terms) -> Weights:
         target = "all the rows" if regimes.treated is None else "the treated"
         subject = f"the rows with {estimand.treatment}={level_text(estimand.values[regime])} and {target}"
         write = partial(_arm_equations, inside, population, start)
-        solver.solve(regimes.visits[0], terms, space.constant, inside[:, None], write, subject)
+        solver.solve(0, terms, space.constant, inside[:, None], write, subject)
     return partial(_arm_weights, arms, population)
 
 
