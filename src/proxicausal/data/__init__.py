@@ -4,7 +4,7 @@ from ..io.names import listing
 from ..io.tables import Data
 from .block import Block
 from .copies import without_copies
-from .keywords import Codes, TableKeywords
+from .keywords import ROW_ORDER, Codes, TableKeywords
 from .layout import Derived, Layout, Level, Variable, level_text
 from .new_rows import new_blocks
 from .patterns import columns_of
@@ -17,6 +17,7 @@ from .summary import ProxySummaries, SampleSummary
 from .variables import natural_order
 
 __all__ = [
+    "ROW_ORDER",
     "Block",
     "Codes",
     "Columns",

@@ -26,6 +26,7 @@ from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .request import Request
 from .rereading import first_readings, settled
 from .roles import Columns, Role, as_names, is_proxy, is_treatment
+from .row_order import row_order_evidence
 from .rows import BLOCK_ROWS, Rows, block_rows
 from .stacks import SHARE, Imputation, Stack, gathered, require_room
 from .summary import ReadAs, SampleSummary
@@ -154,6 +155,8 @@ def prepare(
             f"{MAX_COLUMNS:,}. Use fewer columns, or merge categories."
         )
     rows = without_copies(rows, roles)
+    if evidence := row_order_evidence(rows, roles):
+        rows = replace(rows, summary=replace(rows.summary, row_order=evidence))
     rows = rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
     keyed = {name: request.keyword(name) for name in variables}
     main_treatment = main_treatment or next((name for name, role in keyed.items() if is_treatment(role)), None)

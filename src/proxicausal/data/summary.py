@@ -39,6 +39,15 @@ class ProxySummaries:
 
 
 @dataclass(frozen=True)
+class RowOrderEvidence:
+    """The correlation of scores between neighbouring stretches of `length` rows, and its z statistic."""
+
+    length: int
+    correlation: float
+    statistic: float
+
+
+@dataclass(frozen=True)
 class SampleSummary:
     """Which rows were used, and what was done to the columns.
 
@@ -64,6 +73,7 @@ class SampleSummary:
     labels: Mapping[str, str] = field(default_factory=dict)
     arms: "Arms | None" = field(default=None, repr=False, compare=False)
     summaries: tuple[ProxySummaries, ...] = ()
+    row_order: RowOrderEvidence | None = None
 
     def noting(self, *notes: str) -> "SampleSummary":
         return replace(self, notes=self.notes + notes)

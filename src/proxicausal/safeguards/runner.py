@@ -11,6 +11,7 @@ from ..inference.intervals import Inference
 from ..results import Adjustment, Diagnostic
 from .answer import Answer, Fit
 from .many_proxies import ManyProxies, summaries_in
+from .row_order import RowOrder
 from .rules import UNFITTABLE, Correct, Finding, Safeguard
 
 F = TypeVar("F", bound=Fit)
@@ -29,14 +30,16 @@ class Safeguards:
     @classmethod
     def of(cls, offered: Sequence[Safeguard[Any]], wanted: SafeguardNames) -> "Safeguards":
         """`wanted` is "default", "none", some names, or some names after "no-" to leave out of the default."""
-        names = list(dict.fromkeys(each.name for each in offered))
+        names = list(dict.fromkeys(each.name for each in (*offered, RowOrder)))
         words: list[Any] = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
         if words in (["default"], ["none"]):
             return cls(offered, tuple(names) if words == ["default"] else ())
         for word in words:
             if not isinstance(word, str) or word.removeprefix(OFF) not in names:
-                own = f", or any of {', '.join(names)}" if names else ""
-                raise DataError(f"This method has no safeguard {word!r}. Give 'default' or 'none' alone{own}.")
+                raise DataError(
+                    f"This method has no safeguard {word!r}. Give 'default' or 'none' alone, "
+                    f"or any of {', '.join(names)}."
+                )
         off = [word.removeprefix(OFF) for word in words if word not in names]
         if off and len(off) < len(words):
             raise DataError(f"safeguards has {listing(words)}. Name those to use or those to leave out, not both.")

@@ -11,12 +11,13 @@ from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 
-from ..data import TableKeywords, listing
+from ..data import ROW_ORDER, TableKeywords, listing
 from ..errors import DataError, NotIdentifiedError
 from ..lazy import load
 from ..results import Call, Result
 from ..results.call import files_among
 from ..safeguards import Safeguard, SafeguardNames, Safeguards
+from ..safeguards.row_order import RowOrder
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -122,7 +123,9 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
         data = arguments.pop("data", None)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         call = Call(function.__name__, dict(arguments), source, inputs=files_among(data))
-        return dataclasses.replace(result, call=call)  # type: ignore[return-value]
+        guarded = RowOrder.name in result.record.safeguards or "safeguards" not in signature.parameters
+        as_series: Any = functools.partial(run, *args, **kwargs | {"time": ROW_ORDER}) if guarded else None
+        return RowOrder().review(dataclasses.replace(result, call=call), as_series)  # type: ignore[return-value]
 
     return run
 
