@@ -134,6 +134,25 @@ def test_copies_of_a_row_in_one_cluster_add_no_precision(study):
     assert 0.75 < np.nanmedian(ratio) < 1.33
 
 
+@pytest.mark.parametrize("design", ["two-way", "series", "survey", "replicates"])
+def test_every_design_is_honoured(study, design):
+    """Each row appears twice, and each design knows that the copies belong together."""
+    if "time" in study.simulation.roles or "cluster" in study.simulation.roles:
+        pytest.skip("the case has a design of its own")
+    rng, person = np.random.default_rng(0), np.arange(len(study.data))
+    data = study.data.assign(person=person, row=person % 200, column=person // 10, stratum=person % 7, weight=1.0)
+    keywords = {
+        "two-way": {"cluster": ["row", "column"]},
+        "series": {"time": "person"},
+        "survey": {"cluster": "person", "strata": "stratum"},
+        "replicates": {"weights": "weight", "replicate_weights": "replicate*"},
+    }[design]
+    if design == "replicates":
+        data = data.join(pd.DataFrame(rng.choice([0.5, 1.5], (len(data), 80)), data.index).add_prefix("replicate"))
+    ratio = numbers(study.fit(data.loc[data.index.repeat(2)], **keywords))[1] / numbers(study.result)[1]
+    assert 0.72 < np.nanmedian(ratio) < 1.6
+
+
 @pytest.mark.parametrize("convert", [polars.from_pandas, pyarrow.table], ids=["polars", "arrow"])
 def test_every_kind_of_table_gives_the_same_answer(study, convert):
     assert distance(study.fit(convert(study.data)), study.result) < EXACT

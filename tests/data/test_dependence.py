@@ -167,3 +167,27 @@ def test_nhanes_matches_r(nhanes, keywords, iv, ordinary):
     effect = pc.proximal(data, **roles, **keywords, method="2sls").effects[0]
     assert (effect.inference.estimate, effect.inference.std_error) == pytest.approx(iv, rel=2e-7)
     assert effect.crude.std_error == pytest.approx(ordinary, rel=1e-7)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_series_that_was_not_named_is_analysed_as_one(binary):
+    data = pc.datasets.proxy_series(binary=binary).data
+    named, unnamed = pc.proximal(data, **ROLES, time="day"), pc.proximal(data, **ROLES)
+    assert unnamed.confidence_set == named.confidence_set
+    assert "time=" in unnamed.summary()
+    change = unnamed.adjustments.set_index("name").loc["row-order"]
+    ignored = pc.proximal(data, **ROLES, safeguards=["no-row-order"])
+    assert (change.conf_low_before, change.conf_low_after) == (ignored.confidence_set.low, named.confidence_set.low)
+    assert "ignores this" in ignored.diagnostics["row_order"].verdict
+
+
+@pytest.mark.parametrize("keys", ["a", "y", "x", "w", "site", "site a", "site y", "site x", "a x"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_sorting_is_not_dependence(keys, binary):
+    rng, n = np.random.default_rng(1), 6000
+    (u, x, z, w, noise), site = rng.normal(size=(5, n)), rng.integers(30, size=n)
+    a = rng.normal(size=n) + u + x**2 > 1
+    y = a * (1 + x + site % 3) + u + 2 * x**2 + noise * np.exp(x / 2)
+    data = pd.DataFrame({"y": y > 2 if binary else y, "a": a, "z": u + z, "w": u + w, "x": x, "site": site})
+    roles = {name: Role(column) for name, column in ROLES.items()} | {"covariates": Role.covariates(["x", "site"])}
+    assert prepare(data.sort_values(keys.split()), roles, categorical="site").summary.row_order is None

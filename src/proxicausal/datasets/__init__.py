@@ -1,6 +1,7 @@
 """Simulated designs, each with its true answer, and the data of the demonstration."""
 
 from .attrition import cohort_visits, missing_outcomes
+from .dependent import proxy_series, proxy_survey
 from .discrete import categorical_proxies, continuous_proxies, misclassified_confounder
 from .epidemiology import control_estimates, control_outcomes, mediated_effect, vaccine_study
 from .graphs import graph_example, random_graph
@@ -41,6 +42,8 @@ __all__ = [
     "mediated_effect",
     "misclassified_confounder",
     "missing_outcomes",
+    "proxy_series",
+    "proxy_survey",
     "random_graph",
     "six_treatments",
     "skewed_outcomes",
