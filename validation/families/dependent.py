@@ -32,7 +32,8 @@ def bootstrap_replicates(seed, replicates=100):
 
 UNNAMED = Design("g-formula", "AR(0.8) series, `time` not given", unnamed, most_wrong=0.1)
 DESIGNS = [
-    *Design("g-formula", "AR(0.8) series", proxy_series).at_sizes({200: 500, 1000: 1000, 100_000: 100}),
+    Design("g-formula", "AR(0.8) series, worth 45 independent rows", partial(proxy_series, 200), "weak", runs=500),
+    *Design("g-formula", "AR(0.8) series", proxy_series).at_sizes({1000: 1000, 100_000: 100}),
     Design("2sls", "AR(0.8) series", proxy_series, keywords={"method": "2sls"}),
     *(
         Design(
