@@ -7,12 +7,13 @@ its coefficients too.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
 from ..errors import DataError
 from ..io.chunks import Chunk, Coded, Column, is_missing
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, row_products
 from .draws import draw_levels, draw_numbers
 from .filters import outside
 from .profile import FEW_VALUES, SamplingColumns
@@ -22,13 +23,17 @@ from .variables import MAGNITUDES
 # Rounds over the columns before the first table, and between tables. Only the other columns' imputed
 # cells carry over from a round, and chains like this forget their start within ten (van Buuren 2018).
 FIRST_ROUNDS, FURTHER_ROUNDS = 10, 3
-# A regression takes products, and then bends, while it has this many rows a coefficient.
+# A regression takes products and bends while it has this many rows a coefficient.
 ROWS_A_COEFFICIENT = 10
+# This many columns have about a hundred products, which is as many as a round can afford.
+MOST_PAIRED = 15
+# A product's factors are cut at this standard score, or two incomplete columns could drive each other ever further.
+FACTOR_REACH = 2
 # The rows that a regression needs beyond its coefficients, and that an arm needs to have a mean of its own.
 SPARE_ROWS = 5
 
 
-@dataclass
+@dataclass(eq=False)
 class _Variable:
     """A column, with its latest draws in the `missing` cells. A category's values are positions in `levels`."""
 
@@ -38,6 +43,7 @@ class _Variable:
     levels: Array | None
     centre: float = 0.0
     scale: float = 1.0
+    ends: tuple[float, float] = (0.0, 1.0)  # no draw acts as a predictor beyond the values seen
 
     @classmethod
     def of(cls, name: str, column: Column, is_category: bool = False) -> "_Variable":
@@ -49,12 +55,12 @@ class _Variable:
         distinct = np.unique(seen := values[~missing])
         if is_category or isinstance(column, Coded) or len(distinct) <= 2:
             return cls(name, np.searchsorted(distinct, np.where(missing, distinct[0], values)), missing, distinct)
-        return cls(name, values, missing, None, seen.mean(), seen.std())
+        return cls(name, values, missing, None, seen.mean(), seen.std(), (distinct[0], distinct[-1]))
 
     @property
     def encoded(self) -> Array:
         if self.levels is None:
-            return ((self.values - self.centre) / self.scale)[:, None]
+            return ((self.values.clip(*self.ends) - self.centre) / self.scale)[:, None]
         return (self.values[:, None] == np.arange(1, len(self.levels))) * 1.0
 
     @property
@@ -151,7 +157,7 @@ class _Chain:
         return next((self.variables[name] for name in self.roles.get(role, ()) if name in self.variables), None)
 
     def _predictors(self, target: _Variable, encoded: Mapping[str, Array]) -> list[Array]:
-        """Lines; products that stand in for a fit by arm; and bends."""
+        """Lines; products that stand in for a fit by arm; bends; and the products of all pairs."""
         others = [each for each in self.variables.values() if each is not target]
         nothing = np.empty((len(target.values), 0))
         plain = np.hstack([nothing, *(encoded[each.name] for each in others)])
@@ -162,7 +168,15 @@ class _Chain:
             lines.append(encoded[event.name] * encoded[outcome.name])
         partner = outcome if target is treatment else treatment if treatment and treatment.levels is None else None
         products = nothing if partner is None else plain * encoded[partner.name][:, :1]
-        return [np.hstack(lines), products, np.hstack([np.abs(numbers), numbers.clip(-1, 1)])]
+        paired = combinations(others if plain.shape[1] <= MOST_PAIRED else (), 2)
+        tamed = {each: encoded[each.name].clip(-FACTOR_REACH, FACTOR_REACH) for each in others}
+        pairs = [row_products(tamed[i], tamed[j]) for i, j in paired if treatment not in (i, j)]
+        return [
+            np.hstack(lines),
+            products,
+            np.hstack([np.abs(numbers), numbers.clip(-1, 1)]),
+            np.hstack([nothing, *pairs]),
+        ]
 
     def _keep_shared(self, target: _Variable) -> None:
         """A column that describes whole clusters has one value in each: the one seen, or else the first drawn."""

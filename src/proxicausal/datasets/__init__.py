@@ -5,6 +5,7 @@ from .dependent import proxy_series, proxy_survey
 from .discrete import categorical_proxies, continuous_proxies, misclassified_confounder
 from .epidemiology import control_estimates, control_outcomes, mediated_effect, vaccine_study
 from .graphs import graph_example, random_graph
+from .incomplete import incomplete_proxies
 from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 from .linear import linear_proxies, wage2
@@ -30,6 +31,7 @@ __all__ = [
     "faint_proxies",
     "graph_example",
     "image_proxies",
+    "incomplete_proxies",
     "instrumented_demand",
     "instrumented_dose",
     "linear_proxies",
