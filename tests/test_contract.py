@@ -94,8 +94,9 @@ def test_units_of_proxies_and_covariates_do_not_matter(study):
 
 def test_effects_follow_the_units_of_the_outcome(study):
     names = study.continuous("outcome", "outcomes")
-    changed = study.fit(study.data.assign(**{name: study.data[name] * 1e6 for name in names}))
-    unit = 1 if not names else 1e-6 if "event" in study.simulation.roles else 1e6
+    horizon = {key: value * 1e6 for key, value in study.simulation.roles.items() if key == "horizon"}
+    changed = study.fit(study.data.assign(**{name: study.data[name] * 1e6 for name in names}), **horizon)
+    unit = 1 if not names else {"survival": 1, "additive-hazards": 1e-6}.get(study.case.name, 1e6)
     before, after = (fit.effects[0].inference for fit in (study.result, changed))
     expected = [before.estimate, before.confidence_set.low]
     assert [after.estimate / unit, after.confidence_set.low / unit] == pytest.approx(expected, rel=1e-4, nan_ok=True)

@@ -57,7 +57,8 @@ def arguments_for(function: Callable[..., Any], given: dict[str, Any]) -> dict[s
     changes = given.pop("set", None)
     if changes:
         name = given.get("method", inspect.signature(function).parameters["method"].default)
-        given["method"] = _build(_methods(function).settings_class(name), changes)
+        methods = _methods(function)
+        given["method"] = _build(methods.settings_class(name or methods.default(**given)), changes)
     return given
 
 

@@ -109,9 +109,12 @@ class Block:
     def take(self, rows: slice | Array) -> "Block":
         return Block(self.layout, self._rows[rows])
 
+    def with_columns(self, columns: Mapping[str, Array]) -> "Block":
+        return Block(self.layout, Chunk({**self._columns, **columns}, self._rows.positions))
+
     def counted(self, count: Array) -> "Block":
         """The same rows, each occurring `count` times."""
-        return Block(self.layout, Chunk({**self._columns, OWN_COUNTS: count}, self._rows.positions))
+        return self.with_columns({OWN_COUNTS: count})
 
     def fingerprints(self) -> Array:
         """A hash of each row, which only its exact copies share."""

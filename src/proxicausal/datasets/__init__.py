@@ -14,6 +14,7 @@ from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
 from .selection import linked_treatments, many_treatments, six_treatments
 from .simulation import Simulation
+from .survival import cohort_proxies
 
 __all__ = [
     "Simulation",
@@ -21,6 +22,7 @@ __all__ = [
     "categorical_outcomes",
     "categorical_proxies",
     "cohort_visits",
+    "cohort_proxies",
     "continuous_proxies",
     "control_estimates",
     "control_outcomes",

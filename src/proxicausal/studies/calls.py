@@ -57,10 +57,19 @@ class Method:
 
 @dataclasses.dataclass(frozen=True)
 class Methods:
-    """A study's table of methods, from name to `".module:Class"`. The first is the default."""
+    """A study's table of methods, from name to `".module:Class"`. The first is the default.
+
+    Attributes:
+        implied: The default where one of these keywords is given.
+    """
 
     package: str
     addresses: Mapping[str, str]
+    implied: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def default(self, **keywords: object) -> str:
+        implied = [name for keyword, name in self.implied.items() if keywords.get(keyword) is not None]
+        return [*implied, *self.addresses][0]
 
     def settings_class(self, name: str) -> Any:
         if name not in self.addresses:

@@ -20,8 +20,10 @@ METHODS = Methods(
         "log-linear": ".regression:LogLinear",
         "logistic": ".regression:Logistic",
         "test-negative": ".vaccines:TestNegative",
+        "survival": ".survival:Survival",
         "additive-hazards": ".hazards:AdditiveHazards",
     },
+    implied={"event": "survival"},
 )
 
 __getattr__ = exports(__name__, METHODS.exported)

@@ -35,7 +35,7 @@ def proximal(
     missing: str = "drop",
     imputations: int | None = None,
     imputation: str | None = None,
-    method: str | BridgeMethod = "g-formula",
+    method: str | BridgeMethod | None = None,
     estimand: str = "ate",
     by: Columns | None = None,
     effect_modifiers: Columns | None = None,
@@ -72,7 +72,7 @@ def proximal(
         missing: "drop" the rows with missing cells, or "impute" the cells.
         imputations: How many tables to impute; 20 if not given.
         imputation: The column that numbers the tables of a stack that is imputed already.
-        method: A method's name, or its settings from `pc.bridges`.
+        method: A method's name, or its settings from `pc.bridges`. By default "g-formula", or "survival" given `event`.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
         effect_modifiers: Columns along which the effect may vary. They also act as covariates.
@@ -91,7 +91,7 @@ def proximal(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    chosen: BridgeMethod = METHODS.choose(method)
+    chosen: BridgeMethod = METHODS.choose(METHODS.default(event=event) if method is None else method)
     by = columns_of(data, "by", {"by": by}, **table)
     modifiers = columns_of(data, "effect_modifiers", {"effect_modifiers": effect_modifiers}, **table)
     question = Question(
@@ -179,6 +179,7 @@ def read_rows(
     else:
         raise DataError("Imputation fills in the outcome too, for observed reasons. Leave out dropout, or imputation.")
     check_treatment(rows.layout.variable("treatment"), treatment_type)
-    check_scale(rows.layout.variable("outcome"), question.scale)
+    if event is None:
+        check_scale(rows.layout.variable("outcome"), question.scale)
     # A method that does not count factors needs an instrument for each outcome proxy.
     return summariser(rows, question.n_confounders, matched="n_confounders" not in method.honours)

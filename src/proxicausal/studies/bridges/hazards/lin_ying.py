@@ -5,7 +5,7 @@ Once the rows are sorted by time every integral is a cumulative sum, so a fit ta
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -85,9 +85,21 @@ class RiskSets:
             matrix = features(block)
             totals = later + np.cumsum((matrix.T * block.weight)[:, ::-1], axis=1)[:, ::-1]
             means[:, span], later = totals / at_risk[span], totals[:, :1]
-            exposure += weighted_gram(matrix, block.weight * time[span])
-            exposure -= weighted_gram(means[:, span].T, at_risk[span] * gaps[span])
+            exposure += _exposure(matrix, block.weight * time[span], means[:, span], at_risk[span] * gaps[span])
         return cls(rows, features, time, first, gaps, at_risk, means, exposure / rows.n)
+
+    def until(self, end: float) -> "RiskSets":
+        """As if follow-up stopped at `end`. Its events must stop there too."""
+        time = np.minimum(self.time, end)
+        gaps = np.diff(time, prepend=0.0)
+
+        def products(block: Block) -> Array:
+            span = self.rows.spans[self.rows.position(block)]
+            return _exposure(
+                self.features(block), block.weight * time[span], self.means[:, span], self.at_risk[span] * gaps[span]
+            )
+
+        return replace(self, time=time, gaps=gaps, exposure=self.rows.reduce(products) / self.rows.n)
 
     def jumps(self, event: Array) -> Array:
         """The Nelson–Aalen increments of some events."""
@@ -96,6 +108,10 @@ class RiskSets:
     def integrals(self, increments: Array, ends: Sequence[int]) -> Array:
         """∫ f̄ against the increments, over the rows before each of the rising `ends` (one row an end)."""
         return np.cumsum([self.means[:, a:b] @ increments[a:b] for a, b in pairwise([0, *ends])], axis=0)
+
+
+def _exposure(features: Array, own_time: Array, means: Array, shared_time: Array) -> Array:
+    return weighted_gram(features, own_time) - weighted_gram(means.T, shared_time)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ....data import Block, Level, Role, Rows
 from ....equations.m_estimation import Predictor, Quantities, RowValues, Solution
-from ....errors import DataError
 from ....numerics.arrays import Array
 from ....results import Effect, Result
 from ....safeguards import Answer
@@ -19,14 +18,14 @@ from ..parametric.space import Space, View
 from ..parametric.stages import Stages
 from ..parametric.two_stage import RegressionFit
 from ..question import Question
-from .events import Events, check_times
+from ..survival.events import FEWEST_AT_RISK, Events, check_times, require_event
+from ..survival.method import Survival
+from .constancy import ConstantDifference
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
 from .result import HazardCurves, SurvivalResult
 
 # Curves are estimated at this many quantiles of the event times, and at as many evenly spaced times.
 CURVE_NODES = 20
-# They stop where fewer rows than this remain at risk; beyond that, a single event moves them by a tenth.
-FEWEST_AT_RISK = 10
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,13 @@ class AdditiveHazards(TwoStageMethod):
     title = "Proximal additive hazards"
     scale = "difference"
     honours = ("event", "contrast", "scale", "n_confounders")
+    safeguards = (*TwoStageMethod.safeguards, ConstantDifference())
 
     cause: Level | None = None
     censored: Level | None = None
 
     def roles(self, roles: dict[str, Role]) -> dict[str, Role]:
-        if "event" not in roles:
-            raise DataError(
-                "additive-hazards needs event, the column that says how follow-up ended: 0 if censored. If every "
-                "row had the event, give a column of ones."
-            )
+        require_event(self.name, roles)
         return roles
 
     def fit(self, rows: Rows, question: Question) -> Result:
@@ -74,9 +70,18 @@ class AdditiveHazards(TwoStageMethod):
             f"{held.count @ flag:,.0f} with {events.column}={each}"
             for flag, each in zip(flags, events.causes, strict=True)
         ]
-        curves = _curves(answer)
-        result = self.result(answer, assumptions, [f"Events: {'; '.join(sizes)}."], curves.verdict())
-        return SurvivalResult(**vars(result), curves=curves)
+        curves, notes = _curves(answer), [f"Events: {'; '.join(sizes)}."]
+        if all(each.name != ConstantDifference.name for each in answer.record.adjustments):
+            result = self.result(answer, assumptions, notes, curves.verdict())
+            return SurvivalResult(**vars(result), curves=curves.labelled())
+        contrast = (
+            question.contrast if rows.layout.variable("treatment").levels else (curves.values[0], curves.values[1])
+        )
+        direct = Survival(self.cause, self.censored).fit(
+            rows, replace(question, contrast=contrast, safeguards="default")
+        )
+        checks = [replace(each, name=f"curves_{each.name}") for each in direct.diagnostics if each.concern]
+        return SurvivalResult(**vars(self.result(answer, assumptions, notes, *checks)), curves=direct.curves)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,26 +1,19 @@
 """Adjusted survival and cumulative incidence curves."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from ....data import Level, level_text
-from ....errors import DataError
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Diagnostic
-from ....results.curves import as_points
 from ....results.wording import number
 from ..parametric.method import RegressionResult
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
+from ..survival.result import Curves, CurvesResult
 
 # The step of the central difference that gives the slope of (1 − e⁻ˣ) / x; its error is about its square.
 HAZARD_STEP = 1e-5
@@ -88,90 +81,18 @@ class HazardCurves:
         cumulative = np.hstack([np.kron(each_cause, np.outer(grid, self.basis[value])), np.kron(each_cause, between)])
         return np.diff(cumulative.reshape(len(self.causes), len(grid), -1), axis=1, prepend=0)
 
-    def points(self, at: Any) -> Array:
-        if at is None:
-            return np.union1d(0.0, self.times)
-        points = as_points(at)
-        if points.min() < 0 or points.max() > self.times[-1]:
-            raise DataError(f"at must lie from 0 to {self.times[-1]:g}, after which too few rows remain at risk.")
-        return points
+    def at(self, targets: Sequence[int], causes: Sequence[int], times: Array) -> Estimates:
+        found = [self.risks(value, causes[0] if len(causes) == 1 else None, times) for value in targets]
+        return self.estimates.mapped(*(np.concatenate(parts) for parts in zip(*found, strict=True)))
+
+    def labelled(self) -> Curves:
+        targets = [{"treatment": value} for value in self.values]
+        contrasts = [
+            ({"contrast": " vs ".join(level_text(self.values[i]) for i in pair[::-1])}, pair) for pair in self.pairs
+        ]
+        return Curves(self, self.time_name, self.causes, targets, contrasts, np.union1d(0.0, self.times))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class SurvivalResult(RegressionResult):
-    """Hazard differences, and the curves that they imply for the whole population.
-
-    Each table of curves has `time, estimate, std_error, conf_low, conf_high` and a uniform `band_low, band_high`.
-    """
-
-    curves: HazardCurves
-
-    def survival(self, at: Any = None) -> pd.DataFrame:
-        """The probability of no event by each time, were everyone given each `treatment`."""
-        tables, times = [], self.curves.points(at)
-        for i, value in enumerate(self.curves.values):
-            risks, derivatives = self.curves.risks(i, None, times)
-            tables.append(self._table({"treatment": value}, times, 1 - risks, -derivatives))
-        return pd.concat(tables, ignore_index=True)
-
-    def cumulative_incidence(self, at: Any = None) -> pd.DataFrame:
-        """The probability of each `cause` by each time, were everyone given each `treatment`."""
-        curves, times = self.curves, self.curves.points(at)
-        tables = [
-            self._table({"treatment": value, "cause": cause}, times, *curves.risks(i, k, times))
-            for k, cause in enumerate(curves.causes)
-            for i, value in enumerate(curves.values)
-        ]
-        return pd.concat(tables, ignore_index=True)
-
-    def risk_difference(self, at: Any = None) -> pd.DataFrame:
-        """For each `contrast` and `cause`, the difference in cumulative incidence at each time."""
-        tables, curves, times = [], self.curves, self.curves.points(at)
-        for k, cause in enumerate(curves.causes):
-            for pair in curves.pairs:
-                reference, compared = (curves.risks(i, k, times) for i in pair)
-                labels = {"contrast": " vs ".join(level_text(curves.values[i]) for i in pair[::-1]), "cause": cause}
-                tables.append(self._table(labels, times, compared[0] - reference[0], compared[1] - reference[1], -1))
-        return pd.concat(tables, ignore_index=True)
-
-    def _table(
-        self, labels: dict[str, Any], times: Array, values: Array, derivatives: Array, lowest: float = 0
-    ) -> pd.DataFrame:
-        """Additive hazards can be negative, so the estimates and their bounds are cut to what is possible."""
-        estimates = self.curves.estimates.mapped(values, derivatives)
-        certain = (times == 0) & (estimates.std_errors == 0)  # however weak the proxies are
-        columns = {"time": times, "estimate": np.clip(values, lowest, 1), "std_error": estimates.std_errors}
-        kinds = {"conf": estimates.infer(self.alpha), "band": estimates.infer_uniformly(self.alpha, self.seed)}
-        for name, found in kinds.items():
-            bounds = np.array([(each.confidence_set.low, each.confidence_set.high) for each in found])
-            bounds = np.where(certain[:, None], values[:, None], bounds)
-            columns[f"{name}_low"], columns[f"{name}_high"] = np.clip(bounds, lowest, 1).T
-        return pd.DataFrame(labels | columns)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The adjusted survival curves or, with competing risks, the cumulative incidence of the main cause."""
-        if len(self.curves.causes) == 1:
-            return self._draw(self.survival(), "Survival", ax)
-        return self._draw_incidence(self.curves.causes[0], ax)
-
-    def _draw_incidence(self, cause: str, ax: "Axes | None") -> "Axes":
-        table = self.cumulative_incidence()
-        return self._draw(table[table["cause"] == cause], f"Cumulative incidence of cause {cause}", ax)
-
-    def _draw(self, table: pd.DataFrame, quantity: str, ax: "Axes | None") -> "Axes":
-        from ....presentation.survival_plots import curves_by_treatment
-
-        return curves_by_treatment(table, self.effects[0].treatment, self.curves.time_name, quantity, self.alpha, ax)
-
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
-        found: dict[str, Callable[[Axes], object]] = {
-            "Estimates": super().plot,
-            "Adjusted survival": lambda ax: self._draw(self.survival(), "Survival", ax),
-        }
-        for cause in self.curves.causes if len(self.curves.causes) > 1 else ():
-            found[f"Cumulative incidence of cause {cause}"] = partial(self._draw_incidence, cause)
-        return found
-
-    def to_dict(self) -> dict[str, Any]:
-        found = super().to_dict() | {"survival": self.survival(), "risk_difference": self.risk_difference()}
-        return found | ({"cumulative_incidence": self.cumulative_incidence()} if len(self.curves.causes) > 1 else {})
+class SurvivalResult(CurvesResult, RegressionResult):
+    """Hazard differences, and the curves that they imply for the whole population."""

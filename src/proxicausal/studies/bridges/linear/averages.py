@@ -89,12 +89,12 @@ class Averages:
         return iv_inference(rows, design.features, fits, self.targets, averaging, excess, inflations)
 
     def means(self, estimates: Estimates) -> Means:
-        basis = self._basis if self.estimand.values else self.main_row()[None]
+        basis = self.basis if self.estimand.values else self.main_row()[None]
         return lambda population: self._combined(estimates, population, basis)
 
     def main_ends(self) -> Array:
         """(1, T) at the two ends of the first contrast; for a slope, one unit apart about the mean dose."""
-        return self._basis[list(self.estimand.pairs[0])]
+        return self.basis[list(self.estimand.pairs[0])]
 
     def main_row(self) -> Array:
         return np.diff(self.main_ends(), axis=0)[0]
@@ -119,7 +119,7 @@ class Averages:
         return None if enough else f"The subgroup has fewer than {SPARSE_ROWS} rows in one of the arms."
 
     @property
-    def _basis(self) -> Array:
+    def basis(self) -> Array:
         """(1, T) at each treatment value."""
         treatment = self.design.layout.variable("treatment")
         if treatment.levels:

@@ -149,13 +149,16 @@ class LinearFit(BridgeFit):
             yield fit
             fit = fit._next_rung
 
+    @property
+    def is_risk(self) -> bool:
+        """A risk is a curve in one score of the confounder and the covariates."""
+        return self.rows.layout.variable("outcome").two_valued
+
     @cached_property
     def _next_rung(self) -> "LinearFit | None":
         if self.ladder:
             return replace(self, ladder=self.ladder[1:]) if self.ladder[1:] else None
-        # A risk is a curve in one score of the confounder and the covariates.
-        is_risk = self.rows.layout.variable("outcome").two_valued
-        sieve = Sieve.of(self.factors, self.rank, along_line=is_risk, by=self.question.by)
+        sieve = Sieve.of(self.factors, self.rank, along_line=self.is_risk, by=self.question.by)
         if sieve is None:
             return None
         passes, averages = self._averages_on(sieve.rows, self.averages.dose_bends)

@@ -1,11 +1,12 @@
 """The two linear methods."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ....data import Rows
 from ....errors import DataError
-from ....results import Diagnostics, FittedBridge, Result
+from ....results import Diagnostic, Diagnostics, Effect, FittedBridge, Result
 from ....results.wording import plural
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
@@ -53,31 +54,37 @@ class LinearMethod(BridgeMethod):
         own = answer.estimates(lambda each: each.estimates)
         crude, adjusted = (fit.first or fit).batch.comparators(guarded=bool(answer.record.safeguards))
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
-        change = averages.main_difference(fit.change).infer(fit.alpha)[0]
-        unaided = fit.estimand.compare(averages.means(fit.batch.inference(fit.batch.unaided).estimates)(0))
-        tools = (
-            "proxies" if unaided.estimate == (effects[0].crude or unaided).estimate else "proxies, beside the curves,"
-        )
         return Result(
             title=self.title,
             method=self.name,
             effects=tuple(effects),
-            diagnostics=Diagnostics(
-                [*answer.diagnostics, confounding(change, replace(effects[0], crude=unaided), fit.alpha, tools)]
-            ),
+            diagnostics=Diagnostics([*answer.diagnostics, moved_by_proxies(fit, effects[0])]),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
             sample=rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
             seed=question.seed,
             record=answer.record,
-            details={
-                "n_confounders": fit.rank,
-                "strength": fit.estimates.strength,
-                "with_one_more_confounder": with_one_more(answer),
-            },
+            details=usual_details(answer),
             dose_response=averages.curve(own),
             outcome_bridge=FittedBridge(layout, (*BRIDGE_ROLES, "treatment"), LinearBridge.of(fit.design, fit.model)),
         )
+
+
+def moved_by_proxies(fit: LinearFit, main: Effect) -> Diagnostic:
+    averages = fit.averages
+    change = averages.main_difference(fit.change).infer(fit.alpha)[0]
+    unaided = fit.estimand.compare(averages.means(fit.batch.inference(fit.batch.unaided).estimates)(0))
+    same = math.isclose(unaided.estimate, (main.crude or unaided).estimate)
+    tools = "proxies" if same else "proxies, beside the curves,"
+    return confounding(change, replace(main, crude=unaided), fit.alpha, tools)
+
+
+def usual_details(answer: Answer[Any]) -> dict[str, Any]:
+    return {
+        "n_confounders": answer.fit.rank,
+        "strength": answer.fit.estimates.strength,
+        "with_one_more_confounder": with_one_more(answer),
+    }
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reading how each row's follow-up ended."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from ....numerics.arrays import Array
 MAX_CAUSES = 10
 # No interval for a hazard means anything on fewer events than this.
 MIN_EVENTS = 5
+# With fewer rows than this at risk, a single event moves a curve by a tenth.
+FEWEST_AT_RISK = 10
 
 _CENSORED = frozenset(["0", "false", "no", "none", "no event", "censor", "censored", "alive", "event-free"])
 
@@ -56,6 +59,14 @@ class Events:
         return found
 
 
+def require_event(method: str, roles: Collection[str]) -> None:
+    if "event" not in roles:
+        raise DataError(
+            f"The method {method!r} needs event, the column that says how follow-up ended: 0 if censored. If every "
+            "row had the event, give a column of ones."
+        )
+
+
 def _censoring(kinds: Variable, censored: Level | None) -> list[int]:
     """The positions of the values that mark censored rows."""
     texts = [level_text(value).strip().casefold() for value in kinds.levels]
@@ -65,8 +76,8 @@ def _censoring(kinds: Variable, censored: Level | None) -> list[int]:
     if not found and len(texts) > 1 and censored is None:
         raise DataError(
             f"The event column {kinds.name!r} holds {listing(kinds.levels)}, and none of them plainly means "
-            "censored. Code censored rows as 0, or say which value marks them with AdditiveHazards(censored=...); "
-            "give 0 if no row is censored."
+            "censored. Code censored rows as 0, or say which value marks them with the method's setting "
+            "censored, as in pc.bridges.Survival(censored=1); give 0 if no row is censored."
         )
     return found
 

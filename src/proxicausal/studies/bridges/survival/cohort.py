@@ -1,0 +1,228 @@
+"""A cohort's rows in memory, and the weighted outcome that a linear bridge is fitted to."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from ....data import Block, Rows, Variable, level_text
+from ....data.rows import CACHED_CELLS, block_rows
+from ....errors import DataError
+from ....numerics.arrays import Array
+from ....numerics.merging import Mergeable, merge_all
+from .censoring import Censoring
+from .events import MIN_EVENTS, Events, check_times
+from .horizon import default_horizon, require_early_entries, require_follow_up, require_time
+from .product_limit import ProductLimit
+from .spells import Some, Spells
+
+# The columns that are added to the rows. No table's column can have these names.
+POSITION, OUTCOME, WEIGHT = "\0position", "\0outcome", "\0weight"
+FOLLOW_UP_ROLES = ("outcome", "event", "entry")
+# Curves are kept at the multiples of a power of ten, at least this many, so that they are exact at round times.
+LEAST_TICKS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldRows(Rows):
+    """Rows in memory. No block of a pass crosses from one of the `runs` to the next."""
+
+    held: Block
+    runs: Sequence[slice]
+
+    def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
+        own_width = 1 + self.layout.width(*self.layout.roles)
+        size = min(block_rows(max(width or 0, own_width)), len(self.held))
+        spans = (slice(i, min(i + size, run.stop)) for run in self.runs for i in range(run.start, run.stop, size))
+        blocks = (self.held.take(span).under(self.layout) for span in spans)
+        if len(self.held) * own_width > CACHED_CELLS:
+            return merge_all(map(summarise, blocks))
+        if size not in self._cache:
+            self._cache[size] = list(blocks)
+        return merge_all(map(summarise, self._cache[size]))
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The rows in the order of arm and time. A dose has one arm. Nothing after the horizon is kept.
+
+    Attributes:
+        time: Follow-up, cut at the horizon.
+        cause: The position of each row's cause among the events; −1 if it had none by the horizon.
+    """
+
+    rows: HeldRows
+    events: Events
+    horizon: float
+    time: Array
+    cause: Array
+    arms: Sequence[Spells]
+
+    @classmethod
+    def of(cls, rows: Rows, events: Events, horizon: float | None) -> "Cohort":
+        layout, held = rows.layout, rows.collect(list(rows.layout.roles))
+        clock, treatment, whole = layout.variable("outcome"), layout.variable("treatment"), held.values("outcome")
+        check_times(clock, whole)
+        if horizon is not None:
+            require_time(horizon, clock.name, clock.high)
+        entry, arm = _entries(held), held.values("treatment") if treatment.levels else np.zeros(len(held), dtype=int)
+        cause = np.arange(1, 1 + len(events.codes)) @ np.array(events.flags(held), dtype=np.int8) - 1
+        order = np.concatenate(
+            [(own := np.flatnonzero(arm == a))[np.argsort(whole[own])] for a in range(arm.max() + 1)]
+        )
+        runs = [slice(*ends) for ends in pairwise([0, *np.cumsum(np.bincount(arm)).tolist()])]
+        held, entry, cause = held.take(order), entry[order], cause[order]
+        whole = held.values("outcome").astype(float)
+
+        def spells(end: float) -> list[Spells]:
+            columns = entry, np.minimum(whole, end), (cause >= 0) | (whole >= end), held.weight, held.count
+            return [Spells.of(*(each[run] for each in columns), end) for run in runs]
+
+        horizon = float(horizon or default_horizon(spells(clock.high)))
+        same = {each.name: getattr(rows, each.name) for each in fields(rows) if each.init}
+        ordered = HeldRows(**same, held=held.with_columns({POSITION: np.arange(len(held))}), runs=runs)
+        cohort = cls(
+            ordered, events, horizon, np.minimum(whole, horizon), np.where(whole > horizon, -1, cause), spells(horizon)
+        )
+        for i, run in enumerate(runs):
+            if cohort.arms[i].delayed:
+                require_early_entries(entry[run], held.count[run], horizon, cohort.who(i))
+        return cohort
+
+    def who(self, arm: int) -> str:
+        treatment = self.rows.layout.variable("treatment")
+        return f"the rows with {treatment.name}={level_text(treatment.levels[arm])}" if treatment.levels else "the rows"
+
+    @property
+    def delayed(self) -> bool:
+        return any(each.delayed for each in self.arms)
+
+    @cached_property
+    def count(self) -> Array:
+        """How often each row occurs, if it was ever at risk."""
+        return np.concatenate([each.count for each in self.arms])
+
+    @property
+    def tick(self) -> float:
+        return float(10.0 ** math.floor(math.log10(self.horizon / LEAST_TICKS) + 1e-9))
+
+    @cached_property
+    def ticks(self) -> tuple[Array, Array]:
+        """The ticks by which some follow-up ended, and each row's position among them."""
+        own = ticks_of(self.time, self.tick)
+        occupied = np.bincount(own) > 0
+        return np.flatnonzero(occupied), (np.cumsum(occupied) - 1)[own]
+
+    def by_tick(self, values: Array, rows: slice = slice(None)) -> Array:
+        """Some rows' sums of `values` for each cause, up to each of the `ticks`."""
+        ticks, position = self.ticks
+        sums = np.bincount(
+            (self.cause[rows] + 1) * len(ticks) + position[rows], values, (1 + len(self.events.codes)) * len(ticks)
+        )
+        return np.cumsum(sums.reshape(-1, len(ticks))[1:], axis=1)
+
+    @cached_property
+    def by_arm(self) -> "Weighted":
+        """With censoring that depends on the arm alone."""
+        weighted = Weighted(self, [ProductLimit(each, Censoring.alike(each)) for each in self.arms])
+        name = self.rows.layout.variable("outcome").name
+        for i, arm in enumerate(weighted.arms):
+            require_follow_up(arm.spells, arm.survival, self.who(i), name)
+        had, others = (
+            self.count @ (self.cause == 0),
+            np.concatenate([each.known for each in self.arms]) & (self.cause != 0),
+        )
+        if min(had, self.count @ others) < MIN_EVENTS:
+            raise DataError(
+                f"By {name}={self.horizon:g}, {had:,.0f} rows have {self.events.column}={self.events.causes[0]} and "
+                f"{self.count @ others:,.0f} are known not to; each must be at least {MIN_EVENTS}. Change horizon."
+            )
+        return weighted
+
+    def modelled(self) -> "Weighted":
+        """With censoring that depends, in each arm, on the covariates, the proxies and any dose."""
+        layout, arms = self.rows.layout, []
+        roles = ["covariates", "outcome_proxies", "treatment_proxies", *["treatment"] * (len(self.arms) == 1)]
+        places = layout.positions(*roles)
+        numeric = np.concatenate([np.delete(places[role], list(layout.indicators(role))) for role in roles]) - 1
+        for spells, run in zip(self.arms, self.rows.runs, strict=True):
+            arms.append(
+                ProductLimit(spells, Censoring.fit(spells, self.rows.held.take(run).matrix(*roles)[:, 1:], numeric))
+            )
+        return Weighted(self, arms)
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A cohort under one model of censoring."""
+
+    cohort: Cohort
+    arms: Sequence[ProductLimit]
+
+    @cached_property
+    def scale(self) -> float:
+        """The rows that the masses stand for, to each row of the table."""
+        return sum(each.size for each in self.arms) / self.cohort.rows.n
+
+    @cached_property
+    def mass(self) -> Array:
+        return np.concatenate([each.mass for each in self.arms]) / self.scale
+
+    @property
+    def out_of_reach(self) -> float:
+        """The largest share of an arm that has next to no chance of being followed to the horizon."""
+        return max(float(np.average(each.censoring.out_of_reach, weights=each.spells.weight)) for each in self.arms)
+
+    @cached_property
+    def sampled(self) -> HeldRows:
+        """The rows with their own sampling weights, and the columns that a bridge reads."""
+        return replace(self.cohort.rows, held=self.rows.held)
+
+    @cached_property
+    def rows(self) -> HeldRows:
+        """Rows whose mean outcome is the main cause's risk at the horizon.
+
+        Censoring hides only the outcome, which alone is weighted. Delayed entry also selects on the
+        proxies, so there the masses weight whole rows.
+        """
+        cohort, rows = self.cohort, self.cohort.rows
+        layout, held, outcome = rows.layout, rows.held, 1.0 * (cohort.cause == 0)
+        if cohort.delayed:
+            weight, columns = held.weight * self.mass, {WEIGHT: held.weight / held.count * self.mass}
+            layout = replace(layout, sampling=replace(layout.sampling, weights=WEIGHT), mean_weight=1.0)
+            rows = replace(rows, effective_n=rows.n**2 / float(weight @ columns[WEIGHT]))
+        else:
+            weight, columns, outcome = held.weight, {}, outcome * self.mass
+        risk = float(weight @ outcome) / rows.n
+        variable = Variable(OUTCOME, risk, math.sqrt(weight @ (outcome - risk) ** 2 / rows.n), 0.0, outcome.max())
+        roles = {role: parts for role, parts in layout.roles.items() if role not in FOLLOW_UP_ROLES}
+        variables = {name: layout.variables[name] for name in layout.inputs(*roles)} | {OUTCOME: variable}
+        layout = replace(layout, roles=roles | {"outcome": (variable,)}, variables=variables)
+        return replace(rows, layout=layout, held=held.with_columns(columns | {OUTCOME: outcome}))
+
+
+def positions(block: Block, start: int = 0) -> Some:
+    """Where a block's rows, which rise, lie in the cohort; counted from `start`."""
+    own = block.column(POSITION)
+    return slice(own[0] - start, own[-1] + 1 - start) if own[-1] - own[0] < len(own) else own - start
+
+
+def ticks_of(times: Array, tick: float) -> Array:
+    """Rounded up, but not for a rounding error."""
+    return np.ceil(times / tick - 1e-6).astype(np.intp)
+
+
+def _entries(held: Block) -> Array:
+    if "entry" not in held.layout.roles:
+        return np.zeros(len(held))
+    entry, time = held.layout.variable("entry"), held.layout.variable("outcome")
+    check_times(entry, held.values("entry"))
+    if late := np.count_nonzero(held.values("entry") > held.values("outcome")):
+        raise DataError(
+            f"{entry.name!r} is after {time.name!r} in {late:,} rows. Measure both from the same start, so that "
+            f"{time.name!r} is when follow-up ended and not how long it lasted."
+        )
+    return held.values("entry").astype(float)

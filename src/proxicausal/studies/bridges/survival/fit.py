@@ -1,0 +1,163 @@
+"""The linear bridge for a risk at the horizon, with variances that allow for censoring and delayed entry."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
+from ....numerics.arrays import Array
+from ....results import Diagnostic
+from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
+from ....safeguards.rules import UNFITTABLE
+from ....safeguards.small_samples import LeverageCorrection
+from ..factors import SIDES, Factors
+from ..linear.averages import Averages
+from ..linear.batch import Batch
+from ..linear.design import Design
+from ..linear.fit import LinearFit
+from ..question import BridgeMethod, Question
+from .cohort import Weighted
+from .curves import RiskCurves
+from .means import Bridge, OutcomeMeans, targets_of
+from .spells import Some
+
+# Rows that cannot be followed to the horizon take the others' later risk. Beyond the first share of an
+# arm that is said; beyond the second it can move a risk by several points.
+FEW_OUT_OF_REACH, MOST_OUT_OF_REACH = 0.02, 0.1
+
+
+@dataclass(frozen=True)
+class AtHorizon:
+    """Each cause's risk at the horizon, and then the time lost to any cause as a share of the horizon."""
+
+    means: OutcomeMeans
+    targets: Sequence[tuple[int, int]]
+
+    @classmethod
+    def of(cls, bridge: Bridge, inflation: float) -> "AtHorizon":
+        cohort = bridge.weighted.cohort
+        causes = np.arange(len(cohort.events.causes))
+
+        def outcomes(at: Some) -> Array:
+            cause = cohort.cause[at]
+            return np.vstack([cause == causes[:, None], (1 - cohort.time[at] / cohort.horizon) * (cause >= 0)])
+
+        return cls(bridge.means(outcomes, len(causes) + 1, inflation), targets_of(bridge.averages.estimand))
+
+    def under(self, outcome: int, population: int, values: Sequence[int]) -> Estimates:
+        targets = [self.targets.index((population, value)) for value in values]
+        return self.means.carried(self.means.estimates.take(outcome * len(self.targets) + np.array(targets)), targets)
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalFit(LinearFit):
+    """The safeguards choose a bridge for the main cause at the horizon, and it then serves every time and cause."""
+
+    weighted: Weighted = field(kw_only=True)
+
+    @classmethod
+    def stated(cls, method: BridgeMethod, weighted: Weighted, question: Question) -> "SurvivalFit":
+        rows = weighted.rows
+        estimand = question.estimand_in(rows.layout)
+        passes = replace(rows, split_by="treatment") if len(weighted.arms) > 1 else rows
+        design = Design.of(passes, True, estimand.populations)
+        averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
+        rank = factors.stated_rank(question.n_confounders)
+        return cls(method, rows, question, averages, Batch(passes, averages), factors, rank, weighted=weighted)
+
+    @property
+    def is_risk(self) -> bool:
+        return True
+
+    @cached_property
+    def _bridge(self) -> Bridge:
+        line = self.line or self
+        return Bridge(self.weighted, self.averages, self.model, line.model.among(*self.design.places_of(line.design)))
+
+    def _with_surplus(self, means: OutcomeMeans) -> OutcomeMeans:
+        own, line = means.estimates.first_stage, self.estimates.first_stage
+        if own is None or line is None:
+            return means
+        first_stage = replace(line, variance=own.variance, covariances=own.covariances)
+        return replace(means, estimates=replace(means.estimates, first_stage=first_stage))
+
+    @cached_property
+    def at_horizon(self) -> AtHorizon:
+        found = AtHorizon.of(self._bridge, self.estimates.inflation)
+        return replace(found, means=self._with_surplus(found.means))
+
+    @cached_property
+    def curves(self) -> RiskCurves:
+        found = RiskCurves.of(self._bridge, self.estimates.inflation)
+        return replace(found, at_nodes=self._with_surplus(found.at_nodes))
+
+    def comparators(self) -> list[AtHorizon]:
+        """Without the proxies, and with them as ordinary covariates if there are rows enough."""
+        averages, found = (self.first or self).averages, []
+        for roles in (), SIDES:
+            try:
+                inflation = averages.design.inflation(self.rows, averages.design.layout.width(*roles), spare=0)
+            except UNFITTABLE:
+                break
+            found.append(AtHorizon.of(Bridge(self.weighted, averages, averages.design.regression(*roles)), inflation))
+        return found
+
+    def main(self, answer: Answer["SurvivalFit"]) -> Inference:  # type: ignore[override]
+        estimand = self.estimand
+        return estimand.compare(answer.estimates(lambda fit: fit.at_horizon.under(0, 0, estimand.pairs[0])), (0, 1))
+
+    @cached_property
+    def leverage(self) -> LeverageCorrection:
+        return self.at_horizon.means.leverage
+
+    @property
+    def main_positions(self) -> Array:
+        return np.array([self.at_horizon.targets.index((0, value)) for value in self.estimand.pairs[0]])
+
+    def among_the_treated(self) -> Inference | None:
+        if len(self.weighted.arms) == 1 or self.question.estimand == "att":
+            return None
+        try:
+            stated = self.stated(self.method, self.weighted.cohort.by_arm, replace(self.question, estimand="att"))
+            answer = self.method.guards(self.question.safeguards).apply(stated)
+        except UNFITTABLE:
+            return None
+        return answer.fit.main(answer)
+
+
+@dataclass(frozen=True)
+class CensoringModel(Safeguard[SurvivalFit]):
+    """Let each arm's censoring depend on the covariates and the proxies, through proportional hazards.
+
+    That costs no precision where it does not. If many rows could not have been followed to the horizon, refuse.
+    """
+
+    name = "censoring-model"
+    source = "Robins and Finkelstein (2000)"
+
+    def choose(self, fit: SurvivalFit) -> Refit[SurvivalFit] | None:
+        cohort = fit.weighted.cohort
+        if not any(each.censored.any() for each in cohort.arms):
+            return None
+        modelled = fit.stated(fit.method, cohort.modelled(), fit.question)
+        return Refit(modelled, "censoring may depend on the covariates and the proxies")
+
+    def check(self, answer: Answer[SurvivalFit]) -> Finding:
+        weighted = answer.fit.weighted
+        cohort, share = weighted.cohort, weighted.out_of_reach
+        censored = sum(each.count @ each.censored for each in cohort.arms) / cohort.count.sum()
+        verdict = f"{censored:.1%} of the rows were censored before the horizon."
+        reach = f"{share:.0%} of an arm had next to no chance of being followed to the horizon, {cohort.horizon:g}"
+        if share > MOST_OUT_OF_REACH:
+            reason = (
+                f"Given the covariates and the proxies, {reach}, as when one of them is the date of enrolment. Give a "
+                "shorter horizon; or, if that column says nothing of later risks, safeguards=['no-censoring-model']."
+            )
+            return Finding(action=Refuse(reason))
+        if share > FEW_OUT_OF_REACH:
+            verdict += f" {reach}, and their later risk is taken from the others'. A shorter horizon assumes less."
+        return Finding(Diagnostic("censoring", censored, math.nan, verdict, share > FEW_OUT_OF_REACH))

@@ -1,0 +1,92 @@
+"""The product-limit estimator of one arm, as a weight for each row whose outcome at the horizon is known.
+
+With r(u) the weight at risk and S the product-limit curve, such a row stands for m = N ω S(T−) / r(T) rows,
+where N = Σ 1 / S(L) over the entry times L. Without delayed entry, and with ω = 1, m is one over the
+Kaplan–Meier chance of staying uncensored (Satten and Datta 2001). Censoring that differs between rows
+enters as ω, in the events and the risk sets alike (Robins and Finkelstein 2000).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ....numerics.arrays import COLLINEAR_SHARE, Array
+from ....numerics.tables import reciprocal
+from .censoring import Censoring
+from .spells import Some, Spells
+
+
+@dataclass(frozen=True, eq=False)
+class ProductLimit:
+    spells: Spells
+    censoring: Censoring
+
+    def _weights_through(self, weights: Array, steps: Array) -> tuple[Array, Array]:
+        """Of ω (one row a period), each row's in the period of its step, and those of the periods before."""
+        period = self.censoring.period[steps]
+        return weights[period, np.arange(len(steps))], weights * (np.arange(len(weights))[:, None] < period)
+
+    @cached_property
+    def _sums(self) -> tuple[Array, Array, Array]:
+        """Each row's ω at its end, and the weight at risk and ending at each step."""
+        spells, period, weights = self.spells, self.censoring.period, self.censoring.weights(slice(None))
+
+        def reaching(steps: Array) -> tuple[Array, Array]:
+            own, earlier = self._weights_through(weights, steps)
+            later = np.append(spells.from_each_step(steps, spells.weight * own), 0)
+            return own, later[:-1] - later[self.censoring.last_steps[period] + 1] + (earlier @ spells.weight)[period]
+
+        own, at_risk = reaching(spells.last)
+        at_risk = at_risk - reaching(spells.entered)[1] if spells.delayed else at_risk
+        ending = np.bincount(spells.last, spells.weight * own * spells.known, len(period))
+        return own, np.where(at_risk > COLLINEAR_SHARE * at_risk.max(), at_risk, 0), ending
+
+    @cached_property
+    def _hazard(self) -> Array:
+        return np.minimum(self._sums[2] * reciprocal(self._sums[1]), 1)
+
+    @cached_property
+    def survival(self) -> Array:
+        return np.cumprod(1 - self._hazard)
+
+    @cached_property
+    def _entrants(self) -> Array:
+        """1 / S(L): how many rows each stands for, counting those whose event came before they could enter."""
+        return reciprocal(self.survival[self.spells.entered]) * self.spells.observed
+
+    @cached_property
+    def size(self) -> float:
+        return float(self.spells.weight @ self._entrants)
+
+    @cached_property
+    def mass(self) -> Array:
+        own, at_risk, _ = self._sums
+        each = self.size * np.append(1, self.survival[:-1]) * reciprocal(at_risk)
+        return np.asarray(own * self.spells.known * each[self.spells.last])
+
+    def influence(self, totals: Array) -> Callable[[Some], Array]:
+        """How some rows' weights move Σ w m g through the masses, from its `totals` (one row a g) at each step."""
+        spells, (_, at_risk, ending), ends = self.spells, self._sums, self.censoring.last_steps
+        total, hazard = totals.sum(axis=1, keepdims=True), self._hazard
+        late = spells.from_each_step(spells.entered, spells.weight * self._entrants) / self.size
+        staying = reciprocal(np.where(hazard < 1 - COLLINEAR_SHARE, at_risk - ending, 0))
+        for_ending = (total * (1 - late) - np.cumsum(totals, axis=1)) * staying
+        for_risk = np.cumsum(for_ending * hazard - totals * reciprocal(at_risk), axis=1)
+        for_risk -= np.hstack([0 * total, for_risk[:, ends[:-1]]])[:, self.censoring.period]  # from its period's start
+        table = np.hstack([for_risk, for_risk - for_ending])
+        per_period = np.hstack([for_risk[:, ends], total / self.size])
+
+        def of(rows: Some) -> Array:
+            weights, steps = self.censoring.weights(rows), spells.last[rows]
+            own, earlier = self._weights_through(weights, steps)
+            found = table.take(steps + len(hazard) * spells.known[rows], axis=1) * own
+            if spells.delayed:
+                own, before = self._weights_through(weights, spells.entered[rows])
+                found -= table.take(spells.entered[rows], axis=1) * own
+                earlier -= before
+            found += per_period @ np.vstack([earlier, self._entrants[rows]])
+            return np.asarray(found)
+
+        return of
