@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from ....data import Block, Rows, Variable, level_text
-from ....data.rows import CACHED_CELLS, block_rows
+from ....data.rows import block_rows
 from ....errors import DataError
 from ....numerics.arrays import Array
 from ....numerics.merging import Mergeable, merge_all
@@ -34,11 +34,10 @@ class HeldRows(Rows):
     runs: Sequence[slice]
 
     def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
-        own_width = 1 + self.layout.width(*self.layout.roles)
-        size = min(block_rows(max(width or 0, own_width)), len(self.held))
+        size = min(block_rows(max(width or 0, 1 + self.layout.width(*self.layout.roles))), len(self.held))
         spans = (slice(i, min(i + size, run.stop)) for run in self.runs for i in range(run.start, run.stop, size))
         blocks = (self.held.take(span).under(self.layout) for span in spans)
-        if len(self.held) * own_width > CACHED_CELLS:
+        if not self.is_cached:
             return merge_all(map(summarise, blocks))
         if size not in self._cache:
             self._cache[size] = list(blocks)
