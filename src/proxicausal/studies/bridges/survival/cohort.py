@@ -43,6 +43,9 @@ class HeldRows(Rows):
             self._cache[size] = list(blocks)
         return merge_all(map(summarise, self._cache[size]))
 
+    def head(self, size: int) -> Block:
+        return self.held.take(slice(0, None, -(-len(self.held) // size))).under(self.layout)
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
