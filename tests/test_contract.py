@@ -22,7 +22,7 @@ CASES = [case for family in families("benchmarks").values() for case in family.C
 ROWS = 2000
 # In standard errors: rounding and solvers' tolerances.
 EXACT = 1e-4
-BOOKKEEPING = ("event", "person_time", "weights", "counts", "cluster")
+BOOKKEEPING = ("event", "person_time", "weights", "counts", "cluster", "absorb")
 
 
 @dataclass
@@ -40,6 +40,11 @@ class Study:
     @cached_property
     def result(self):
         return self.fit(self.data)
+
+    @cached_property
+    def independent(self):
+        """The result for independent rows. Absorbed columns are clusters by default."""
+        return self.fit(self.data, safeguards=["no-absorbed-clusters"]) if self.columns("absorb") else self.result
 
     def fit(self, data, **keywords):
         return self.case.fit(replace(self.simulation, data=data, roles={**self.simulation.roles, **keywords}))
@@ -131,7 +136,7 @@ def test_the_scale_of_weights_does_not_matter(study):
 
 def test_copies_of_a_row_in_one_cluster_add_no_precision(study):
     copies = study.data.assign(person=np.arange(len(study.data))).loc[study.data.index.repeat(3)]
-    ratio = numbers(study.fit(copies, cluster="person"))[1] / numbers(study.result)[1]
+    ratio = numbers(study.fit(copies, cluster="person"))[1] / numbers(study.independent)[1]
     assert 0.75 < np.nanmedian(ratio) < 1.33
 
 
@@ -150,7 +155,7 @@ def test_every_design_is_honoured(study, design):
     }[design]
     if design == "replicates":
         data = data.join(pd.DataFrame(rng.choice([0.5, 1.5], (len(data), 80)), data.index).add_prefix("replicate"))
-    ratio = numbers(study.fit(data.loc[data.index.repeat(2)], **keywords))[1] / numbers(study.result)[1]
+    ratio = numbers(study.fit(data.loc[data.index.repeat(2)], **keywords))[1] / numbers(study.independent)[1]
     assert 0.72 < np.nanmedian(ratio) < 1.6
 
 

@@ -2,6 +2,7 @@
 
 from ..io.names import listing
 from ..io.tables import Data
+from .absorbed import Net
 from .block import Block
 from .copies import without_copies
 from .keywords import ROW_ORDER, Codes, TableKeywords
@@ -26,6 +27,7 @@ __all__ = [
     "Folds",
     "Layout",
     "Level",
+    "Net",
     "ProxySummaries",
     "Role",
     "Rows",

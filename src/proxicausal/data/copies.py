@@ -17,11 +17,15 @@ SCREEN_ROWS = BLOCK_ROWS[0] * 8
 INVOLVED_SHARE = 1e-4
 
 
-def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
-    # Covariates go first, so that a treatment or proxy which they determine is the one refused.
+def checking_order(roles: Mapping[str, Role]) -> list[str]:
+    """Covariates go first, so that a treatment or proxy which they determine is the one refused."""
     checked = [name for name, role in roles.items() if role.checked and not role.may_be_idle]
-    order = sorted(checked, key=lambda name: not roles[name].covariate)
-    if rows.stored_rows > SCREEN_ROWS:
+    return sorted(checked, key=lambda name: not roles[name].covariate)
+
+
+def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
+    order, effects = checking_order(roles), " and the fixed effects" if rows.absorbed else ""
+    if rows.stored_rows > SCREEN_ROWS and not rows.absorbed:
         head = rows.head(SCREEN_ROWS)
         if len(head) and independent_columns(head.gram(head.matrix(*order))).all():
             return rows
@@ -39,9 +43,11 @@ def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
             if rows.stored_rows <= len(gram):
                 rows.require(len(gram), spare=max(1, int(rows.n) - len(gram) + 1))
             others = dict.fromkeys(owners[i][:2] for i in _spanning(gram, keep, position + 1))
-            raise copy_error(role, name, list(others))
+            raise copy_error(roles[role].keywords.get(name, role), name, list(others), effects)
     dropped = layout.redundant | {owners[position][1:] for position in redundant}
-    note = f"Dropped as constant or collinear with other covariates: {listing([labels[i] for i in redundant])}."
+    note = (
+        f"Dropped as constant or collinear with other covariates{effects}: {listing([labels[i] for i in redundant])}."
+    )
     return replace(rows, layout=replace(layout, redundant=dropped), summary=rows.summary.noting(note))
 
 
@@ -53,13 +59,13 @@ def _spanning(gram: Array, keep: Array, column: int) -> list[int]:
     return [i - 1 for i in earlier[parts > INVOLVED_SHARE * parts.max()].tolist() if i]
 
 
-def copy_error(role: str, name: str, others: list[tuple[str, str]]) -> DataError:
-    others = [other for other in others if other != (role, name)]
+def copy_error(role: str, name: str, others: list[tuple[str, str]], effects: str = "") -> DataError:
+    others = [other for other in others if other[1] != name]
     if len(others) == 1:
         source = f"{others[0][1]!r} ({others[0][0]})"
     else:
         source = f"a combination of {listing([other for _, other in others])}"
     return DataError(
-        f"Column {name!r} ({role}) copies {source}, up to its units and coding. Each role needs "
+        f"Column {name!r} ({role}) copies {source}, up to its units and coding{effects}. Each role needs "
         "information of its own: leave one of them out."
     )

@@ -5,9 +5,11 @@ covariance of their sum is Σ s s'. A pass gives `sums`, which merge, and `piece
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from ..numerics.arrays import Array
 from ..numerics.merging import KeyedSums, scramble
@@ -189,6 +191,10 @@ class Cells:
         first, second = map(block.column, self.columns)
         return np.asarray(scramble(first, 0) ^ scramble(second, 1))
 
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.shared)
+
     def split(self, block: Block, scores: Array) -> tuple[Array, KeyedSums | None]:
         """The scores of the rows that are alone in their cells, and the sums of the others."""
         if self.shared is None or not len(self.shared):
@@ -196,5 +202,5 @@ class Cells:
         keys = self.keys(block)
         if len(self.shared) == self.count:
             return scores[:0], KeyedSums.of(keys, scores)
-        joined = self.shared.take(self.shared.searchsorted(keys), mode="clip") == keys
+        joined = self._index.get_indexer(keys) >= 0
         return scores[~joined], KeyedSums.of(keys[joined], scores[joined])

@@ -45,6 +45,12 @@ def never_at_risk(names: Sequence[str], chunk: Chunk) -> Array:
     return np.all([np.zeros(len(chunk), bool) if isinstance(each, Coded) else each == 0 for each in columns], axis=0)
 
 
+def numbered(gone: Array, chunk: Chunk) -> Array:
+    """Rows whose numbers are among these, which are in order."""
+    numbers = chunk.row_numbers
+    return np.asarray(gone.take(gone.searchsorted(numbers), mode="clip") == numbers)
+
+
 def outside(subset: str, chunk: Chunk) -> Array:
     """Rows that are not known to be in the subset."""
     column = chunk.columns[subset]

@@ -1,7 +1,7 @@
 """From a table and its roles to checked, standardised `Rows`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Unpack
@@ -13,14 +13,16 @@ from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
 from ..io.vectors import elements, finding_vectors, unpacked
+from ..numerics.arrays import Array
 from .arms import described
 from .copies import without_copies
 from .designs import check_design, parallel_series, with_design
-from .filters import Without, never_at_risk, outside
+from .filters import Without, never_at_risk, numbered, outside
 from .imputer import impute
 from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
 from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
+from .panels import Levels, absorbed_aliases, crowded_covariates, net_of_effects, refuse_short_panels
 from .patterns import design_names, spelled_out
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .request import Request
@@ -28,6 +30,7 @@ from .rereading import first_readings, settled
 from .roles import Columns, Role, as_names, is_proxy, is_treatment
 from .row_order import row_order_evidence
 from .rows import BLOCK_ROWS, Rows, block_rows
+from .shifts import shifted_columns, with_shifts
 from .stacks import SHARE, Imputation, Stack, gathered, require_room
 from .summary import ReadAs, SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term
@@ -52,6 +55,8 @@ def prepare(
     roles: Mapping[str, Role],
     *,
     categorical: Columns | None = None,
+    absorb: Sequence[str] | None = None,
+    modifiers: Collection[str] = (),
     seed: int = 0,
     least_rows: int = MIN_ROWS,
     imputation: Imputation | None = None,
@@ -63,17 +68,24 @@ def prepare(
 
     The summary describes the arms of the `main_treatment`, which is by default the first.
     `vectors` gives the length of the columns that have turned out to hold vectors.
+    A method that can `absorb` fixed effects gives a list, if only an empty one. The covariates among
+    `modifiers` are neither absorbed for their many levels, nor dropped where the effects explain them.
     """
+    options: Any = {"seed": seed, "least_rows": least_rows, "imputation": imputation, "main_treatment": main_treatment}
+    again = partial(prepare, data, modifiers=modifiers, vectors=vectors, **options, **keywords)
     vectors = vectors or {}
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
     given |= design_names(keywords) | {"imputation": as_names(imputation and imputation.column, "imputation")}
+    given["absorb"] = list(absorb or ())
     wanted = [name for each in given.values() for name in each]
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))
+    table = with_shifts(table, wanted, given["time"], given["cluster"])
+    shifted = shifted_columns(table)
     names = spelled_out(given, Header(table.header))
     several = [key for key, role in roles.items() if not role.single]
     names |= {key: [each for name in names[key] for each in elements(name, vectors)] for key in several}
-    table = unpacked(table, vectors)
-    request = Request(Header(table.header))
+    with_lags, table = table, unpacked(table, vectors)
+    request = Request(Header(table.header), shifted)
     wide = [key for key, role in roles.items() if role.wide_past and len(names[key]) > role.wide_past]
     _limit_wide({key: len(names[key]) for key in wide})
     roles = {key: replace(role, may_be_idle=True) if key in wide else role for key, role in roles.items()}
@@ -84,6 +96,7 @@ def prepare(
     check_design(sampling, keywords)
     numbering = Role(names["imputation"], single=True, required=False).names("imputation")
     numbering = [request.add_design(name, "imputation") for name in numbering]
+    effects = absorbed_aliases(request, names["absorb"], sampling, imputation is not None)
     request.add_term_inputs()
     for name in as_names(categorical, "categorical"):
         request.force_category(name)
@@ -93,14 +106,20 @@ def prepare(
     stack = imputation and _stack(table, request, sampling, replace(imputation, column=(*numbering, None)[0]), seed)
     sampling = replace(sampling, counts=sampling.counts or SHARE) if stack else sampling
     everyone, source, profile = _first_pass(stack or table, request, sampling, at_risk)
-    named = {request.positions[name] for name in request.roles}
+    if crowded := crowded_covariates(request, profile, modifiers) if absorb is not None and not (stack or wide) else []:
+        roles = {**roles, "covariates": Role.covariates([name for name in names["covariates"] if name not in crowded])}
+        rows = again(roles, categorical=request.categories_but(crowded), absorb=[*effects, *crowded])
+        return replace(rows, summary=rows.summary.noting(f"Absorbed for having so many levels: {listing(crowded)}."))
+    levels = Levels.of(source, profile, sampling, effects) if effects and profile.rows >= least_rows else None
+    if levels and len(levels.lone):
+        everyone, source, profile = _first_pass(table, request, sampling, at_risk, levels.lone)
+    named = {request.positions[name] for name in (*request.roles, *effects.values())}
     if few := [name for name in parallel_series(sampling, profile) if request.header.find(name) not in named]:
         # What all of a series shares cannot be judged from so few of them, so it is fitted.
         if "covariates" not in roles:
             raise DataError(f"{few[0]!r} marks too few series to compare, and this method takes no covariates.")
         roles = {**roles, "covariates": replace(roles["covariates"], columns=[*names["covariates"], *few])}
-        categorical = [*as_names(categorical, "categorical"), *few]
-        rows = prepare(data, roles, categorical=categorical, seed=seed, imputation=imputation, **keywords)
+        rows = again(roles, categorical=[*as_names(categorical, "categorical"), *few], absorb=absorb)
         return replace(rows, summary=rows.summary.noting(f"{listing(few)} has few series, so it is a covariate too."))
     if profile.rows < least_rows:
         lost = _losses(profile)
@@ -154,7 +173,9 @@ def prepare(
             f"The roles make {width:,} columns once categories are spelled out, and the limit is "
             f"{MAX_COLUMNS:,}. Use fewer columns, or merge categories."
         )
-    rows = without_copies(rows, roles)
+    if levels:
+        refuse_short_panels(with_lags, request, levels)
+    rows = net_of_effects(rows, levels, roles, modifiers) if levels else without_copies(rows, roles)
     if evidence := row_order_evidence(rows, roles):
         rows = replace(rows, summary=replace(rows.summary, row_order=evidence))
     rows = rows.with_arm_clusters("treatment") if len(names.get("treatment", ())) == 1 else rows
@@ -214,11 +235,12 @@ def _limit_wide(widths: Mapping[str, int]) -> None:
 
 
 def _first_pass(
-    table: Table, request: Request, sampling: SamplingColumns, at_risk: Sequence[str]
+    table: Table, request: Request, sampling: SamplingColumns, at_risk: Sequence[str], lone: Array | None = None
 ) -> tuple[Source, Source, Profile]:
     """All rows, those to analyse, and their profile.
 
     `at_risk` holds the person-time and the events, if rows with neither are to be left out.
+    `lone` holds the numbers of further rows to leave out.
     """
     covariates = frozenset(name for name, role in request.roles.items() if role.covariate)
     others = request.roles.keys() - covariates
@@ -230,6 +252,7 @@ def _first_pass(
     while True:
         source = everyone = table.select(request.positions, readings)
         source = Without(source, partial(outside, sampling.subset)) if sampling.subset else source
+        source = source if lone is None else Without(source, partial(numbered, lone))
         source = Without(source, partial(never_at_risk, at_risk)) if at_risk else source
         blocks = FIRST_PASS_BLOCKS if len(readings) <= MAX_COLUMNS else 1
         profile = source.reduce(summarise, blocks * block_rows(len(readings))) or Profile()

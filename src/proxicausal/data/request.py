@@ -1,6 +1,6 @@
 """Which columns a call reads, and how."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from .terms import TermInputs
 _SHARED_READINGS = {
     "cluster": Reading("identifier"),
     "strata": Reading("identifier"),
+    "absorb": Reading("identifier"),
     "time": Reading("number"),
     "subset": Reading("number"),
 }
@@ -25,6 +26,7 @@ class Request:
     """The columns to read, by the names that the user typed."""
 
     header: Header
+    shifted: Mapping[str, int] = field(default_factory=dict)  # for a lead or a lag, the position of its column
     positions: dict[str, int] = field(default_factory=dict)
     readings: dict[str, Reading] = field(default_factory=dict)
     roles: dict[str, Role] = field(default_factory=dict)
@@ -82,6 +84,10 @@ class Request:
                 )
             self.readings[name] = Reading("category")
 
+    def categories_but(self, names: Sequence[str]) -> list[str]:
+        """The columns of the roles that are to be read as categories, other than these."""
+        return [name for name in self.roles if name not in names and self.readings[name].kind == "category"]
+
     def declare(self, codes: Codes) -> None:
         """One set of `codes` may serve many analyses of a table, so its columns need no role in this one."""
         if not isinstance(codes, Mapping):
@@ -111,6 +117,7 @@ class Request:
         names = [name.strip() for name in self.header.names]
         found = {*matching(pattern, names)} if self.header.find(pattern) is None else set()
         chosen = {i for i, name in enumerate(names) if name in found} or {self.header.position(pattern, keyword)}
+        chosen |= {i for i, name in enumerate(names) if self.shifted.get(name) in chosen}
         read = [name for name, position in self.positions.items() if position in chosen]
         if keyword == "categorical" and not self.roles.keys() & read:
             raise DataError(f"categorical names {pattern!r}, which has no role in this analysis.")

@@ -46,20 +46,24 @@ def row_order_evidence(rows: Rows, roles: Mapping[str, Role]) -> RowOrderEvidenc
     if rows.sampling.clustered or rows.stored_rows < FEWEST_SUMS or not others:
         return None
     block = rows.head(min(MOST_ROWS, MOST_CELLS // (1 + rows.layout.width(*covariates, *others))))
-    if len(block) < FEWEST_SUMS:
+    if len(block) < FEWEST_SUMS or (rows.absorbed and rows.absorbed.cluster_neighbours(block)):
         return None
     given, columns = block.matrix(*covariates).T, np.vstack([block[role].T[:COLUMNS_A_ROLE] for role in others])
     columns[np.isnan(columns)] = 0
+    outcome = columns[0]
+    if net := rows.net(*covariates, *others):
+        places, matrix = rows.layout.positions(*covariates, *others), net(block).T
+        given, columns = matrix[: len(given)], np.vstack([matrix[places[role][:COLUMNS_A_ROLE]] for role in others])
     # A row that is written out several times is one row with a count.
     fresh = np.append(True, np.diff(columns).any(axis=0))
     if not fresh.all():
         fresh[1:] |= np.diff(given).any(axis=0)
-        given, columns = given[:, fresh], columns[:, fresh]
+        given, columns, outcome = given[:, fresh], columns[:, fresh], outcome[fresh]
     # Most tables pass a first look, which takes out nothing.
     if len(columns) < 2 or not _correlation(_products(columns, given[:1], given[:0])):
         return None
     everything = np.vstack([given, columns[1:]])
-    if _is_sorted(columns[0], everything):
+    if _is_sorted(outcome, everything):
         return None
     curved, explained = _sorting_terms(given, columns[1:])
     if columns.shape[1] < 2 * (len(curved) + len(explained)):

@@ -11,6 +11,7 @@ from ..errors import DataError
 from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
+from .absorbed import Absorbed, Net
 from .block import Block
 from .dependence import Cells, Dependence
 from .layout import Derived, Layout
@@ -47,6 +48,7 @@ class Rows:
         split_by: A categorical role of which each block holds just one level.
         ways, cells: How the rows depend on each other; see `Sampling`.
         imputations, between: How many imputed tables the rows stack, and the weight of the variance between them.
+        absorbed: Fixed effects, for a method that asked for them. Blocks stay as they are; see `net`.
     """
 
     source: Source
@@ -62,11 +64,14 @@ class Rows:
     cells: Cells | None = None
     imputations: int = 1
     between: float = 0.0
+    absorbed: Absorbed | None = None
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.layout.sampling, self.n, self.effective_n, self.ways, self.cells, self.arm_clusters)
+        columns = self.layout.sampling
+        effects = self.absorbed.coefficients(columns.cluster if self.ways else ()) if self.absorbed else 0
+        return Sampling(columns, self.n, self.effective_n, self.ways, self.cells, self.arm_clusters, effects)
 
     @property
     def units(self) -> float:
@@ -113,10 +118,14 @@ class Rows:
         return self.reduce(lambda block: block.gram(features(block)), width) / self.n
 
     def role_gram(self, *roles: str) -> Array:
-        """Eₙ m m' for m = `block.matrix(*roles)`; a second call is free."""
+        """Eₙ m m' for m = `block.matrix(*roles)`, net of any fixed effects; a second call is free."""
         if roles not in self._cache:
-            self._cache[roles] = self.gram(lambda block: block.matrix(*roles))
+            self._cache[roles] = self.gram(self.net(*roles) or (lambda block: block.matrix(*roles)))
         return np.asarray(self._cache[roles])
+
+    def net(self, *roles: str) -> Net | None:
+        """What the fixed effects leave of `block.matrix(*roles)`; `None` if nothing is absorbed."""
+        return self.absorbed.net_roles(self, self.layout, roles) if self.absorbed else None
 
     def sandwich(self, scores: Callable[[Block], Array], width: int | None = None) -> Sandwich:
         """The mean of some influence values and its covariance, from one pass."""
@@ -187,6 +196,7 @@ class Rows:
 
     def require(self, parameters: int, spare: int = 10) -> None:
         """Refuse a model that would leave fewer than `spare` rows from which to judge its noise."""
+        parameters += self.absorbed.coefficients(()) if self.absorbed else 0
         if self.n < parameters + spare:
             raise DataError(
                 f"{self.n:,.0f} complete rows are too few for a model with {parameters:,} coefficients; it needs "

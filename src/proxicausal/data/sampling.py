@@ -62,6 +62,7 @@ class Sampling:
         ways: How the rows depend on each other: not at all, in one way, or in two, the coarser first.
         cells: Where two ways overlap.
         arm_clusters: The effective number of clusters in the treatment arm that has fewest.
+        effects: The degrees of freedom that absorbed fixed effects cost.
     """
 
     columns: SamplingColumns
@@ -70,6 +71,7 @@ class Sampling:
     ways: tuple[Dependence, ...] = ()
     cells: Cells | None = None
     arm_clusters: float = np.inf
+    effects: int = 0
 
     @property
     def clustered(self) -> bool:
@@ -202,7 +204,7 @@ class Sampling:
 
     def small_sample_factor(self, coefficients: float) -> float:
         """n / (n − p) in effective rows, the factor of HC1 (MacKinnon and White 1985)."""
-        return 1 / max(1 - coefficients / self.effective_n, LEAST_FREE_SHARE)
+        return 1 / max(1 - coefficients / self.effective_n - self.effects / self.n, LEAST_FREE_SHARE)
 
 
 def _satterthwaite(squares: Array, fourths: Array, units: float) -> Array:

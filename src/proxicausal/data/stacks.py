@@ -102,9 +102,12 @@ class Stack:
         return Chunk(columns | added, span, self.first.dates)
 
 
-def gathered(source: Source, chunk_rows: int) -> Chunk:
-    """Every row of a source, complete or not."""
-    chunks = source.reduce(lambda chunk: [chunk], chunk_rows)
+def gathered(source: Source, chunk_rows: int, names: Sequence[str] = ()) -> Chunk:
+    """Every row of a source, complete or not; only the columns that have these `names`, if any are given."""
+    chunks = source.reduce(
+        lambda chunk: [replace(chunk, columns={name: chunk.columns[name] for name in names or chunk.columns})],
+        chunk_rows,
+    )
     if not chunks:
         raise DataError("The table has no rows.")
     columns = {name: _joined([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}

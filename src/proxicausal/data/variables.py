@@ -119,14 +119,14 @@ def _too_many_numbers(name: str, labels: Sequence[Level], forced: bool) -> DataE
     amounts = "group them" if forced else f"store them as numbers, or give the covariate as 'I(`{name}`)'"
     return DataError(
         f"Column {name!r} has too many codes, such as {level_text(labels[0])}, to give each a category or subgroup. "
-        f"If they identify firms, people or the like, give the column as cluster alone. If they are amounts, {amounts}."
+        f"If they identify firms, people or the like, give it as absorb or cluster. If they are amounts, {amounts}."
     )
 
 
 def _identifier_error(name: str, evidence: str) -> DataError:
     return DataError(
         f"Column {name!r} has {evidence}, so it looks like an identifier or free text. Leave it out, merge "
-        "its values, or give it as cluster if it marks rows that belong together."
+        "its values, or, if it marks rows that belong together, give it as cluster, or as absorb in a linear method."
     )
 
 

@@ -10,6 +10,7 @@ from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 from .linear import linear_proxies, wage2
 from .many_proxies import faint_proxies, image_proxies, many_codes
+from .panels import lagged_proxies, panel_proxies, worker_panel
 from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
 from .selection import linked_treatments, many_treatments, six_treatments
@@ -36,6 +37,7 @@ __all__ = [
     "incomplete_proxies",
     "instrumented_demand",
     "instrumented_dose",
+    "lagged_proxies",
     "linear_proxies",
     "linked_treatments",
     "longitudinal_proxies",
@@ -46,6 +48,7 @@ __all__ = [
     "mediated_effect",
     "misclassified_confounder",
     "missing_outcomes",
+    "panel_proxies",
     "proxy_series",
     "proxy_survey",
     "random_graph",
@@ -55,5 +58,6 @@ __all__ = [
     "two_bridges",
     "vaccine_study",
     "wage2",
+    "worker_panel",
     "wu_proxies",
 ]

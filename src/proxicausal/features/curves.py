@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from ..data import Block, Derived, Layout, Role, Rows, Variable, without_copies
+from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
@@ -74,6 +74,9 @@ class Curvature:
         if not candidates and len(multiplied) < 2:
             return None
         treatment = outcomes[:, :0] if treatment is None else treatment
+        if isinstance(features, Net):  # the bends are those of the columns themselves, and only the residuals are net
+            outcomes, treatment = (np.vstack([np.zeros_like(forms), forms]) for forms in (outcomes, treatment))
+            features = features.beside_raw
         crosses, squares, gram, of_products = rows.reduce(
             partial(_sums, features, list(candidates), list(multiplied), outcomes, treatment)
         )

@@ -11,6 +11,9 @@ from .arrays import Array
 
 Mergeable = TypeVar("Mergeable")
 
+# Counting through a range this many times as long as the keys takes no longer than sorting them.
+DENSE_RANGE = 4
+
 
 def merge(first: Any, second: Any) -> Any:
     """Join two summaries without changing either.
@@ -61,8 +64,17 @@ class KeyedSums:
         return _sum_by_key(*(np.concatenate(pieces) for pieces in zip(*self.parts, strict=True)))
 
 
+def _ranked(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys in order, and each key's place among them. Whole numbers that lie close need no sorting."""
+    if keys.dtype != np.int64 or not len(keys) or int(keys.max()) - int(low := keys.min()) > DENSE_RANGE * len(keys):
+        return np.unique(keys, return_inverse=True)
+    offsets = keys - low
+    present = np.bincount(offsets) > 0
+    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[offsets]
+
+
 def _sum_by_key(keys: Array, values: Array) -> tuple[Array, Array]:
-    distinct, position = np.unique(keys, return_inverse=True)
+    distinct, position = _ranked(keys)
     sums = np.empty((values.shape[1], len(distinct)))
     for total, column in zip(sums, values.T, strict=True):
         total[:] = np.bincount(position, column, len(distinct))

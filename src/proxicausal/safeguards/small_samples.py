@@ -171,7 +171,7 @@ def _by_leverage(
 def _pooled(variance: float, fourth: float, one_over_m: Array) -> tuple[Array, Array]:
     """Each mean's variance were its noise everyone's, and the weight that this deserves."""
     # A variance from m rows with kurtosis κ has 2 m / (κ − 1) degrees of freedom.
-    prior = POOLED_DF * (fourth / max(variance**2, COLLINEAR_SHARE) - 1) * one_over_m / 2
+    prior = POOLED_DF * max(fourth / max(variance, COLLINEAR_SHARE) ** 2 - 1, 0) * one_over_m / 2
     return variance * one_over_m, prior / (1 + prior)
 
 

@@ -81,6 +81,16 @@ class Methods:
         """The addresses by the names of their classes, for the package to export."""
         return {address.partition(":")[2]: address for address in self.addresses.values()}
 
+    def refuse_for(self, method: Method, **keywords: object) -> None:
+        """As `method.refuse_others`, and name the methods that take the keyword."""
+        for keyword, value in keywords.items():
+            if value is not None and keyword not in method.honours:
+                able = [name for name in self.addresses if keyword in self.settings_class(name).honours]
+                raise DataError(
+                    f"The method {method.name!r} cannot honour {keyword}={value!r}. Leave it out, or change method"
+                    + (f" to {' or '.join(map(repr, able))}." if able else ".")
+                )
+
     def choose(self, method: "str | Method") -> Any:
         """The settings object that `method` is, or that its name is short for."""
         if isinstance(method, str):

@@ -112,11 +112,12 @@ def proximal(
         imputation=imputation,
     )
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
-    chosen.refuse_others(
+    METHODS.refuse_for(
+        chosen,
         estimand=None if estimand == "ate" else estimand,
         by=by or None,
         effect_modifiers=modifiers or None,
-        absorb=absorb,
+        absorb=as_names(absorb, "absorb") or None,
         event=event,
         horizon=horizon,
         entry=entry,
@@ -170,10 +171,16 @@ def read_rows(
         roles["person_time"] = Role(person_time, "number", single=True, checked=False)
     categories = [*as_names(categorical, "categorical"), *question.by]
     imputation = imputation_asked(question)
-    summariser = Summariser.under(method.guards(question.safeguards), method.most_proxies)
+    effects = as_names(absorb, "absorb") if "absorb" in method.honours else None
+    # Summaries are fitted to the columns as they stand, in which fixed effects would pass for the confounder.
+    guards = method.guards(question.safeguards)
+    summariser = Summariser(None) if effects else Summariser.under(guards, method.most_proxies)
     roles = summariser.roles(method.roles(roles))
     if question.dropout not in MODELLED:
-        rows = prepare(data, roles, categorical=categories, seed=question.seed, imputation=imputation, **table)
+        read = partial(prepare, absorb=effects, modifiers=grouping, imputation=imputation)
+        rows = read(data, roles, categorical=categories, seed=question.seed, **table)
+    elif effects:
+        raise DataError("absorb cannot be used with a model of dropout, which would lack the fixed effects.")
     elif imputation is None:
         rows = prepare_cohort(data, roles, categorical=categories, seed=question.seed, **table)
     else:

@@ -1,5 +1,6 @@
 """The directions in which the two kinds of proxy vary together, and the tests that count them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,10 @@ class Factors:
         """`gram` is that of `ROLES`, where a pass has given it already."""
         check_proxy_count(rows)
         return cls(rows, rows.role_gram(*ROLES) if gram is None else gram)
+
+    @property
+    def features(self) -> Callable[[Block], Array]:
+        return self.rows.net(*ROLES) or features
 
     def forms(self, *roles: str) -> Array:
         positions = self.rows.layout.positions(*ROLES)
@@ -81,18 +86,19 @@ class Factors:
 
         So the rows are also tested without their weights, one by one, and the stronger evidence counts.
         """
-        rows, own = self.rows, rank_tests(self.rows, features, *self.variates[:2])
+        rows, own = self.rows, rank_tests(self.rows, self.features, *self.variates[:2])
         plain = rows.unweighted()
         if not own or (plain is rows and not rows.sampling.clustered):
             return own
         left, right, correlations = self.variates if plain is rows else Factors.of(plain).variates
-        count = len(correlations)
+        count, columns = len(correlations), self.features
 
         def products(block: Block) -> Array:
-            return (features(block) @ left[:, 1:count]) * (features(block) @ right[:, 1:count]) - correlations[1:]
+            matrix = columns(block)
+            return (matrix @ left[:, 1:count]) * (matrix @ right[:, 1:count]) - correlations[1:]
 
         discounts = plain.sampling.clear_design_effects(plain, products, count - 1)
-        others = map(ChiSquare.discounted, rank_tests(plain.unclustered(), features, left, right), discounts)
+        others = map(ChiSquare.discounted, rank_tests(plain.unclustered(), columns, left, right), discounts)
         return [min(pair, key=lambda test: test.p_value) for pair in zip(own, others, strict=False)]
 
     @cached_property
@@ -107,7 +113,7 @@ class Factors:
         numeric = numeric_covariates(self.rows.layout)
         return Curvature.of(
             self.rows,
-            features,
+            self.features,
             numeric,
             residuals,
             self.net(self.forms("treatment")),
@@ -118,7 +124,7 @@ class Factors:
         """Z is left out, since the treatment may affect it."""
         roles = ROLES[:2]
         forms = np.hstack([np.eye(len(self.gram), 1), self.forms(*roles, "treatment")])
-        return Extrapolation.of(self.rows, estimand, roles, forms.T @ self.gram @ forms)
+        return Extrapolation.of(self.rows, estimand, roles, None if self.rows.absorbed else forms.T @ self.gram @ forms)
 
 
 def features(block: Block) -> Array:

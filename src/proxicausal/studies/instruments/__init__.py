@@ -6,7 +6,7 @@ The settings classes of `instrumental`'s methods are found here, as in `pc.instr
 from ...lazy import exports
 from ..calls import Methods
 
-METHODS = Methods(__name__, {"kernel": ".kernel:Kernel", "2sls": ".two_sls:TwoStageLeastSquares"})
+METHODS = Methods(__name__, {"kernel": ".kernel:Kernel", "2sls": ".two_sls:TwoStageLeastSquares"}, {"absorb": "2sls"})
 
 __getattr__ = exports(
     __name__,

@@ -1,8 +1,10 @@
 """The public function of instrumental studies."""
 
+from dataclasses import replace
 from typing import Unpack
 
-from ...data import Columns, Data, Role, TableKeywords, prepare
+from ...data import Columns, Data, Role, TableKeywords, as_names, prepare
+from ...errors import DataError
 from ...results import Result
 from ...results.estimand import Contrast, check_scale, check_treatment
 from ...safeguards import SafeguardNames
@@ -17,10 +19,11 @@ def instrumental(
     *,
     outcome: str,
     treatment: str,
-    instruments: Columns,
+    instruments: Columns | None = None,
     second_reading: str | None = None,
     covariates: Columns | None = None,
-    method: str | InstrumentMethod = "kernel",
+    absorb: Columns | None = None,
+    method: str | InstrumentMethod | None = None,
     contrast: Contrast | None = None,
     scale: str | None = None,
     treatment_type: str | None = None,
@@ -37,15 +40,21 @@ def instrumental(
     instrumental regression (Singh, Sahani and Gretton 2019). Given a second reading it is MEKIV
     (Zhu et al. 2022), which first recovers the law of the hidden X from the two readings.
 
+    With two readings and no instrument, no confounder may be hidden. The second reading is then an
+    instrument for the first, which identifies a linear effect (Ashenfelter and Krueger 1994).
+
     Args:
         data: A pandas, polars, Arrow or Dask table, or a file's path.
         outcome: The outcome.
         treatment: The treatment, or a reading of it that is right on average.
-        instruments: Causes of the treatment that reach the outcome only through it.
+        instruments: Causes of the treatment that reach the outcome only through it. Without any,
+            a second reading is needed, and the covariates must account for all confounding.
         second_reading: Another reading of the treatment, in the same units, with an independent
             error. It may carry a constant offset.
         covariates: Measured confounders: columns, or formulaic terms such as "bs(age, df=4)".
-        method: A method's name, or its settings from `pc.instruments`.
+        absorb: Categories whose fixed effects are removed, however many levels they have.
+        method: A method's name, or its settings from `pc.instruments`. By default "kernel", or "2sls"
+            where there are no instruments or something is absorbed.
         contrast: The two treatment values compared, the reference first. By default, the
             quartiles for "kernel" and one unit for "2sls".
         scale: "difference", the default, "ratio" or "odds-ratio".
@@ -60,7 +69,15 @@ def instrumental(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    chosen: InstrumentMethod = METHODS.choose(method)
+    by_reading, effects = not as_names(instruments, "instruments"), as_names(absorb, "absorb")
+    if by_reading and second_reading is None:
+        raise DataError("Give instruments; or, if no confounder is hidden, a second_reading of the treatment.")
+    chosen: InstrumentMethod = METHODS.choose(
+        method or ("2sls" if by_reading else METHODS.default(absorb=effects or None))
+    )
+    if by_reading and chosen.name != "2sls":
+        raise DataError(f"The method {chosen.name!r} needs instruments. With two readings alone, use method='2sls'.")
+    METHODS.refuse_for(chosen, absorb=effects or None)
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
     roles = {
         "covariates": Role.covariates(covariates),
@@ -69,7 +86,11 @@ def instrumental(
         "instruments": Role(instruments),
         "outcome": Role(outcome, "number", single=True),
     }
-    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
+    if by_reading:
+        reading = replace(roles["second_reading"], keywords={str(second_reading): "second_reading"})
+        roles |= {"second_reading": replace(reading, columns=None), "instruments": reading}
+    absorbable = effects if "absorb" in chosen.honours else None
+    rows = prepare(data, roles, categorical=categorical, absorb=absorbable, seed=seed, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     check_scale(rows.layout.variable("outcome"), scale)
-    return chosen.fit(rows, InstrumentQuestion(contrast, scale or "difference", alpha, safeguards))
+    return chosen.fit(rows, InstrumentQuestion(contrast, scale or "difference", alpha, safeguards, by_reading))

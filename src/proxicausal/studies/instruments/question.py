@@ -15,12 +15,17 @@ ROLES = ("covariates", "treatment", "second_reading", "instruments", "outcome")
 
 @dataclass(frozen=True)
 class InstrumentQuestion:
-    """The keywords of `instrumental` that say what is wanted."""
+    """The keywords of `instrumental` that say what is wanted.
+
+    Attributes:
+        by_reading: No instrument was named, and the second reading stands in the role of one.
+    """
 
     contrast: Contrast | None
     scale: str
     alpha: float
     safeguards: SafeguardNames
+    by_reading: bool = False
 
     def estimand_in(self, layout: Layout, usual_contrast: Contrast | None = None) -> Estimand:
         contrast = usual_contrast if self.contrast is None else self.contrast
@@ -53,4 +58,15 @@ def instrument_assumptions(layout: Layout) -> tuple[str, ...]:
         f"Instruments ({instruments}): no effect on {outcome} except through the treatment, and no link to "
         f"the hidden confounder{given}.",
         *(readings if second else ()),
+    )
+
+
+def reading_assumptions(layout: Layout) -> tuple[str, ...]:
+    """What is assumed where the second reading is the only instrument."""
+    outcome, first, second = (in_words(layout.names(role)) for role in ("outcome", "treatment", "instruments"))
+    return (
+        f"No confounder is hidden: whatever affects both the true treatment and {outcome} is in the model. Two "
+        "readings correct the error of measurement, and no confounding.",
+        f"{first} is right on average, whatever the true treatment. The error of {second} is unrelated to that of "
+        f"{first} and to {outcome}. Correlated errors cannot be detected, and usually shrink the estimate.",
     )

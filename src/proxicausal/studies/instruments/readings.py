@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Protocol
 
 import numpy as np
@@ -37,6 +38,7 @@ class Readings:
         spreads: Each reading's standard deviation, in standard units.
         shares: Each reading's weight in their average: in inverse proportion to its error's variance.
         p_value: Of the test that the readings do not covary.
+        left: The share of each reading's variance that any fixed effects leave. The true treatment is net of them.
     """
 
     centre: float
@@ -44,6 +46,7 @@ class Readings:
     spreads: Array
     shares: Array
     p_value: float = math.nan
+    left: Array | float = 1.0
 
     @classmethod
     def of(cls, rows: Rows) -> "Readings":
@@ -52,17 +55,14 @@ class Readings:
         if not layout.roles["second_reading"]:
             return cls(first.centre, first.scale, np.ones(1), np.ones(1))
         second = layout.variable("second_reading")
-        for reading in (first, second):
-            if reading.levels or reading.two_valued:
-                raise DataError(
-                    f"second_reading is for a continuous treatment, but {reading.name!r} holds categories. "
-                    "Misclassification is never independent of the true value, so it cannot be corrected here."
-                )
+        check_readings(rows)
         correlation, p_value = _association(rows)
         scales = np.array([first.scale, second.scale])
         scale = math.sqrt(correlation * scales.prod())
-        errors = np.maximum((scales / scale) ** 2 - 1, 0)
-        return cls(first.centre, scale, scales / scale, errors[::-1] / errors.sum(), p_value)
+        # Fixed effects leave each reading, which is standardised whole, only a share of its variance.
+        left = np.diag(rows.role_gram(*ROLES))[1 + layout.width("covariates") :][:2] if rows.absorbed else np.ones(2)
+        errors = np.maximum(left * (scales / scale) ** 2 - 1, 0)
+        return cls(first.centre, scale, scales / scale, errors[::-1] / errors.sum(), p_value, left)
 
     @property
     def repeated(self) -> bool:
@@ -71,11 +71,11 @@ class Readings:
     @property
     def reliabilities(self) -> Array:
         """The share of each reading's variance that is the true treatment's."""
-        return np.minimum(self.spreads**-2.0, 1)
+        return np.minimum(self.spreads**-2.0 / self.left, 1)
 
     @property
     def error_variances(self) -> Array:
-        return np.maximum(self.spreads**2 - 1, 0)
+        return np.maximum(self.left * self.spreads**2 - 1, 0)
 
     def each(self, block: Block) -> Array:
         """One row a reading."""
@@ -96,6 +96,24 @@ class Readings:
             f"variance of {first} and {shares[1]:.0%} of that of {second}."
         )
         return [Diagnostic("reliability", float(shares.min()), self.p_value, verdict)]
+
+
+def check_readings(rows: Rows, role: str = "second_reading") -> None:
+    """Refuse categories, and a copy. The second reading has this `role`."""
+    for reading in map(rows.layout.variable, ("treatment", role)):
+        if reading.levels or reading.two_valued:
+            raise DataError(
+                f"second_reading is for a continuous treatment, but {reading.name!r} holds categories. "
+                "Misclassification is never independent of the true value, so it cannot be corrected here."
+            )
+    at = [rows.layout.positions(*ROLES)[each][0] for each in ("treatment", role)]
+    gram = rows.role_gram(*ROLES)[np.ix_(at, at)]
+    if (correlation := gram[0, 1] / math.sqrt(gram[0, 0] * gram[1, 1])) > COPY_CORRELATION:
+        raise DataError(
+            f"{' and '.join(map(repr, rows.layout.names('treatment', role)))} have correlation {correlation:.6f}, so "
+            "one copies the other, error and all. Give a reading that was taken independently, or leave "
+            "second_reading out."
+        )
 
 
 class HasReadings(Fit, Protocol):
@@ -122,8 +140,9 @@ class ReadingAgreement(Safeguard[HasReadings]):
         if not readings.repeated:
             return None
         first, second = (rows.layout.variable(role) for role in READING_ROLES)
-        prediction = answer.fit.prediction
-        gap = rows.sandwich(lambda block: (np.subtract(*readings.each(block)) * prediction(block))[:, None])
+        prediction, columns = answer.fit.prediction, rows.net(*READING_ROLES) or methodcaller("matrix", *READING_ROLES)
+        difference = np.r_[0, readings.spreads * [1, -1]]
+        gap = rows.sandwich(lambda block: (columns(block) @ difference * prediction(block))[:, None])
         test = wald(gap.mean, np.sqrt(gap.covariance[0]), MISFIT_LEVEL, gap.df)[0]
         rejected, trigger = test.p_value < MISFIT_LEVEL, p_equals(test.p_value)
         verdict = (
@@ -145,11 +164,6 @@ def _association(rows: Rows) -> tuple[float, float]:
     gram, positions = rows.role_gram(*ROLES), rows.layout.positions(*ROLES)
     first, second = (int(positions[role][0]) for role in READING_ROLES)
     names = " and ".join(map(repr, rows.layout.names(*READING_ROLES)))
-    if gram[first, second] > COPY_CORRELATION:
-        raise DataError(
-            f"{names} have correlation {gram[first, second]:.6f}, so one copies the other, error and all. "
-            "Give a reading that was taken independently, or leave second_reading out."
-        )
     columns = np.eye(len(gram))
     net = residual_forms(gram, columns[:, [first, second]], columns[:, :first])
     covariance = net.T @ gram @ net

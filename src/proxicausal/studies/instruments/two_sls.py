@@ -1,6 +1,6 @@
 """Two-stage least squares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,12 +16,13 @@ from ...numerics.arrays import Array, residual_forms
 from ...results import Diagnostics, FittedBridge, LinearCurve, Result
 from ...results.estimand import Estimand
 from ...safeguards import Answer
+from ...safeguards.absorbed_clusters import AbsorbedClusters, fixed_effects_assumed
 from ...safeguards.confounding import confounding
 from ...safeguards.overidentification import Overidentification
 from ...safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, SmallSample, may_be_scarce
 from ...safeguards.weak_proxies import Strength, WeakInstruments
-from .question import ROLES, InstrumentMethod, InstrumentQuestion, instrument_assumptions
-from .readings import READING_ROLES, ReadingAgreement, Readings
+from .question import ROLES, InstrumentMethod, InstrumentQuestion, instrument_assumptions, reading_assumptions
+from .readings import READING_ROLES, ReadingAgreement, Readings, check_readings
 
 CURVE_POINTS = 21
 # Each instrument that is left out costs a pass, so no more than these most suspect ones are.
@@ -32,12 +33,14 @@ MAX_LEFT_OUT = 20
 class TwoStageLeastSquares(InstrumentMethod):
     """Two-stage least squares: Y on (1, X, W), with instruments (1, Z, W).
 
-    Errors in the readings do not bias a linear fit, so two readings are simply averaged. The
-    standard error is HC0, or clustered.
+    Errors in the readings do not bias a linear fit, so two readings are simply averaged; without
+    instruments, the second is the instrument of the first. The standard error is HC0, or clustered.
     """
 
     name = "2sls"
+    honours = ("absorb",)
     safeguards = (
+        AbsorbedClusters(),
         ReadingAgreement(),
         SmallSample(),
         WeakInstruments(),
@@ -47,28 +50,32 @@ class TwoStageLeastSquares(InstrumentMethod):
     )
 
     def fit(self, rows: Rows, question: InstrumentQuestion) -> Result:
-        layout, fit = rows.layout, TwoStageFit.of(rows, question)
-        answer = self.guards(question.safeguards).apply(fit)
+        layout, by_reading = rows.layout, question.by_reading
+        if by_reading:
+            check_readings(rows, "instruments")
+        answer = self.guards(question.safeguards).apply(TwoStageFit.of(rows, question))
+        fit = answer.fit
         own, crude = answer.estimates(lambda each: each.estimates), answer.corrected(fit.inference[1].estimates)
         effects = fit.estimand.effects(lambda _: fit.means(own), lambda _: fit.means(crude))
         change = fit.inference[0].change.linear(fit.main_row).infer(fit.alpha)[0]
-        moved = confounding(change, effects[0], fit.alpha, "instruments")
+        moved = confounding(change, effects[0], fit.alpha, "two readings" if by_reading else "instruments")
         arms = bool(layout.variable("treatment").levels)
         linear = "the covariates" if arms else "the treatment and the covariates"
         return Result(
-            title="Two-stage least squares",
+            title="Two-stage least squares" + ", from two readings" * by_reading,
             method=self.name,
             effects=tuple(effects),
             diagnostics=Diagnostics([*fit.readings.diagnostics(layout), *answer.diagnostics, moved]),
             assumptions=(
-                *instrument_assumptions(layout),
-                f"The effect is the same for everyone, and the outcome is linear in {linear}. If it varies, this "
-                "is an average among those whom the instruments move.",
+                *(reading_assumptions if by_reading else instrument_assumptions)(layout),
+                f"The effect is the same for everyone, and the outcome is linear in {linear}."
+                + " If it varies, this is an average among those whom the instruments move." * (not by_reading),
+                *fixed_effects_assumed(rows),
             ),
-            sample=rows.summary,
+            sample=fit.rows.summary,
             alpha=fit.alpha,
             seed=layout.seed,
-            crude_label="Without instruments",
+            crude_label="From one reading" if by_reading else "Without instruments",
             record=answer.record,
             details={"strength": fit.estimates.strength},
             dose_response=None if arms else fit.curve(own),
@@ -128,6 +135,13 @@ class TwoStageFit:
     def gram(self) -> Array:
         return self.rows.role_gram(*ROLES)
 
+    @property
+    def features(self) -> Callable[[Block], Array]:
+        return self.rows.net(*ROLES) or _features
+
+    def sampled_as(self, rows: Rows) -> "TwoStageFit":
+        return replace(self, rows=rows)
+
     @cached_property
     def model(self) -> LinearIV:
         try:
@@ -149,7 +163,15 @@ class TwoStageFit:
         fits, averaged = [self.model, crude], np.hstack([self.exogenous, self.treatment - self.unbiased])
         forms = np.array([averaged @ fit.coefficients for fit in fits])
         forms[:, 0] -= forms @ self.gram[0]
-        return iv_inference(self.rows, _features, fits, self._targets, lambda _, row: list((forms @ row.T)[:, None]))
+        residuals = np.array([fit.residual for fit in fits]) if self.rows.absorbed else None
+
+        def averaging(block: Block, row: Array) -> list[Array]:
+            if residuals is None:
+                return list((forms @ row.T)[:, None])
+            # What a residual loses to the fixed effects is the row's own effect, which is averaged too.
+            return list(((forms + residuals) @ _features(block).T - residuals @ row.T)[:, None])
+
+        return iv_inference(self.rows, self.features, fits, self._targets, averaging)
 
     @property
     def estimates(self) -> Estimates:
@@ -182,8 +204,9 @@ class TwoStageFit:
         return self.estimand.compare(self.means(answer.estimates(lambda fit: fit.estimates)))
 
     @property
-    def prediction(self) -> "Combination":
-        return Combination(ROLES, (self.treatment - self.model.first_stage_residuals)[:, 0])
+    def prediction(self) -> Callable[[Block], Array]:
+        features, form = self.features, (self.treatment - self.model.first_stage_residuals)[:, 0]
+        return lambda block: features(block) @ form
 
     @property
     def strength(self) -> Strength:
@@ -194,7 +217,7 @@ class TwoStageFit:
         if not may_be_scarce(self.rows, "instruments"):
             return None
         leverages = self.model.leverage @ (self.model.regressors.T @ self._targets)
-        return LeverageCorrection.of(self.rows, _features, leverages, self._to_means, self.model.residual)
+        return LeverageCorrection.of(self.rows, self.features, leverages, self._to_means, self.model.residual)
 
     @property
     def main_positions(self) -> Array:

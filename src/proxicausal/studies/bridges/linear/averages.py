@@ -1,7 +1,7 @@
 """From fitted linear bridges to effects: the g-formula's averaging step."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Averages:
     """The mean, in each population, of the bridge's coefficient on 1 and on each column of T.
 
     The influence of such a mean is that of the bridge's coefficients plus that of the averaging.
+    Fixed effects are part of the coefficient on 1, whose mean is then that of Y − h(A) + h(0).
     """
 
     design: Design
@@ -33,8 +34,15 @@ class Averages:
     @property
     def targets(self) -> Array:
         """The averages are `targets.T @ fit.fitted`, one population after another."""
-        lifts = self.design.features.lifts
-        return np.asarray(np.einsum("sfm,pm->fps", lifts, self.design.means).reshape(lifts.shape[1], -1))
+        targets = np.einsum("sfm,pm->fps", self.design.features.lifts, self.design.means)
+        if self.design.net:
+            targets[..., 0] -= self._departures.T
+        return np.asarray(targets.reshape(len(targets), -1))
+
+    @property
+    def _departures(self) -> Array:
+        """Each population's mean features, less everyone's."""
+        return np.asarray(self.design.feature_means - self.design.gram[0])
 
     def leverage(self, rows: Rows, fit: LinearIV) -> LeverageCorrection | None:
         """How little data lies behind each average; `None` where there is surely enough."""
@@ -49,7 +57,7 @@ class Averages:
         if populations[-1].group is None and not may_be_scarce(rows, effective=effective):
             return None
         return LeverageCorrection.of(
-            rows, features, leverages, np.kron(np.eye(len(populations)), to_means), fit.residual
+            rows, self.design.columns, leverages, np.kron(np.eye(len(populations)), to_means), fit.residual
         )
 
     def notes(self) -> list[str]:
@@ -70,23 +78,36 @@ class Averages:
         lifts, size = design.features.lifts, design.features.size
         slopes = np.array([fit.fitted @ lifts for fit in fits])
         centres = np.einsum("ksm,pm->kps", slopes, design.means)[..., None]
-        everyone = list(populations) == [Population()]
+        everyone, residuals = list(populations) == [Population()], np.array([fit.residual for fit in fits])
+        if design.net:
+            centres[:, :, 0, 0] += residuals @ self._departures.T
         if everyone:  # the centres fold into the constant's slope
             slopes[..., 0] -= centres[:, 0, :, 0]
         scales = 1 / np.where(design.shares > 0, design.shares, np.inf)[:, None]
 
         def averaging(block: Block, features: Array) -> Sequence[Array]:
-            values = (slopes.reshape(-1, size) @ features.T[:size]).reshape(len(fits), 1, len(lifts), -1)
+            raw = design.features(block) if design.net else features
+            values = (slopes.reshape(-1, size) @ raw.T[:size]).reshape(len(fits), 1, len(lifts), -1)
+            if design.net:
+                values[:, 0, 0] += residuals @ raw.T
             if not everyone:
                 values = values - centres
                 values *= (np.array([population.members(block) for population in populations]) * scales)[:, None]
+            if design.net:  # the constant's own influence holds the net residual already
+                values[:, :, 0] -= (residuals @ features.T)[:, None]
             return list(values.reshape(len(fits), -1, len(block)))
 
         rows = rows.averaging(lambda block: np.vstack(averaging(block, block.matrix(*ROLES))).T)
         # A surplus proxy counts once, although it is an instrument in every arm.
         copies = design.features.copies if design.interacts else 1
         excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
-        return iv_inference(rows, design.features, fits, self.targets, averaging, excess, inflations)
+        found = iv_inference(rows, design.columns, fits, self.targets, averaging, excess, inflations)
+        if not design.net:
+            return found
+        outcomes = np.outer(self._departures[:, size - 1], np.eye(len(lifts))[0]).ravel()
+        return [
+            replace(each, estimates=replace(each.estimates, values=each.estimates.values + outcomes)) for each in found
+        ]
 
     def means(self, estimates: Estimates) -> Means:
         basis = self.basis if self.estimand.values else self.main_row()[None]

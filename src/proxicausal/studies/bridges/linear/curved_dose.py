@@ -37,8 +37,8 @@ class CurvedDose(Safeguard[LinearFit]):
             return None
         # A confounder that acts on a curve also bends the residual of a line.
         tested = _largest(fit)
-        features = tested.design.features
-        found = Curvature.of(tested.rows, features, {features.size: dose}, tested.model.residual[:, None])
+        design = tested.design
+        found = Curvature.of(tested.rows, design.columns, {design.features.size: dose}, tested.model.residual[:, None])
         if found is None or not found.curved:
             return None
         bends = DoseBends.of(rows)

@@ -4,14 +4,14 @@ With m = (1, X, W, Z, Y) and T the encoded treatment, the features are m followe
 column of T times m (a bridge that interacts with the treatment) or times 1 (one that does not).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ....data import Block, Layout, Rows, level_text, listing
+from ....data import Block, Layout, Net, Rows, level_text, listing
 from ....equations.iv import Interacted, LinearIV
 from ....errors import DataError, NotIdentifiedError
 from ....features.curves import BALANCING
@@ -32,7 +32,7 @@ SPLIT_CELLS = 100_000
 def split_if_large(rows: Rows) -> Rows:
     """A block of one arm needs a quarter of the products, which in a large table repays its sorting."""
     large = rows.stored_rows * rows.layout.width(*ROLES) > SPLIT_CELLS and rows.layout.variable("treatment").levels
-    return replace(rows, split_by="treatment") if large else rows
+    return replace(rows, split_by="treatment") if large and not rows.absorbed else rows
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Features(Interacted):
 
     The last `additive` columns of T, a dose's bends, multiply nothing.
     If `by_arm`, each block holds one arm, where every feature is 0 or an entry of m.
+    With fixed effects, m holds the `proxies` net of them: a proxy's own shift in a level cannot be told
+    from the confounder's, and in a product it would be noise that no fixed effect removes.
     """
 
     size: int
@@ -48,6 +50,7 @@ class Features(Interacted):
     treatment_columns: int
     by_arm: bool = False
     additive: int = 0
+    proxies: Net | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, rows: Rows, interact: bool) -> "Features":
@@ -59,6 +62,7 @@ class Features(Interacted):
             layout.width("treatment"),
             rows.split_by is not None,
             layout.width("treatment") - layout.stated_width("treatment"),
+            rows.net(*ROLES[1:3]) if interact else None,
         )
         if features.width > MAX_FEATURES:
             raise DataError(
@@ -82,6 +86,9 @@ class Features(Interacted):
         plain = block.matrix(*ROLES).T
         out, treatment, end = np.empty((self.width, len(block))), block["treatment"].T, self.copies * self.size
         out[: self.size], out[end:] = plain, treatment[self.copies - 1 :]
+        if self.proxies:
+            plain, at = out[: self.size], np.r_[0, self.size - len(self.proxies.means) : self.size - 1]
+            plain[at] = self.proxies.of(plain[at].T, block).T
         np.multiply(treatment[: self.copies - 1, None], plain, out=out[self.size : end].reshape(-1, *plain.shape))
         return out.T
 
@@ -126,6 +133,8 @@ class Design:
         arm_sums: For each arm, the sum of m over its rows, without sampling weights.
         arm_rows: For each population, its whole subgroup's number of rows in each arm.
         pooled: The covariates' columns that get no product with the treatment.
+        net: The features less any fixed effects. `gram` is then theirs, while `means` stay those of m itself.
+        feature_means: With fixed effects, the mean of every feature in each population.
     """
 
     layout: Layout
@@ -136,6 +145,8 @@ class Design:
     arm_sums: Array | None = None
     arm_rows: Array | None = None
     pooled: Array | tuple[()] = ()
+    net: Net | None = None
+    feature_means: Array | None = None
 
     @classmethod
     def of(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
@@ -149,22 +160,31 @@ class Design:
     def _of_fitted(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
         features = Features.of(rows, interact)
         if not interact:
-            gram = rows.role_gram(*ROLES, "treatment")
-            return cls(rows.layout, features, gram, gram[:1, : features.size], np.ones(1))
+            gram, net = rows.role_gram(*ROLES, "treatment"), rows.net(*ROLES, "treatment")
+            means = gram[:1, : features.size]
+            return cls(rows.layout, features, gram, means, np.ones(1), net=net, feature_means=gram[:1])
+        net = rows.absorbed and rows.absorbed.net(rows, features, features.size)
         arms = np.arange(len(rows.layout.variable("treatment").levels))[:, None]
 
         def sums(block: Block) -> tuple[Any, ...]:
-            plain = block.matrix(*ROLES)
+            plain = features(block) if net else block.matrix(*ROLES)
             members = np.array([population.members(block) for population in populations]) * block.weight
             in_arm = (block.values("treatment") == arms) * block.count
             groups = np.array([replace(population, arm=None).members(block) for population in populations])
-            return features.gram(block), np.vstack([members, in_arm]) @ plain, groups @ in_arm.T
+            gram = block.gram(net.of(plain, block)) if net else features.gram(block)
+            return gram, np.vstack([members, in_arm]) @ plain, groups @ in_arm.T
 
         gram, totals, arm_rows = rows.reduce(sums, features.size if features.by_arm else features.width)
         totals, arm_sums = np.vsplit(totals, [len(populations)])
         means = np.divide(totals, totals[:, :1], out=np.zeros_like(totals), where=totals[:, :1] > 0)
         by_arm = (arm_sums, arm_rows) if len(arms) else (None, None)
-        return cls(rows.layout, features, features.joined(gram) / rows.n, means, totals[:, 0] / rows.n, *by_arm)
+        found = features.joined(gram) / rows.n, means[:, : features.size], totals[:, 0] / rows.n
+        return cls(rows.layout, features, *found, *by_arm, net=net, feature_means=means)
+
+    @property
+    def columns(self) -> Callable[[Block], Array]:
+        """The features whose Gram matrix is `gram`."""
+        return self.net or self.features
 
     @property
     def interacts(self) -> bool:
@@ -211,6 +231,19 @@ class Design:
     @property
     def main_effect_only(self) -> list[str]:
         return self._exogenous[1]
+
+    def require_subgroups(self, by: Sequence[str]) -> None:
+        """Refuse subgroups if the fixed effects leave one with no treatment of its own to compare."""
+        if self.net is None or not by:
+            return
+        owners = [part.name for part, kept in self.layout.parts["covariates"] for _ in kept]
+        groups = np.eye(self.features.size)[:, [0, *(j for j, name in enumerate(owners, 1) if name in by)]]
+        forms = self._lifted(groups)
+        if not independent_columns(forms.T @ self.gram @ forms).all():
+            raise DataError(
+                f"In some subgroup of {listing(by)}, {self.layout.variable('treatment').name!r} does not vary beyond "
+                "the fixed effects, so its effect there is unknown. Merge that subgroup with another, or drop its rows."
+            )
 
     @property
     def role_gram(self) -> Array:

@@ -113,6 +113,9 @@ class LinearFit(BridgeFit):
         averages = replace(self.averages, design=design)
         return replace(self, averages=averages, batch=Batch(split_if_large(self.rows), averages))
 
+    def sampled_as(self, rows: Rows) -> "LinearFit":
+        return replace(self, rows=rows, batch=Batch(rows, self.averages), factors=replace(self.factors, rows=rows))
+
     @property
     def curvature(self) -> Curvature | None:
         return (self.first or self).factors.curvature

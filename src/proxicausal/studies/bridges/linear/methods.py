@@ -9,6 +9,7 @@ from ....errors import DataError
 from ....results import Diagnostic, Diagnostics, Effect, FittedBridge, Result
 from ....results.wording import plural
 from ....safeguards import Answer
+from ....safeguards.absorbed_clusters import AbsorbedClusters, fixed_effects_assumed
 from ....safeguards.confounding import confounding
 from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors, with_one_more
@@ -39,6 +40,7 @@ class LinearMethod(BridgeMethod):
         estimand = question.estimand_in(rows.layout)
         passes = split_if_large(rows) if self.interacts else rows
         design = Design.of(passes, self.interacts, estimand.populations)
+        design.require_subgroups(question.by)
         averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
         rank = factors.stated_rank(question.n_confounders)
         stated = LinearFit(self, rows, question, averages, Batch(passes, averages), factors, rank)
@@ -59,8 +61,8 @@ class LinearMethod(BridgeMethod):
             method=self.name,
             effects=tuple(effects),
             diagnostics=Diagnostics([*answer.diagnostics, moved_by_proxies(fit, effects[0])]),
-            assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit)),
-            sample=rows.summary.noting(*averages.notes()),
+            assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit), *fixed_effects_assumed(rows)),
+            sample=fit.rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
             seed=question.seed,
             record=answer.record,
@@ -99,8 +101,9 @@ class GFormula(LinearMethod):
     name = "g-formula"
     title = "Proximal g-formula"
     interacts = True
-    honours = ("estimand", "by", "contrast", "scale", "n_confounders", "dropout")
+    honours = ("estimand", "by", "contrast", "scale", "n_confounders", "dropout", "absorb")
     safeguards = (
+        AbsorbedClusters(),
         SparseLevels(),
         CurvedCovariates(),
         *INTERVALS,
@@ -130,8 +133,8 @@ class TwoStageLeastSquares(LinearMethod):
     name = "2sls"
     title = "Proximal two-stage least squares"
     interacts = False
-    honours = ("contrast", "scale", "dropout")
-    safeguards = (*INTERVALS, Overidentification(), Overlap())
+    honours = ("contrast", "scale", "dropout", "absorb")
+    safeguards = (AbsorbedClusters(), *INTERVALS, Overidentification(), Overlap())
 
     def answer(self, rows: Rows, question: Question) -> Answer[LinearFit]:
         k, m = rows.layout.width("treatment_proxies"), rows.layout.width("outcome_proxies")

@@ -59,7 +59,7 @@ class Summariser:
         """
         layout = rows.layout
         wide = [role for role in self.sides if self.past and layout.width(role) > self.past]
-        if not wide:
+        if not wide or rows.absorbed:
             return rows
         least = layout.width(self.sides[1]) if matched and self.sides[1] not in wide else n_confounders or 0
         rows.require(layout.width(*self.given, *self.causes) + MOST_PAIRS)
