@@ -215,7 +215,8 @@ def test_every_plot_draws(study):
 
 
 def test_missing_cells_cost_their_rows(study):
-    name = study.columns()[0]
+    follows_leavers = study.case.function == "proximal_longitudinal" or "dropout" in study.simulation.roles
+    name = study.columns(*["treatment"] * follows_leavers)[0]
     marked = study.fit(study.data.assign(**{name: study.data[name].astype(object).where(study.data.index > 2, ".")}))
     assert distance(marked, study.fit(study.data.iloc[3:])) < EXACT
     assert marked.n_dropped == 3

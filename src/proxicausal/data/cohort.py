@@ -12,6 +12,7 @@ from ..io.chunks import Chunk, Coded, Column, is_missing
 from ..io.tables import Data
 from ..numerics.arrays import Array
 from .block import Block
+from .copies import without_copies
 from .keywords import TableKeywords
 from .layout import Variable
 from .patterns import matching
@@ -138,6 +139,8 @@ def prepare_cohort(
     others = {key: role for key, role in marks.items() if role.columns != outcome.columns}
     complete = prepare(data, {**roles, "outcome": outcome, **others}, categorical=categorical, seed=seed, **table)
     stated = complete.layout
+    if deaths and len((seen := stated.variable("outcome")).levels) != 1 and seen.low < seen.high:
+        without_copies(complete, roles)  # to refuse a copy of the outcome
 
     def reaching(keys: Sequence[str]) -> Rows:
         named = [name for name in as_names(categorical, "categorical") if matching(name, stated.inputs(*keys))]

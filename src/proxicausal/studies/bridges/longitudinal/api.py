@@ -20,7 +20,7 @@ from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question
 from ..weighting.fit import RegimeFit
 from ..weighting.methods import WeightingMethod
-from ..weighting.rules import offered
+from ..weighting.rules import Rules, offered
 from .fit import CurvedHistories, SequenceFit
 from .histories import Histories, Sequences, role_of
 from .long_table import widened
@@ -91,7 +91,7 @@ def proximal_longitudinal(
     weighted = isinstance(chosen, WeightingMethod)
     if weighted and chosen.by_arm:
         raise DataError("by_arm is for a single treatment; over several periods the weights share their slopes.")
-    guards = Safeguards.of(offered(CurvedHistories(), weighted, offers_att=False), safeguards)
+    guards = Safeguards.of(_rules(weighted), safeguards)
     visit_roles = {"treatment": treatment, "treatment_proxies": treatment_proxies, "outcome_proxies": outcome_proxies}
     long_keywords = {"id": id, "time": time, **visit_roles}
     wide = None
@@ -129,6 +129,10 @@ def proximal_longitudinal(
     return for_the_cohort(cohort, dropout, fit, wide.labels if wide else [str(t) for t in range(len(periods))])
 
 
+def _rules(weighted: bool) -> Rules:
+    return offered(CurvedHistories(), weighted, offers_att=False)
+
+
 def _result(
     method: BridgeMethod,
     guards: Safeguards,
@@ -140,7 +144,11 @@ def _result(
     stayers: Rows,
 ) -> Result:
     """`treatment` is the name that all periods' treatments share, if any, and `notes` say how the table was read."""
-    rows, weighted = stayers.everyone(), isinstance(method, WeightingMethod)
+    rows = stayers.everyone()
+    if rows is not stayers and isinstance(method, WeightingMethod):
+        notes = [*notes, "Hidden dropout needs right outcome bridges whatever the weights, so the g-formula is used."]
+        method, plain = METHODS.choose("g-formula"), _rules(weighted=False)
+        guards = Safeguards.of(plain, [each.name for each in plain if each.name in guards])
     histories = Histories.of(rows, periods, thinned)
     wanted, pairs = histories.compared(question.contrast)
     names = (
@@ -164,7 +172,7 @@ def _result(
         title=f"{method.title} over time",  # type: ignore[attr-defined]
         assumptions=_assumptions(rows.layout, periods, answer.fit),
         sample=rows.summary.noting(*notes),
-        tables={"Weights": answer.fit.weighting.sizes()} if weighted else {},
+        tables={"Weights": answer.fit.weighting.sizes()} if answer.fit.weighted else {},
         **answer.fit.result_fields(answer),
     )
 

@@ -26,9 +26,9 @@ from ..parametric.fit import Stack, StackedFit
 from ..parametric.space import View
 from ..parametric.terms import Terms
 from .balance import Weighting
+from .deaths import bridges_for, until_death
 from .outcome_bridges import History, OutcomeBridges
 from .regimes import Regimes
-from .thinned import bridges_for, until_death
 from .treatment_bridges import TreatmentBridges
 
 
@@ -121,7 +121,7 @@ class RegimeFit(StackedFit):
     def assumption(self) -> str:
         outcome = f"an outcome bridge with {self.form} follows the confounder's effect on the outcome"
         treatment = "the log of the treatment bridge's odds is linear in the treatment proxies and the covariates"
-        if not self.weighted or self.balanced < self.rank:
+        if not self.weighted or self.balanced < self.rank or self.problem.bridges_dropout:
             return outcome.capitalize()
         return f"Either {outcome}, or {treatment}" if self.uses_outcome_bridges else treatment.capitalize()
 

@@ -1,6 +1,6 @@
-"""Outcome bridges in a cohort that loses people. Each is fitted to those who have a next value.
+"""Outcome bridges where people die between visits. Each is fitted to those who are alive at its visit.
 
-That value is the later bridge for the living and the outcome for the dead, so an intercept does not pass through
+Its target is the later bridge for the survivors and the outcome for the dead, so an intercept does not pass through
 to the earlier visits unchanged, and every regime needs a chain of its own.
 """
 
@@ -19,7 +19,8 @@ from .regimes import Regimes
 
 
 def bridges_for(regimes: Regimes, terms: Sequence[Terms], separate: Collection[History] = ()) -> OutcomeBridges:
-    return (ThinnedBridges if regimes.thinned else OutcomeBridges)(regimes, terms, separate)
+    deaths = any(visit.dying is not None for visit in regimes.visits)
+    return (BridgesUntilDeath if deaths else OutcomeBridges)(regimes, terms, separate)
 
 
 def until_death(later: Dual, outcome: Array, dying: Array | None, features: Array) -> Dual:
@@ -28,7 +29,7 @@ def until_death(later: Dual, outcome: Array, dying: Array | None, features: Arra
 
 
 @dataclass(frozen=True)
-class ThinnedBridges(OutcomeBridges):
+class BridgesUntilDeath(OutcomeBridges):
     """Every h holds its own intercept."""
 
     def _deaths(self, t: int, later: Predictor, at: int | None = None) -> Partly | None:
