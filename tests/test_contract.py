@@ -63,7 +63,7 @@ class Study:
         return list(dict.fromkeys(names))
 
     def continuous(self, *wanted):
-        return [name for name in self.columns(*wanted) if (self.data[name] % 1 != 0).any()]
+        return [name for name in self.columns(*wanted) if (self.data[name] % 1 > 0).any()]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case.function}-{case.name}")

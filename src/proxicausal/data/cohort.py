@@ -177,7 +177,7 @@ def prepare_cohort(
     changes = {
         "source": Edited(complete.source, attendance),
         "layout": replace(first.layout, roles=parts, variables=variables, redundant=frozenset(redundant)),
-        "summary": replace(first.summary, notes=notes, read_as=read_as),
+        "summary": replace(first.summary, notes=notes, read_as=read_as, row_order=complete.summary.row_order),
     }
     return Cohort(**fields_of(first) | changes, visits=visits)
 

@@ -1,7 +1,7 @@
 """The public function for a treatment that changes over time."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Unpack
 
@@ -23,7 +23,7 @@ from ..weighting.methods import WeightingMethod
 from ..weighting.rules import Rules, offered
 from .fit import CurvedHistories, SequenceFit
 from .histories import Histories, Sequences, role_of
-from .long_table import widened
+from .long_table import Wide, widened
 
 METHODS = Methods(
     __package__.rpartition(".")[0],
@@ -66,7 +66,7 @@ def proximal_longitudinal(
         outcome: The outcome, measured after the last period. The dead need a value too.
         periods: Each period's treatment, treatment_proxies, outcome_proxies, covariates and death, in order of time.
         id: The person whom each visit belongs to.
-        time: The scheduled visit, such as 0, 1, 2.
+        time: The scheduled visit, such as 0, 1, 2. Beside periods, the order of people who form a series.
         treatment: The treatment from each visit to the next, with two values.
         treatment_proxies: Signs of the confounder so far that affect neither the outcome nor later proxies.
         outcome_proxies: Signs of the confounder so far that this and later treatments do not affect.
@@ -92,41 +92,40 @@ def proximal_longitudinal(
     if weighted and chosen.by_arm:
         raise DataError("by_arm is for a single treatment; over several periods the weights share their slopes.")
     guards = Safeguards.of(_rules(weighted), safeguards)
-    visit_roles = {"treatment": treatment, "treatment_proxies": treatment_proxies, "outcome_proxies": outcome_proxies}
-    long_keywords = {"id": id, "time": time, **visit_roles}
-    wide = None
+    question = Question(
+        contrast=contrast, scale=scale, n_confounders=n_confounders, alpha=alpha, seed=seed, safeguards=safeguards
+    )
+    long = {
+        "id": id,
+        "treatment": treatment,
+        "treatment_proxies": treatment_proxies,
+        "outcome_proxies": outcome_proxies,
+    }
     if periods is None:
-        if absent := [keyword for keyword, value in long_keywords.items() if value is None]:
+        if absent := [keyword for keyword, value in (long | {"time": time}).items() if value is None]:
             raise DataError(f"A table with a row a visit needs {in_words(absent)}. For a row a person, give periods.")
-        named = long_keywords | {"outcome": outcome, "covariates": covariates, "death": death}
-        wide = widened(data, named, categorical, table)
-        data, periods, covariates, categorical, table = wide.data, wide.periods, None, wide.categorical, wide.table
-    elif given := [keyword for keyword, value in (long_keywords | {"death": death}).items() if value is not None]:
+        named = long | {"time": time, "outcome": outcome, "covariates": covariates, "death": death}
+        wide, covariates = widened(data, named, categorical, table), None
+    elif given := [keyword for keyword, value in (long | {"death": death}).items() if value is not None]:
         raise DataError(
             f"periods is for a table with a row a person, and {in_words(given)} for one with a row a visit. "
             "Each pc.Period takes its own treatment, proxies and death."
         )
-    visits = _period_roles(periods, covariates)
+    else:
+        wide = Wide(data, periods, categorical, table | {"time": time})
+    visits = _period_roles(wide.periods, covariates)
     roles = {"outcome": Role(outcome, "number", single=True), **{key: each[key] for each in visits for key in each}}
-    deaths = {t: period.death for t, period in enumerate(periods) if period.death is not None}
-    cohort = prepare_cohort(data, roles, [*map(list, visits)], deaths, categorical=categorical, seed=seed, **table)
-    check_scale(cohort.layout.variable("outcome"), scale)
-    question = Question(
-        contrast=contrast, scale=scale, n_confounders=n_confounders, alpha=alpha, seed=seed, safeguards=safeguards
+    deaths = {t: period.death for t, period in enumerate(wide.periods) if period.death is not None}
+    rows = prepare_cohort(
+        wide.data, roles, [*map(list, visits)], deaths, categorical=wide.categorical, seed=seed, **wide.table
     )
-    fit = partial(
-        _result,
-        chosen,
-        guards,
-        question,
-        len(periods),
-        isinstance(cohort, Cohort),
-        treatment,
-        wide.notes if wide else (),
-    )
-    if not isinstance(cohort, Cohort):
-        return fit(cohort)
-    return for_the_cohort(cohort, dropout, fit, wide.labels if wide else [str(t) for t in range(len(periods))])
+    check_scale(rows.layout.variable("outcome"), scale)
+    if periods is None:  # the people are in the order of their labels, which is no series
+        rows = rows.with_summary(replace(rows.summary.noting(*wide.notes), row_order=None))
+    fit = partial(_result, chosen, guards, question, len(visits), isinstance(rows, Cohort), treatment)
+    if not isinstance(rows, Cohort):
+        return fit(rows)
+    return for_the_cohort(rows, dropout, fit, wide.labels or [str(t) for t in range(len(visits))])
 
 
 def _rules(weighted: bool) -> Rules:
@@ -140,13 +139,12 @@ def _result(
     periods: int,
     thinned: bool,
     treatment: str | None,
-    notes: Sequence[str],
     stayers: Rows,
 ) -> Result:
-    """`treatment` is the name that all periods' treatments share, if any, and `notes` say how the table was read."""
-    rows = stayers.everyone()
+    """`treatment` is the name that all periods' treatments share, if any."""
+    rows, notes = stayers.everyone(), []
     if rows is not stayers and isinstance(method, WeightingMethod):
-        notes = [*notes, "Hidden dropout needs right outcome bridges whatever the weights, so the g-formula is used."]
+        notes.append("Hidden dropout needs right outcome bridges whatever the weights, so the g-formula is used.")
         method, plain = METHODS.choose("g-formula"), _rules(weighted=False)
         guards = Safeguards.of(plain, [each.name for each in plain if each.name in guards])
     histories = Histories.of(rows, periods, thinned)

@@ -1,7 +1,7 @@
 """A table with a row a visit, turned into one with a row a person."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -32,12 +32,12 @@ _NAME_IN_TERM = re.compile(r"""`[^`]+`|'[^']*'|"[^"]*"|(?<![\w.])\w+\b(?!\(|=[^=
 class Wide:
     """The arguments for a table with a row a person, a label for each period, and notes on how it was read."""
 
-    data: pd.DataFrame
-    periods: list[Period]
-    categorical: list[str]
+    data: Data
+    periods: Sequence[Period]
+    categorical: Columns | None
     table: TableKeywords
-    labels: list[str]
-    notes: list[str]
+    labels: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
