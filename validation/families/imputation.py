@@ -94,8 +94,8 @@ DESIGNS = [
         )
         for strength in (0, 0.05, 0.15, 1)
     ),
-    Design("g-formula, rows dropped", "The same, strength 1", incomplete_proxies, "broken", runs=200, most_wrong=None),
     Design("g-formula, 5 tables", "Varying effect; three columns missing", varying_effect, keywords=FEW, runs=200),
+    Design("g-formula, rows dropped", "The same", varying_effect, "broken", runs=200, most_wrong=None),
     Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=100),
     Design("g-formula, 5 tables", "Treated clusters; outcome missing", treated_clusters, keywords=FEW, runs=200),
     Design("g-formula, 5 tables", "Curved covariate; outcome missing", curved_covariate, keywords=FEW, runs=200),

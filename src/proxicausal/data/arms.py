@@ -21,6 +21,8 @@ MOST_DESCRIBED = 200
 FEW_DOSES = 5
 # These standard scores cut a normal dose into thirds.
 THIRD = 0.43
+# A dose is skewed if it reaches this many times as far from its mean on one side as on the other.
+SKEWED = 2
 # About this many rows draw a smooth histogram, if there are ten for each column of its score.
 OVERLAP_ROWS, ROWS_A_COLUMN = 5000, 10
 # The score's histogram has bins of a quarter of a standard deviation, out to four.
@@ -182,11 +184,13 @@ def _groups(treatment: Variable) -> tuple[list[str], list[float]]:
     name, values = treatment.name, treatment.values
     if treatment.levels or 0 < len(values) <= FEW_DOSES:
         return [f"{name}={level_text(each)}" for each in treatment.levels or values], list(values[1:])
-    # A skewed dose would otherwise have a cut beyond its range.
-    below = min(THIRD * treatment.scale, (treatment.centre - treatment.low) / 2)
-    above = min(THIRD * treatment.scale, (treatment.high - treatment.centre) / 2)
-    decimals = 1 - math.floor(math.log10(min(below, above)))
-    cuts = [round(treatment.centre - below, decimals), round(treatment.centre + above, decimals)]
+    mean, sides = treatment.centre, np.array([-THIRD, THIRD])
+    near, far = sorted([treatment.low - mean, treatment.high - mean], key=abs)
+    cuts = mean + treatment.scale * sides
+    if abs(far) > SKEWED * abs(near):  # the thirds of a lognormal with the same end, mean and variance
+        variance = math.log1p((treatment.scale / near) ** 2)
+        cuts = np.sort(mean - near * np.expm1(math.sqrt(variance) * sides - variance / 2))
+    cuts = cuts.round(1 - math.floor(math.log10(cuts[1] - cuts[0]))).tolist()
     low, high = (level_text(cut + 0.0) for cut in cuts)
     return [f"{name}<{low}", f"{low}<={name}<{high}", f"{name}>={high}"], cuts
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..data import Variable, level_text
+from ..data import Variable, level_text, natural_order
 from ..data.arms import Arms
+from ..io.cells import looks_numeric
 from ..numerics.arrays import Array
 from . import wording
 
@@ -113,7 +114,11 @@ def _of_category(arms: Arms, category: Variable, counts: Array, weights: Array) 
     is_event = role == "event" or (role in ("outcome", "outcomes") and size == 2)
     first = int(size == 2 or (is_event and category.levels[0] == 0))
     shares = weights / weights.sum(axis=1, keepdims=True)
-    for level, count, share in list(zip(category.levels, counts.T, shares.T, strict=True))[first:]:
+    lines = list(zip(category.levels, counts.T, shares.T, strict=True))
+    # A covariate's commonest level was moved to the front for the fit.
+    if role.endswith("covariates") and (size == 2 or all(map(looks_numeric, category.levels))):
+        lines.sort(key=lambda line: natural_order(line[0]))
+    for level, count, share in lines[first:]:
         if is_event:
             yield _Line(category.name, level_text(level), "events", count)
         yield _Line(category.name, level_text(level), "share", share, share * (1 - share))
