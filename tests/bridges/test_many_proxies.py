@@ -14,8 +14,8 @@ import proxicausal as pc
 from proxicausal.data import Role, computed, prepare
 from proxicausal.datasets import faint_proxies
 from proxicausal.io import streams
-from proxicausal.studies.bridges.summaries import Summariser, residuals
-from validation.families.many_proxies import one_sided_factor, two_slices
+from proxicausal.studies.bridges.summaries import Summariser, directions, residuals
+from validation.families.many_proxies import faint_one_sided_factor, one_sided_factor, two_slices
 
 STUDY = faint_proxies(800, columns=20, loading=0.4)
 DATA, ROLES = STUDY.data, STUDY.roles
@@ -37,7 +37,8 @@ def plain():
     return fit()
 
 
-def test_each_row_takes_the_ridge_canonical_direction_of_the_other_folds():
+def test_each_row_takes_the_ridge_canonical_direction_of_the_other_folds(monkeypatch):
+    monkeypatch.setattr(directions, "STIFFER", 1)
     roles = {key: Role.covariates(name) if key == "covariates" else Role(name) for key, name in ROLES.items()}
     rows = prepare(DATA, Summariser().roles(roles))
     fold = rows.reduce(lambda block: [rows.folds(5)(block)])[0]
@@ -177,3 +178,48 @@ def test_a_missing_vector_costs_its_row():
 def test_wrong_vectors_are_refused(columns, message):
     with pytest.raises(pc.DataError, match=message):
         fit(pd.DataFrame({**PACKED, **columns}))
+
+
+def covers(result, truth=1.0, widest=1.5):
+    row = result.tidy().iloc[0]
+    return row.conf_low < truth < row.conf_high < row.conf_low + widest
+
+
+def blurred(data, columns, seed=1):
+    """Each of these columns gives way to a vector of 12 noisy readings of it."""
+    rng = np.random.default_rng(seed)
+    return data.assign(**{name: list(data[[name]].to_numpy() + rng.normal(size=(len(data), 12))) for name in columns})
+
+
+def test_fixed_effects_are_not_taken_for_the_confounder():
+    unit = DATA.index // 2
+    shifts = np.random.default_rng(1).normal(size=(400, 20))[unit]
+    result = fit(PACKED.assign(unit=unit, z=list(Z + shifts), w=list(W + shifts)), absorb="unit")
+    assert result.sample.summaries[0].shared == 1
+    assert covers(result)
+
+
+def test_dropout_takes_the_summaries():
+    assert covers(fit(PACKED.assign(y=PACKED.y.where(PACKED.index % 7 > 0)), dropout="observed"))
+
+
+def test_mediation_takes_the_summaries():
+    m = DATA.a + np.random.default_rng(1).normal(size=800)
+    result = pc.proximal_mediation(DATA.assign(m=m, y=DATA.y + m), **ROLES, mediator="m")
+    assert result.adjustments.name[0] == "many-proxies"
+    assert covers(result)
+
+
+def test_each_period_has_its_own_summaries():
+    study = pc.datasets.longitudinal_proxies(1500)
+    proxies = [name for name in study.data if name[0] in "zw"]
+    result = pc.proximal_longitudinal(blurred(study.data, proxies), **study.roles)
+    assert len(result.sample.summaries) == 2
+    assert covers(result, study.effect, 3)
+
+
+def test_a_factor_that_a_few_outcome_proxies_barely_see_is_counted(monkeypatch):
+    study = faint_one_sided_factor(seed=1)
+    focused = pc.proximal(study.data, **study.roles).diagnostics["hidden_factors"]
+    monkeypatch.setattr("proxicausal.equations.iv.FOCUS_RATIO", 100)
+    assert focused.p_value < 0.01 < pc.proximal(study.data, **study.roles).diagnostics["hidden_factors"].p_value

@@ -37,6 +37,14 @@ def one_sided_factor(seed, n=2000, columns=60, seen_by="w", size=0.4):
     return with_vectors(*confounded(rng, u), z, w)
 
 
+def faint_one_sided_factor(seed, n=2000, columns=8):
+    """The second confounder has a loading of 0.13 on each outcome proxy, against the first's 0.6."""
+    rng = np.random.default_rng(seed)
+    u = rng.standard_normal((n, 2))
+    z, w = 0.6 * u[:, :1] + rng.standard_normal((2, n, columns))
+    return with_vectors(*confounded(rng, u), z, w + 0.13 * np.resize([1, -1], columns) * u[:, 1:])
+
+
 def two_slices(seed, n=2000, columns=60):
     """Both kinds are halves of one embedding, of a noisy reading of the confounder and of 20 other topics."""
     rng = np.random.default_rng(seed)

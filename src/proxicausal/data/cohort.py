@@ -144,7 +144,7 @@ def prepare_cohort(
 
     def reaching(keys: Sequence[str]) -> Rows:
         named = [name for name in as_names(categorical, "categorical") if matching(name, stated.inputs(*keys))]
-        own = {key: replace((marks | dict(roles))[key], columns=stated.names(key)) for key in keys}
+        own = {key: replace((marks | dict(roles))[key], columns=stated.given_names(key)) for key in keys}
         return prepare(data, own, categorical=named, seed=seed, **table)
 
     if not deaths and not complete.summary.n_dropped:

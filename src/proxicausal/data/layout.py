@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import DataError
 from ..io.chunks import Coded, Column, Reading
 from ..io.names import listing, loosely
+from ..io.vectors import owners
 from ..numerics.arrays import Array
 from .profile import MISSING_LEVEL, SamplingColumns
 
@@ -183,6 +184,12 @@ class Layout:
     def names(self, *roles: str) -> list[str]:
         """The columns and terms, as the user named them."""
         return [part.name for role in roles for part in self.roles[role]]
+
+    def given_names(self, *roles: str) -> list[str]:
+        """`names` as they were in the call: not a vector's elements, nor the summaries of some columns."""
+        sources, whole = {part.name: part.source for part in self.computed}, owners(self.vectors)
+        names = (name for role in roles for name in sources.get(role, self).names(role))
+        return list(dict.fromkeys(whole.get(name, name) for name in names))
 
     def inputs(self, *roles: str) -> list[str]:
         """The table's columns that the roles read."""

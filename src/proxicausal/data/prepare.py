@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..io.chunks import Source, Table
 from ..io.names import Header, listing
 from ..io.tables import Data, open_table
-from ..io.vectors import elements, finding_vectors, unpacked
+from ..io.vectors import elements, finding_vectors, owners, unpacked
 from ..numerics.arrays import Array
 from .arms import described
 from .copies import without_copies
@@ -142,8 +142,8 @@ def prepare(
     effective_n = profile.moments.weight**2 / profile.squared_weight
     summary = _summary(request, profile, variables).noting(*source.notes)
     summary = replace(summary, labels=_labels(table, request))
-    owners = {each: name for name in vectors for each in elements(name, vectors)}
-    summary = replace(summary, missing={owners.get(name, name): count for name, count in summary.missing.items()})
+    whole = owners(vectors)
+    summary = replace(summary, missing={whole.get(name, name): count for name, count in summary.missing.items()})
     if sampling.subset:
         left_out = Without(everyone, partial(outside, sampling.subset)).dropped(sampling.counts, BLOCK_ROWS[1])
         summary = summary.noting(f"Rows outside the subset {sampling.subset.rstrip()!r}: {left_out:,}.")

@@ -18,6 +18,8 @@ from ..numerics.arrays import COLLINEAR_SHARE, Array, canonical_forms, residual_
 
 # More products than this would make their covariance cost more than the whole fit.
 MAX_JOINT_PRODUCTS = 400
+# A test of some of the products gains enough power to repay a second test if it has this many times fewer.
+FOCUS_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -200,10 +202,14 @@ def iv_inference(
     return judged
 
 
-def rank_tests(rows: Rows, features: Callable[[Block], Array], left: Array, right: Array) -> list[ChiSquare]:
+def rank_tests(
+    rows: Rows, features: Callable[[Block], Array], left: Array, right: Array, focus: Array | None = None
+) -> list[ChiSquare]:
     """For j = 1, 2, …, the robust test that two sets of canonical variates share only j factors.
 
     Under that null, every product of a left and a right variate beyond the j-th has mean zero.
+    `focus` holds combinations of the left variates. Where they are few among many, their own products
+    are tested too, at half the level, since a factor that only they reflect is lost among all the products.
     """
     k, m = left.shape[1] - 1, right.shape[1] - 1
     if min(k, m) < 1:
@@ -220,4 +226,12 @@ def rank_tests(rows: Rows, features: Callable[[Block], Array], left: Array, righ
         squares = np.concatenate([part.mean**2 / np.diag(part.covariance) for part in parts])
         return [ChiSquare(total := float(squares[i].sum()), len(i), chi2_tail(total, len(i))) for i in beyond]
     sandwich = rows.sandwich(products, width=max(k * m, len(left)))
-    return [chi_square(sandwich.mean[i], sandwich.covariance[np.ix_(i, i)], rows.units) for i in beyond]
+    tests = []
+    for j, i in enumerate(beyond):
+        mean, covariance = sandwich.mean[i], sandwich.covariance[np.ix_(i, i)]
+        tests.append(chi_square(mean, covariance, rows.units))
+        if focus is not None and k - j >= FOCUS_RATIO * focus.shape[1]:
+            chosen = np.kron(focus[1 + j :].T, np.eye(m - j))
+            own = chi_square(chosen @ mean, chosen @ covariance @ chosen.T, rows.units)
+            tests[j] = min(tests[j], replace(own, p_value=2 * own.p_value), key=lambda test: test.p_value)
+    return tests

@@ -89,17 +89,14 @@ def _series_cells(series: pd.Series) -> Array | pa.ChunkedArray:
     if isinstance(kind, pd.CategoricalDtype) and kind.categories.dtype.kind not in "biufM":  # such as pd.cut's bins
         codes, labels = series.cat.codes.to_numpy(), pa.array(map(as_text, kind.categories), pa.string())
         return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, labels, mask=codes < 0, ordered=kind.ordered)])
-    if kind == np.dtype(object) and isinstance(next(iter(series.dropna()), None), np.ndarray):
-        series = series.map(_flat, na_action="ignore")  # Arrow takes neither images nor mixed precisions
     try:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # numbers among text, as a spreadsheet gives them
+        if all(isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" for cell in series.dropna()):
+            # Arrow takes neither images nor mixed precisions.
+            return _series_cells(series.map(lambda cell: cell.astype(float).ravel(), na_action="ignore"))
         cells = pa.array(series.astype(object).map(as_text, na_action="ignore"), pa.string(), from_pandas=True)
     return arrow_cells(cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells]))
-
-
-def _flat(cell: Any) -> Any:
-    return cell.astype(float).ravel() if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf" else cell
 
 
 def arrow_cells(cells: pa.ChunkedArray) -> Array | pa.ChunkedArray:

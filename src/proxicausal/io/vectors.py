@@ -75,6 +75,11 @@ def elements(name: str, lengths: Mapping[str, int]) -> list[str]:
     return [f"{name}[{i}]" for i in range(lengths[name])] if name in lengths else [name]
 
 
+def owners(lengths: Mapping[str, int]) -> dict[str, str]:
+    """The column to which each element belongs."""
+    return {each: name for name in lengths for each in elements(name, lengths)}
+
+
 def unpacked(table: Table, lengths: Mapping[str, int]) -> Table:
     """The table, with a further column for each element of these vectors."""
     header = Header(table.header)
@@ -93,8 +98,8 @@ class _Unpacked:
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> Source:
         header = Header(self.table.header)
-        own, owners = len(header.names), [(name, i) for name, length in self.lengths.items() for i in range(length)]
-        places = {name: owners[at - own] for name, at in positions.items() if at >= own}
+        own, every = len(header.names), [(name, i) for name, length in self.lengths.items() for i in range(length)]
+        places = {name: every[at - own] for name, at in positions.items() if at >= own}
         stored = {name: at for name, at in positions.items() if at < own}
         vectors = {name: header.position(name, "data") for name, _ in places.values() if name not in stored}
         source = self.table.select(

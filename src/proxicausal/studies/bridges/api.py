@@ -1,5 +1,6 @@
 """The public function of proximal studies."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
@@ -172,10 +173,9 @@ def read_rows(
     categories = [*as_names(categorical, "categorical"), *question.by]
     imputation = imputation_asked(question)
     effects = as_names(absorb, "absorb") if "absorb" in method.honours else None
-    # Summaries are fitted to the columns as they stand, in which fixed effects would pass for the confounder.
-    guards = method.guards(question.safeguards)
-    summariser = Summariser(None) if effects else Summariser.under(guards, method.most_proxies)
+    summariser = Summariser.under(method.guards(question.safeguards), method.most_proxies)
     roles = summariser.roles(method.roles(roles))
+    summariser = replace(summariser, causes=tuple(role for role in ("treatment", "mediator") if role in roles))
     if question.dropout not in MODELLED:
         read = partial(prepare, absorb=effects, modifiers=grouping, imputation=imputation)
         rows = read(data, roles, categorical=categories, seed=question.seed, **table)

@@ -86,11 +86,12 @@ class Factors:
 
         So the rows are also tested without their weights, one by one, and the stronger evidence counts.
         """
-        rows, own = self.rows, rank_tests(self.rows, self.features, *self.variates[:2])
+        rows, own = self.rows, self._tests_on(self.rows)
         plain = rows.unweighted()
         if not own or (plain is rows and not rows.sampling.clustered):
             return own
-        left, right, correlations = self.variates if plain is rows else Factors.of(plain).variates
+        unweighted = self if plain is rows else Factors.of(plain)
+        left, right, correlations = unweighted.variates
         count, columns = len(correlations), self.features
 
         def products(block: Block) -> Array:
@@ -98,8 +99,13 @@ class Factors:
             return (matrix @ left[:, 1:count]) * (matrix @ right[:, 1:count]) - correlations[1:]
 
         discounts = plain.sampling.clear_design_effects(plain, products, count - 1)
-        others = map(ChiSquare.discounted, rank_tests(plain.unclustered(), columns, left, right), discounts)
+        others = map(ChiSquare.discounted, unweighted._tests_on(plain.unclustered()), discounts)
         return [min(pair, key=lambda test: test.p_value) for pair in zip(own, others, strict=False)]
+
+    def _tests_on(self, rows: Rows) -> list[ChiSquare]:
+        """A factor that Z misses biases the effect only if it moves the treatment, so that is the focus."""
+        left, right, _ = self.variates
+        return rank_tests(rows, self.features, left, right, left.T @ self.gram @ self.forms("treatment"))
 
     @cached_property
     def curvature(self) -> Curvature | None:

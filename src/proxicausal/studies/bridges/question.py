@@ -100,10 +100,8 @@ class BridgeFit:
 
 def proxy_assumptions(layout: Layout) -> tuple[str, ...]:
     """What every proximal method assumes, in the user's own names."""
-    summarised = {part.name: part.source for part in layout.computed}
     outcome, treatment, z, w = (
-        in_words(summarised.get(role, layout).names(role))
-        for role in ("outcome", "treatment", "treatment_proxies", "outcome_proxies")
+        in_words(layout.given_names(role)) for role in ("outcome", "treatment", "treatment_proxies", "outcome_proxies")
     )
     return (
         f"The covariates and the hidden confounder account for all confounding of {treatment} and {outcome}.",

@@ -13,11 +13,13 @@ from ....results import Result
 from ....results.estimand import Contrast, Estimand, check_scale
 from ....results.wording import in_words
 from ....safeguards import SafeguardNames, Safeguards
+from ....safeguards.many_proxies import ManyProxies
 from ...calls import Methods, study
 from ..dropout import for_the_cohort
 from ..linear.design import SPARSE_ROWS
 from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question
+from ..summaries import Summariser
 from ..weighting.fit import RegimeFit
 from ..weighting.methods import WeightingMethod
 from ..weighting.rules import Rules, offered
@@ -116,10 +118,15 @@ def proximal_longitudinal(
     visits = _period_roles(wide.periods, covariates)
     roles = {"outcome": Role(outcome, "number", single=True), **{key: each[key] for each in visits for key in each}}
     deaths = {t: period.death for t, period in enumerate(wide.periods) if period.death is not None}
+    summarisers = [_summariser(guards, t) for t in range(len(visits))]
+    for summariser in summarisers:
+        roles = summariser.roles(roles)
     rows = prepare_cohort(
         wide.data, roles, [*map(list, visits)], deaths, categorical=wide.categorical, seed=seed, **wide.table
     )
     check_scale(rows.layout.variable("outcome"), scale)
+    for summariser in summarisers:
+        rows = summariser(rows, n_confounders)
     if periods is None:  # the people are in the order of their labels, which is no series
         rows = rows.with_summary(replace(rows.summary.noting(*wide.notes), row_order=None))
     fit = partial(_result, chosen, guards, question, len(visits), isinstance(rows, Cohort), treatment)
@@ -129,7 +136,14 @@ def proximal_longitudinal(
 
 
 def _rules(weighted: bool) -> Rules:
-    return offered(CurvedHistories(), weighted, offers_att=False)
+    return ManyProxies(), *offered(CurvedHistories(), weighted, offers_att=False)
+
+
+def _summariser(guards: Safeguards, t: int) -> Summariser:
+    """A period's proxies are summarised given the treatments and the covariates before its own treatment."""
+    sides = role_of(t, "treatment_proxies"), role_of(t, "outcome_proxies")
+    given = *(role_of(s, "covariates") for s in range(t + 1)), *(role_of(s, "treatment") for s in range(t))
+    return replace(Summariser.under(guards), sides=sides, causes=(role_of(t, "treatment"),), given=given, visit=t)
 
 
 def _result(
@@ -197,7 +211,7 @@ def _period_roles(periods: Sequence[Period], baseline: Columns | None) -> list[d
 def _assumptions(layout: Layout, periods: int, fit: RegimeFit) -> tuple[str, ...]:
     outcome = layout.variable("outcome").name
     z, w = (
-        in_words(layout.names(*(role_of(t, keyword) for t in range(periods))))
+        in_words(layout.given_names(*(role_of(t, keyword) for t in range(periods))))
         for keyword in ("treatment_proxies", "outcome_proxies")
     )
     sharing = "histories with too few rows share their slopes" if fit.own_slopes else "all histories share their slopes"

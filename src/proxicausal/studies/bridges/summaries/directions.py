@@ -20,9 +20,12 @@ MOST_PAIRS = 8
 # A direction is kept at the level at which the count of factors calls one possible.
 KEPT_LEVEL = 0.01
 # Bends of a few factors fade quickly. One pair too many that keeps this share of the first's correlation is no bend.
-CROWDED_SHARE = 0.5
+CROWDED_SHARE = 1 / 3
 # λ is this times a kind's columns per row, which is best where they explain a twentieth of a variate, and at most 1.
 RIDGE = 20
+# Whitening removes factors that are private to a kind, but magnifies the noise where there are none. So λ is
+# also tried this many times as large, and the held-out rows decide.
+STIFFER = 10
 # The arms of a treatment, or levels of an outcome, for which a further direction is sought.
 MOST_TARGETS = 3
 
@@ -37,6 +40,12 @@ class Directions:
     correlation: float
     p_value: float
     crowded: bool
+    explained: float  # the sum of the shared directions' squared correlations
+
+
+def best_directions(grams: Array, bases: Sequence[Basis], n: float, least: int) -> Directions:
+    found = (FoldFits(grams, bases, n, stiffness).directions(least) for stiffness in (1, STIFFER))
+    return max(found, key=lambda each: each.explained)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +55,7 @@ class FoldFits:
     grams: Array
     bases: Sequence[Basis]
     n: float
+    stiffness: float
 
     def directions(self, least: int) -> Directions:
         """At least `least` pairs. Beside them go what else in W predicts the treatment, and in Z the outcome.
@@ -61,7 +71,8 @@ class FoldFits:
             if count == max(MOST_PAIRS, least) or (count >= max(least, 1) and not self._is_clear(tests[-1])):
                 break
             left, right = self._aligned(*(each[:, :, : count + 1] for each in every))
-        shared = len(list(filter(self._is_clear, tests[:count])))
+        clear = np.array(list(filter(self._is_clear, tests[:count])))
+        shared = len(clear)
         crowded = not least and shared == MOST_PAIRS < len(tests) and tests[-1] > CROWDED_SHARE * tests[0]
         causes, outcomes = self._units(2), self._units(3)
         for cause in np.split(causes, causes.shape[2], axis=2)[:MOST_TARGETS]:
@@ -71,7 +82,7 @@ class FoldFits:
         for outcome in np.split(outcomes, outcomes.shape[2], axis=2)[:MOST_TARGETS]:
             if (further := self._further(0, np.dstack([z, causes]), np.dstack([right, causes]), outcome)) is not None:
                 z = np.dstack([z, further - causes @ causes.mT @ further])
-        evidence = tests[0], self._p_value(tests[0]), crowded and self._is_clear(tests[-1])
+        evidence = tests[0], self._p_value(tests[0]), crowded and self._is_clear(tests[-1]), float(clear @ clear)
         return Directions(self._uncorrelated(z), self._uncorrelated(right), shared, *evidence)
 
     @cached_property
@@ -96,8 +107,10 @@ class FoldFits:
         def root(side: int, fit: int) -> tuple[Array, Array]:
             own, span = self._places(side, fit), self.bases[side].span
             places = own if side else np.r_[own, self._places(2, fit)]
-            ridge = np.where(np.isin(places, own), min(RIDGE * (span.stop - span.start) / self.n, 1), 0) + NEW_SHARE
-            return places, np.linalg.cholesky(self._training[fit][np.ix_(places, places)] + np.diag(ridge))
+            usual = min(RIDGE * (span.stop - span.start) / self.n, 1)
+            # A stiffer fit shrinks the treatment too, so that its weight beside Z stays the same.
+            ridge = usual * np.where(np.isin(places, own), self.stiffness, (self.stiffness - 1) / (1 + usual))
+            return places, np.linalg.cholesky(self._training[fit][np.ix_(places, places)] + np.diag(ridge + NEW_SHARE))
 
         return [[root(side, fit) for fit in range(FOLDS + 1)] for side in (0, 1)]
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from ....data import Block, Folds, Rows
+from ....data.panels import clustered_by
+from ....errors import DataError
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.merging import merge_all, scramble
 
@@ -16,10 +19,12 @@ FOLDS = 5
 EXACT_COLUMNS = 400
 # A wider kind is searched within this many principal components, and this many further directions for each fold.
 COMPONENTS, SEARCHED = 48, 12
-# Steps of subspace iteration. Each squares the lead of a factor over the noise; a fourth changed no result.
+# Steps of subspace iteration. Each multiplies a factor's lead over the noise by the ratio of their sizes.
 STEPS = 3
 # Residuals of no more numbers than this (128 MB) are kept between passes.
 HELD_CELLS = 2**24
+# Each column has an effect for each absorbed level; this many take 256 MB.
+MAX_EFFECT_CELLS = 2**25
 
 # The rows of each fold as columns, scaled so that the products of all folds add up to a correlation matrix.
 ByFold = dict[int, Array]
@@ -27,30 +32,38 @@ ByFold = dict[int, Array]
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """The encoded columns of `roles`, less their regression on those `given`, with unit variance.
+    """The encoded columns of `roles`, less their regression on the `given` ones and any fixed effects.
 
     Attributes:
-        slopes: That regression's coefficients, one column for each.
+        net: Gives them for a block, one row a column.
         factors: One over the standard deviation of each; 0 where nothing is left.
         sketch: Each one's products with `COMPONENTS` columns of noise. Only copies share a row of it.
     """
 
     rows: Rows
     roles: tuple[str, ...]
-    given: tuple[str, ...]
-    slopes: Array
+    folds: Folds
+    net: Callable[[Block], Array]
     factors: Array
     sketch: Array
 
     @classmethod
     def of(cls, rows: Rows, roles: tuple[str, ...], given: tuple[str, ...]) -> "Residuals":
-        sums = rows.reduce(partial(_first_sums, roles, given, rows.folds(FOLDS)))
-        own, cross, squares = (each / rows.n for each in sums)
-        size = len(own)
-        slopes = np.linalg.lstsq(own[:, :size], cross[:, :size].T)[0]
-        left = squares - np.vecdot(cross[:, :size], slopes.T)
-        factors = np.where(left > COLLINEAR_SHARE * squares, left, np.inf) ** -0.5
-        return cls(rows, roles, given, slopes, factors, (cross[:, size:] - slopes.T @ own[:, size:]) * factors[:, None])
+        layout, absorbed, size = rows.layout, rows.absorbed, 1 + rows.layout.width(*given)
+        if absorbed and absorbed.coefficients(()) * layout.width(*roles) > MAX_EFFECT_CELLS:
+            raise DataError(f"The proxies' fixed effects are over {MAX_EFFECT_CELLS:,} numbers. Use fewer columns.")
+        # The rows of a level share their residuals' noise, so they are held out together.
+        apart = absorbed.clusters[:1] if absorbed and not rows.sampling.clustered else []
+        folds = (clustered_by(rows, apart) if apart else rows).folds(FOLDS)
+        matrix = rows.net(*given, *roles) or methodcaller("matrix", *given, *roles)
+        cross, squares = (each / rows.n for each in rows.reduce(partial(_first_sums, matrix, size, folds)))
+        own, cross, squares = cross[:size], cross[size:], squares[size:]
+        slopes = np.linalg.lstsq(own[:, :size], cross[:, :size].T)[0].T
+        left = squares - np.vecdot(cross[:, :size], slopes)
+        varies = (left > COLLINEAR_SHARE * squares) & ~getattr(matrix, "explained", np.zeros(1, bool))[-len(left) :]
+        factors = np.where(varies, left, np.inf) ** -0.5
+        sketch = (cross[:, size:] - slopes @ own[:, size:]) * factors[:, None]
+        return cls(rows, roles, folds, partial(_net, matrix, slopes), factors, sketch)
 
     def span(self, *roles: str) -> slice:
         """Where some neighbouring roles lie."""
@@ -67,27 +80,28 @@ class Residuals:
         return self._pass(lambda folds: [folds])  # type: ignore[no-any-return]
 
     def _pass(self, summarise: Callable[[ByFold], Any]) -> Any:
-        net = partial(_by_fold, self.roles, self.given, self.slopes, self.factors / np.sqrt(self.rows.n))
-        folds = self.rows.folds(FOLDS)
-        return self.rows.reduce(lambda block: summarise(net(folds(block), block)))
+        by_fold = partial(_by_fold, self.net, self.factors / np.sqrt(self.rows.n), self.folds)
+        return self.rows.reduce(lambda block: summarise(by_fold(block)))
 
 
-def _first_sums(roles: Sequence[str], given: Sequence[str], folds: Folds, block: Block) -> tuple[Array, Array, Array]:
+def _first_sums(matrix: Callable[[Block], Array], given: int, folds: Folds, block: Block) -> tuple[Array, Array]:
     noise = scramble(folds.keys(block)[:, None] + np.arange(COMPONENTS, dtype=np.uint64), 0) / 2.0**63 - 1
-    columns, known = block.matrix(*roles)[:, 1:], block.matrix(*given)
-    right = np.hstack([known, noise])
-    return block.cross(known, right), block.cross(columns, right), block.sum(np.square(columns))
+    columns = matrix(block)
+    return block.cross(columns, np.hstack([columns[:, :given], noise])), block.sum(np.square(columns))
 
 
-def _by_fold(
-    roles: Sequence[str], given: Sequence[str], slopes: Array, factors: Array, fold: Array, block: Block
-) -> ByFold:
-    net = slopes.T @ block.matrix(*given).T
-    np.subtract(block.matrix(*roles).T[1:], net, out=net)
-    net *= factors[:, None]
+def _net(matrix: Callable[[Block], Array], slopes: Array, block: Block) -> Array:
+    given, own = np.vsplit(matrix(block).T, [slopes.shape[1]])
+    fitted = slopes @ given
+    return np.asarray(np.subtract(own, fitted, out=fitted))
+
+
+def _by_fold(net: Callable[[Block], Array], factors: Array, folds: Folds, block: Block) -> ByFold:
+    residuals, fold = net(block), folds(block)
+    residuals *= factors[:, None]
     if block.weighted:
-        net *= np.sqrt(block.weight)
-    return {int(each): net.compress(fold == each, axis=1) for each in np.unique(fold)}
+        residuals *= np.sqrt(block.weight)
+    return {int(each): residuals.compress(fold == each, axis=1) for each in np.unique(fold)}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """From rows with many proxies to rows with their summaries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ....data import Block, Derived, Folds, ProxySummaries, Role, Rows, Variable
+from ....data.cohort import Cohort, Remaining
 from ....data.computed import with_computed
 from ....data.copies import copy_error
+from ....data.reweighting import reweighted
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import NEW_SHARE, Array
 from ....results.wording import in_words
 from ....safeguards import Safeguards
 from ....safeguards.many_proxies import ManyProxies
 from ..factors import MAX_PROXY_COLUMNS, SIDES
-from .directions import MOST_PAIRS, FoldFits
+from .directions import MOST_PAIRS, best_directions
 from .residuals import FOLDS, Basis, Residuals, fold_grams, searched
 
 # Two columns that differ from their usual value in fewer rows than this may be copies by chance.
@@ -33,6 +35,7 @@ class Summariser:
         sides: The roles of Z and of W.
         causes: Those that W does not feel but through the confounder: the treatment, and any mediator.
         given: Those that the summaries are found net of.
+        visit: In a cohort, they are found on those who were seen then, and never left.
     """
 
     past: int | None = MOST_PAIRS
@@ -40,6 +43,7 @@ class Summariser:
     causes: tuple[str, ...] = ("treatment",)
     outcome: str = "outcome"
     given: tuple[str, ...] = ("covariates",)
+    visit: int = 0
 
     @classmethod
     def under(cls, guards: Safeguards, most: int | None = MAX_PROXY_COLUMNS) -> "Summariser":
@@ -59,16 +63,18 @@ class Summariser:
         """
         layout = rows.layout
         wide = [role for role in self.sides if self.past and layout.width(role) > self.past]
-        if not wide or rows.absorbed:
+        if not (wide and all(map(layout.width, self.sides))):
             return rows
         least = layout.width(self.sides[1]) if matched and self.sides[1] not in wide else n_confounders or 0
         rows.require(layout.width(*self.given, *self.causes) + MOST_PAIRS)
-        net = Residuals.of(rows, (*self.sides, *self.causes, self.outcome), self.given)
+        seen = reweighted(rows, Remaining(self.visit)) if isinstance(rows, Cohort) else rows
+        net = Residuals.of(seen, (*self.sides, *self.causes, self.outcome), self.given)
         z, w, causes, outcome = *map(net.span, self.sides), net.span(*self.causes), net.span(self.outcome)
         _refuse_copies(net)
         bases = [*searched(net, z, w, causes, outcome), Basis(causes), Basis(outcome)]
-        found = FoldFits(fold_grams(net, bases), bases, rows.effective_n).directions(least)
-        parts, fitted, frames = {}, {}, []
+        free = max(seen.effective_n - (rows.absorbed.coefficients(()) if rows.absorbed else 0), 1)
+        found = best_directions(fold_grams(net, bases), bases, free, least)
+        parts, fitted, frames = {}, [], []
         for role, basis, forms, start in zip(self.sides, bases, (found.z, found.w), (0, bases[0].size), strict=False):
             if role not in wide:
                 continue
@@ -79,14 +85,13 @@ class Summariser:
             slopes = weights * net.factors[basis.span, None]
             names = [f"summary {j + 1} of {role}" for j in range(forms.shape[2])]
             parts[role] = Derived(role, names, layout.inputs(role), layout, partial(_combined, role, slopes[FOLDS]))
-            # The folds' summaries must depend alike on the covariates, for a bridge has one slope for each.
-            fitted[role] = slopes, net.slopes[:, basis.span] @ (slopes[FOLDS] - slopes)
+            fitted.append((role, basis.span, slopes))
             frames.append(_weights_frame(role, layout.labels(role), weights[FOLDS]))
         change = in_words([f"{layout.width(role):,} {role} to {len(part.labels)}" for role, part in parts.items()])
         evidence = found.shared, found.correlation, found.p_value, found.crowded
         record = ProxySummaries(f"from {change}", *evidence, pd.concat(frames, ignore_index=True))
         summary = replace(rows.summary.noting(*map(_note, frames)), summaries=(*rows.summary.summaries, record))
-        out_of_fold = partial(_out_of_fold, fitted, self.given, rows.folds(FOLDS))
+        out_of_fold = partial(_out_of_fold, fitted, net.net, net.folds)
         return replace(with_computed(rows, parts, out_of_fold), summary=summary)
 
 
@@ -94,11 +99,14 @@ def _combined(role: str, slopes: Array, block: Block) -> Array:
     return block[role] @ slopes
 
 
-def _out_of_fold(fitted: Mapping[str, tuple[Array, Array]], given: Sequence[str], folds: Folds, block: Block) -> Array:
-    fold, found = folds(block), []
-    for role, (slopes, shifts) in fitted.items():
-        every = block[role] @ np.hstack(list(slopes)) + block.matrix(*given) @ np.hstack(list(shifts))
-        found.append(every.reshape(len(block), FOLDS + 1, slopes.shape[2])[np.arange(len(block)), fold])
+def _out_of_fold(
+    fitted: Sequence[tuple[str, slice, Array]], net: Callable[[Block], Array], folds: Folds, block: Block
+) -> Array:
+    """A fold's own directions act on the residuals alone: a bridge has one slope a covariate for all the folds."""
+    residuals, fold, found = net(block), folds(block), []
+    for role, span, slopes in fitted:
+        changes = (np.hstack(list(slopes - slopes[FOLDS])).T @ residuals[span]).reshape(FOLDS + 1, -1, len(block))
+        found.append(block[role] @ slopes[FOLDS] + changes[fold, :, np.arange(len(block))])
     return np.hstack(found)
 
 
