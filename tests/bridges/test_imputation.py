@@ -88,6 +88,7 @@ def test_a_regression_is_pooled_by_rubins_rules(design):
         ("logistic", pc.datasets.binary_proxies),
         ("log-linear", pc.datasets.count_proxies),
         ("additive-hazards", pc.datasets.survival_proxies),
+        ("survival", pc.datasets.cohort_proxies),
     ],
 )
 def test_identical_tables_give_the_single_tables_answer(method, simulate):
@@ -157,6 +158,15 @@ def test_imputations_do_not_depend_on_order_counts_or_units():
     np.testing.assert_allclose(numbers(counted), numbers(repeated), rtol=1e-6)
     assert pc.proximal(data, **ROLES, **FEW, seed=1).tidy().estimate[0] != fit.tidy().estimate[0]
     assert data.w.isna().any()
+
+
+def test_the_declared_order_of_a_category_does_not_change_the_draws():
+    text = pd.Series(np.resize(["low", "mid", "high", "mid", None], 400))
+    fits = [
+        pc.proximal(STUDY.data.assign(grade=grade), **ROLES, **FEW, covariates="grade")
+        for grade in (text, pd.Categorical(text, ["low", "mid", "high"], ordered=True))
+    ]
+    np.testing.assert_allclose(*map(numbers, fits))
 
 
 def test_imputing_removes_the_bias_of_complete_rows():

@@ -77,8 +77,8 @@ def tables(seed, n=3000):
     return with_holes(study, seed, np.atleast_1d(study.roles["outcome_proxies"]).tolist(), study.roles["outcome"])
 
 
-def hazards(seed, n=2000):
-    study = pc.datasets.survival_proxies(n, seed=seed)
+def survival(seed, n=2000):
+    study = pc.datasets.cohort_proxies(n, seed=seed)
     return with_holes(study, seed, np.atleast_1d(study.roles["outcome_proxies"]).tolist(), study.roles["event"])
 
 
@@ -102,11 +102,5 @@ DESIGNS = [
     Design("g-formula, 5 tables", "Dose", dose, keywords=FEW, runs=200),
     Design("g-formula, 5 tables", "Sampling weights", weighted, keywords=FEW, runs=200),
     Design("discrete, 5 tables", "Outcome proxy missing", tables, keywords=FEW | {"method": "discrete"}, runs=100),
-    Design(
-        "additive-hazards, 5 tables",
-        "Outcome proxy missing",
-        hazards,
-        keywords=FEW | {"method": "additive-hazards"},
-        runs=100,
-    ),
+    Design("survival, 5 tables", "Outcome proxy missing", survival, keywords=FEW, runs=100),
 ]

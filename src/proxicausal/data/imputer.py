@@ -17,7 +17,7 @@ from ..numerics.arrays import Array, row_products
 from .draws import draw_levels, draw_numbers
 from .filters import outside
 from .profile import FEW_VALUES, SamplingColumns
-from .stacks import Imputation, Stack, numbers_of, order_by, require_room
+from .stacks import Imputation, Stack, numbers_of, order_by, require_room, sort_key
 from .variables import MAGNITUDES
 
 # Rounds over the columns before the first table, and between tables. Only the other columns' imputed
@@ -25,6 +25,8 @@ from .variables import MAGNITUDES
 FIRST_ROUNDS, FURTHER_ROUNDS = 10, 3
 # A regression takes products and bends while it has this many rows a coefficient.
 ROWS_A_COEFFICIENT = 10
+# A number bends at 2 knots up to 1,700 rows, and at 8 from 33,000. A dose's curve is the answer, so it gets more.
+KNOTS, CUBE_ROOTS_A_KNOT, DOSE_KNOTS = (2, 8), 4, 3
 # This many columns have about a hundred products, which is as many as a round can afford.
 MOST_PAIRED = 15
 # A product's factors are cut at this standard score, or two incomplete columns could drive each other ever further.
@@ -44,18 +46,24 @@ class _Variable:
     centre: float = 0.0
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 1.0)  # no draw acts as a predictor beyond the values seen
+    knots: Array | tuple[()] = ()
 
     @classmethod
-    def of(cls, name: str, column: Column, is_category: bool = False) -> "_Variable":
+    def of(cls, name: str, column: Column, role: str | None) -> "_Variable":
         values = numbers_of(column).astype(float)
         # A cell that cannot be used is refused later; here it must not overflow.
         missing = is_missing(column) | (np.abs(values) > MAGNITUDES[1])
         if missing.all():
             raise DataError(f"Column {name!r} has no value from which to impute the others. Leave it out.")
-        distinct = np.unique(seen := values[~missing])
-        if is_category or isinstance(column, Coded) or len(distinct) <= 2:
-            return cls(name, np.searchsorted(distinct, np.where(missing, distinct[0], values)), missing, distinct)
-        return cls(name, values, missing, None, seen.mean(), seen.std(), (distinct[0], distinct[-1]))
+        ranks = sort_key(column)
+        distinct, first = np.unique(ranks[~missing], return_index=True)
+        seen = values[~missing]
+        if role == "event" or isinstance(column, Coded) or len(distinct) <= 2:
+            return cls(name, np.searchsorted(distinct, np.where(missing, distinct[0], ranks)), missing, seen[first])
+        count = int(np.clip(np.cbrt(len(seen)) / CUBE_ROOTS_A_KNOT, *KNOTS)) + DOSE_KNOTS * (role == "treatment")
+        knots = np.setdiff1d(np.quantile(seen, np.arange(1, 1 + count) / (1 + count)), distinct[[0, -1]])
+        centre, scale = seen.mean(), seen.std()
+        return cls(name, values, missing, None, centre, scale, (distinct[0], distinct[-1]), (knots - centre) / scale)
 
     @property
     def encoded(self) -> Array:
@@ -81,15 +89,15 @@ class _Chain:
 
     @classmethod
     def of(cls, table: Chunk, roles: Mapping[str, Sequence[str]], sampling: SamplingColumns, seed: int) -> "_Chain":
-        named, events = {name for names in roles.values() for name in names}, roles.get("event", ())
+        named = {name: role for role, names in roles.items() for name in names}
         columns = dict(sorted(table.columns.items()))
         groups = {
-            name: np.unique(column.codes, return_inverse=True)[1]
+            name: np.unique(sort_key(column), return_inverse=True)[1]
             for name, column in columns.items()
             if isinstance(column, Coded) and (name not in named or len(np.unique(column.codes)) > FEW_VALUES)
         }
         predictors = {name: each for name, each in columns.items() if name in named and name not in groups}
-        if events:
+        if "event" in roles:
             predictors |= {
                 name: _cumulative_hazard(predictors[name]) for name in roles["outcome"] if name in predictors
             }
@@ -101,7 +109,7 @@ class _Chain:
             predictors[sampling.weights] = np.log(weight.clip(weight[weight > 0].min()))
         if sampling.time:
             predictors[sampling.time] = columns[sampling.time]
-        variables = {name: _Variable.of(name, column, name in events) for name, column in predictors.items()}
+        variables = {name: _Variable.of(name, column, named.get(name)) for name, column in predictors.items()}
         clusters = min((groups[name] for name in sampling.cluster), key=np.max, default=np.arange(len(table)))
         if sampling.strata and sampling.cluster:  # labels repeat across strata
             pairs = groups[sampling.strata] * (clusters.max() + 1) + clusters
@@ -157,26 +165,23 @@ class _Chain:
         return next((self.variables[name] for name in self.roles.get(role, ()) if name in self.variables), None)
 
     def _predictors(self, target: _Variable, encoded: Mapping[str, Array]) -> list[Array]:
-        """Lines; products that stand in for a fit by arm; bends; and the products of all pairs."""
+        """Lines; a dose's bends; products that stand in for a fit by arm; other bends; and all pairs' products."""
         others = [each for each in self.variables.values() if each is not target]
         nothing = np.empty((len(target.values), 0))
         plain = np.hstack([nothing, *(encoded[each.name] for each in others)])
-        numbers = np.hstack([nothing, *(encoded[each.name] for each in others if each.levels is None)])
         lines = [plain, *(_mean_of_others(np.hstack([plain, encoded[target.name]]), each) for each in self.groups)]
         treatment, outcome, event = map(self._of_role, ("treatment", "outcome", "event"))
         if event is not None and outcome is not None and target is not event and target is not outcome:
             lines.append(encoded[event.name] * encoded[outcome.name])
-        partner = outcome if target is treatment else treatment if treatment and treatment.levels is None else None
-        products = nothing if partner is None else plain * encoded[partner.name][:, :1]
+        dose = treatment if treatment in others and treatment and treatment.levels is None else None
+        partner = outcome if target is treatment else dose
+        products = [] if partner is None else [plain * encoded[partner.name][:, :1]]
+        bends = {each: np.maximum(encoded[each.name] - each.knots, 0) for each in others if each.levels is None}
         paired = combinations(others if plain.shape[1] <= MOST_PAIRED else (), 2)
         tamed = {each: encoded[each.name].clip(-FACTOR_REACH, FACTOR_REACH) for each in others}
         pairs = [row_products(tamed[i], tamed[j]) for i, j in paired if treatment not in (i, j)]
-        return [
-            np.hstack(lines),
-            products,
-            np.hstack([np.abs(numbers), numbers.clip(-1, 1)]),
-            np.hstack([nothing, *pairs]),
-        ]
+        of_dose = [bends.pop(dose)] if dose else []
+        return [np.hstack([nothing, *each]) for each in (lines, of_dose, products, bends.values(), pairs)]
 
     def _keep_shared(self, target: _Variable) -> None:
         """A column that describes whole clusters has one value in each: the one seen, or else the first drawn."""

@@ -124,7 +124,14 @@ def require_room(cells: float) -> None:
 
 def order_by(table: Chunk, names: Sequence[str]) -> Array:
     """The rows in the order of some columns' values."""
-    return np.lexsort([np.arange(len(table)), *(numbers_of(table.columns[name]) for name in sorted(names))])
+    return np.lexsort([np.arange(len(table)), *(sort_key(table.columns[name]) for name in sorted(names))])
+
+
+def sort_key(column: Column) -> Array:
+    """Numbers, or each label's rank as text, which is the same whatever order a file declares."""
+    if not isinstance(column, Coded):
+        return column
+    return np.append(np.argsort(np.argsort(column.labels.astype(str))), -1)[column.codes]
 
 
 def _tables(whole: Chunk, column: str) -> dict[str | float, Chunk]:
