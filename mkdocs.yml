@@ -30,6 +30,7 @@ nav:
       - Rate and odds ratios: methods/regression.md
       - Survival: methods/survival.md
       - Treatment over time: methods/longitudinal.md
+      - Death, dropout and missing outcomes: methods/dropout.md
       - Categorical proxies: methods/discrete.md
       - Distributions and quantiles: methods/distribution.md
       - Dose-response curves: methods/kernel.md

@@ -134,6 +134,7 @@ def _balanced_panel(data):
         lambda d: d.assign(visit=d.visit.map({0: "baseline", 1: "6 months"}), died=d.died.map({0: "no", 1: "yes"})),
         lambda d: d.assign(died=d.died.replace(0, np.nan), a=d.a.map({0: "placebo", 1: "drug"})),
         _balanced_panel,
+        lambda d: pd.concat([d.assign(died=0), d.loc[d.died == 1, ["person", "died"]].assign(visit=1)]),
     ],
 )
 def test_a_long_table_gives_the_wide_one_however_it_was_saved(saved):
@@ -173,6 +174,9 @@ def test_the_command_line_reads_a_long_file(tmp_path, capsys):
         (LONG, lambda d: d.assign(died=2 * d.died), {}, "must hold 0 and 1"),
         (LONG, lambda d: d.assign(y=d.y.mask(d.died == 1)), {}, "Death is an outcome"),
         (LONG, lambda d: d.assign(weight=1 + d.visit), {"weights": "weight"}, "changes between"),
+        (LONG, None, {"death": None}, "If they died"),
+        (LONG, lambda d: d.fillna({"y": 0}), {"death": None}, "If they died"),
+        (LONG, lambda d: d[d.groupby("person").y.transform("count") > 0], {"death": None}, "If they died"),
         (LONG, None, {"dropout": "hidden"}, "beside deaths"),
         (LONG, None, {"dropout": "ignore"}, "choose from"),
         (LONG, None, {"time": None}, "needs time"),

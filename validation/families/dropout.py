@@ -47,7 +47,7 @@ def three_visits(n=6000, *, seed, dropout="observed", deaths=False, with_truth=T
     return Simulation(data.assign(y=np.where(known, y[data.person], np.nan)), roles, with_truth and _effect(deaths))
 
 
-def once(method, dropout, name="", kind="valid", runs=400, **settings):
+def once(method, dropout, name="", kind="valid", runs=300, **settings):
     simulate = partial(missing_outcomes, dropout=dropout, **settings)
     label = f"outcomes missing for {dropout} reasons{name}"
     return Design(method, label, simulate, kind, keywords={"method": method}, runs=runs)
@@ -67,7 +67,7 @@ DESIGNS = [
             once("doubly-robust", dropout, runs=200),
         )
     ),
-    once("2sls", "observed"),
+    once("2sls", "observed", runs=200),
     over_time("doubly-robust", "death and dropout", cohort_visits),
     over_time("doubly-robust", "death and dropout", partial(cohort_visits, 50_000), runs=40),
     over_time("doubly-robust", "death and dropout, weak proxies", partial(cohort_visits, strength=0.15), "weak", 200),

@@ -150,14 +150,24 @@ def mistyped(seed, column):
     return simulation
 
 
+def curved_over_time(seed):
+    """Adds A₀ W₀², which no linear bridge follows. W₀ has mean −0.3075 and variance 0.538125."""
+    study = longitudinal_proxies(seed=seed)
+    return replace(study, data=study.data.eval("y = y + a0 * w0**2"), effect=study.effect + 0.3075**2 + 0.538125)
+
+
+def longitudinal(method, *arguments, **settings):
+    found = design(method, *arguments, function="proximal_longitudinal", **settings)
+    return replace(found, method=f"longitudinal {method}")
+
+
 robust = partial(design, "doubly-robust")
-longitudinal = partial(design, function="proximal_longitudinal")
 ratio = partial(design, score=on_log_scale)
-OVER_TIME = ("z0", "z1", "w0", "w1")
+ON_A_LINE = {"safeguards": ["no-ladder"]}
 
 DESIGNS = [
     robust("both bridges right", two_bridges),
-    robust("outcome bridge wrong", two_bridges, keywords=wrong("outcome", ("z", "w"))),
+    robust("outcome bridge wrong: a curve, no ladder", partial(two_bridges, curvature=1.0), keywords=ON_A_LINE),
     robust("treatment bridge wrong", two_bridges, keywords=wrong("treatment", ("z", "w"))),
     robust("effect on the treated", two_bridges, keywords={"estimand": "att"}),
     *robust("skewed confounder, both bridges curved", partial(frailty, outcome="cost")).at_sizes(SIZES),
@@ -187,10 +197,7 @@ DESIGNS = [
     design("additive-hazards", "weak proxies", partial(survival_proxies, strength=0.05), "weak"),
     longitudinal("doubly-robust", "two periods", longitudinal_proxies),
     longitudinal(
-        "doubly-robust",
-        "two periods, outcome bridges wrong",
-        longitudinal_proxies,
-        keywords=wrong("outcome", OVER_TIME),
+        "doubly-robust", "two periods, outcome bridges wrong: a curve, no ladder", curved_over_time, keywords=ON_A_LINE
     ),
     *longitudinal("doubly-robust", "two periods, varying effect", responders).at_sizes(SIZES),
     longitudinal("g-formula", "three periods", partial(longitudinal_proxies, 8000, periods=3), runs=100),

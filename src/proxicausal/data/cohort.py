@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -85,12 +85,16 @@ class Fates:
 
     Attributes:
         traced: The outcome of everyone who left is known. One value for them all may only stand for "not seen".
+        recorded: Otherwise, how many of them have an outcome, unless that is "no" for all.
+        gap: How far their mean outcome lies from that of those who stayed, in standard deviations.
     """
 
     present: Array
     died: Array
     left: Array
     traced: bool
+    recorded: float = 0.0
+    gap: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,22 +105,27 @@ class Cohort(Rows):
 
     @cached_property
     def fates(self) -> Fates:
-        periods, outcome = len(self.visits), self.layout.variable("outcome").name
+        periods, outcome = len(self.visits), self.layout.variable("outcome")
 
-        def sums(block: Block) -> tuple[Array, list[float]]:
+        def sums(block: Block) -> tuple[Array, Array, list[float]]:
             died, left, unknown = block.column(DIED), block.column(LEFT), ~block.column(KNOWN)
             kinds = True, died, left, died & unknown, left & unknown
             counts = np.array([np.bincount(block.column(LAST), block.count * each, periods) for each in kinds])
-            return counts, np.unique(block.values("outcome")[left])[:2].tolist()
+            totals = (np.array([left & ~unknown, ~left]) * block.count) @ block.matrix("outcome")
+            return counts, totals, np.unique(block.values("outcome")[left & ~unknown])[:2].tolist()
 
-        counts, outcomes = self.reduce(sums)
+        counts, totals, outcomes = self.reduce(sums)
         ended, died, left, blank, untraced = np.rint(counts).astype(int)
         if blank.any():
             raise DataError(
-                f"{blank.sum():,} of those who died have no value of {outcome!r}. Death is an outcome, not dropout: "
+                f"{blank.sum():,} of those who died have no value of {outcome.name!r}. Death is an outcome, not dropout: "
                 "give them 1 if the outcome is mortality, or the value that death stands for, such as the worst."
             )
-        return Fates(ended[::-1].cumsum()[::-1], died, left, not untraced.any() and len(set(outcomes)) > 1)
+        fates = Fates(ended[::-1].cumsum()[::-1], died, left, not untraced.any() and len(set(outcomes)) > 1)
+        if fates.traced or not outcomes or (outcome.two_valued and max(outcomes) == outcome.low):
+            return fates
+        gap = np.diff(totals[:, 1] / totals[:, 0])[0] * (2 if outcome.levels else 1)  # a 0/1 varies by ½ at most
+        return replace(fates, recorded=totals[0, 0], gap=abs(gap))
 
 
 def prepare_cohort(
@@ -174,7 +183,7 @@ def prepare_cohort(
     for stage, own in zip([*stages[1:], ending], [*added[1:], [attendance.outcome]], strict=True):
         notes += tuple(note for note in stage.summary.notes if any(repr(each.name)[:-1] in note for each in own))
         read_as = {**stage.summary.read_as, **read_as}
-    changes = {
+    changes: dict[str, Any] = {
         "source": Edited(complete.source, attendance),
         "layout": replace(first.layout, roles=parts, variables=variables, redundant=frozenset(redundant)),
         "summary": replace(first.summary, notes=notes, read_as=read_as, row_order=complete.summary.row_order),

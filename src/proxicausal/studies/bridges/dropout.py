@@ -30,6 +30,9 @@ REMEDIES = {
     "drop": "They are left out",
 }
 TRACED = " It may depend on the outcome too, which is recorded for all who left; empty that cell where it is not known."
+# Outcomes that would be set aside matter if they differ from the rest by this many of their own standard errors,
+# and would move the cohort's mean by this many of its.
+CLEAR_GAP, MATERIAL_SHIFT = 4, 0.5
 
 
 def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], periods: Sequence[str] = ()) -> Result:
@@ -43,6 +46,8 @@ def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], 
         result = fit(cohort)
         return replace(result, tables={**tables, **result.tables})
 
+    if dropout != "drop" and not fates.died.any():
+        _refuse_unmarked_deaths(cohort)
     # Its refusal serves both accounts: no bridge reaches people who have nobody like them.
     weights = None if dropout == "drop" else StayingWeights.fit(cohort)
 
@@ -82,3 +87,15 @@ def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], 
         tables={**tables, **result.tables},
         details={**result.details, "dropout": dropout, **details},
     )
+
+
+def _refuse_unmarked_deaths(cohort: Cohort) -> None:
+    """Weighting the dead away would give the risks of the survivors."""
+    count, gap, outcome = cohort.fates.recorded, cohort.fates.gap, cohort.layout.variable("outcome").name
+    if gap * math.sqrt(count) > CLEAR_GAP and gap * count > MATERIAL_SHIFT * math.sqrt(cohort.n):
+        by_period = ", ".join(f"{each:,}" for each in cohort.fates.left)
+        raise DataError(
+            f"Of those who leave ({by_period} by period), {count:,.0f} have a value of {outcome!r}, unlike that of "
+            "those who stay. If they died, or the outcome ended their follow-up, mark that by death, which each "
+            "pc.Period takes too. If their outcome is not known, leave it empty."
+        )

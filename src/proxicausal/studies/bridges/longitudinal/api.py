@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from ....data import Columns, Data, Layout, Role, Rows, TableKeywords, as_names
 from ....data.cohort import Cohort, prepare_cohort
@@ -34,7 +34,7 @@ METHODS = Methods(
 
 
 @study
-def proximal_longitudinal(
+def proximal_longitudinal(  # type: ignore[misc]  # its own time hides that of the table
     data: Data,
     *,
     outcome: str,
@@ -103,18 +103,19 @@ def proximal_longitudinal(
         "treatment_proxies": treatment_proxies,
         "outcome_proxies": outcome_proxies,
     }
+    reading: Any = table
     if periods is None:
         if absent := [keyword for keyword, value in (long | {"time": time}).items() if value is None]:
             raise DataError(f"A table with a row a visit needs {in_words(absent)}. For a row a person, give periods.")
         named = long | {"time": time, "outcome": outcome, "covariates": covariates, "death": death}
-        wide, covariates = widened(data, named, categorical, table), None
+        wide, covariates = widened(data, named, categorical, reading), None
     elif given := [keyword for keyword, value in (long | {"death": death}).items() if value is not None]:
         raise DataError(
             f"periods is for a table with a row a person, and {in_words(given)} for one with a row a visit. "
             "Each pc.Period takes its own treatment, proxies and death."
         )
     else:
-        wide = Wide(data, periods, categorical, table | {"time": time})
+        wide = Wide(data, periods, categorical, reading | {"time": time})
     visits = _period_roles(wide.periods, covariates)
     roles = {"outcome": Role(outcome, "number", single=True), **{key: each[key] for each in visits for key in each}}
     deaths = {t: period.death for t, period in enumerate(wide.periods) if period.death is not None}

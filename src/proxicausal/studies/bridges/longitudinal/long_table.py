@@ -121,8 +121,11 @@ def widened(data: Data, given: Mapping[str, Columns | None], categorical: Column
             columns[own], origins[own] = visits.at(each, visits.places[:, 0 if each in fixed else t]), each
         return renamed.get(name) or _NAME_IN_TERM.sub(partial(_renaming, renamed), name)
 
-    (death,), notes, periods = names["death"] or [None], [], []
-    died_at = np.full(len(visits.places), -1) if death is None else _deaths(visits, death, treatment, notes)
+    taken_at_visits = [name for key in ("treatment", *MEASURED[1:]) for name in names[key] if name not in fixed]
+    attended = np.max([visits.last_with(name) for name in taken_at_visits], axis=0).clip(max=count - 1)
+    death, periods = next(iter(names["death"]), None), []
+    notes: list[str] = []
+    died_at = np.full(len(attended), -1) if death is None else _deaths(visits, death, attended, notes)
     for t in range(count):
         own: dict[str, Any] = {key: [*filter(None, (measured(name, t) for name in names[key]))] for key in MEASURED}
         if (died_at == t).any():
@@ -130,10 +133,7 @@ def widened(data: Data, given: Mapping[str, Columns | None], categorical: Column
             columns[own["death"]] = pd.Series(died_at == t, dtype=float)
         periods.append(Period(treatment=str(measured(treatment, t)), **own))
 
-    # A value that changes is the outcome only if it was taken at the end, or at death.
-    taken = visits.last_with(outcome)
-    final = (taken == max(taken.max(), count - 1)) | ((died_at >= 0) & (taken >= died_at))
-    columns[outcome] = visits.latest(outcome).where(final | visits.is_personal(outcome))
+    columns[outcome] = _outcomes(visits, outcome, count, died_at, notes)
     for keyword in design_names(table).keys() - {"time"}:
         for name in names.get(keyword, ()):
             if not visits.is_personal(name):
@@ -155,24 +155,39 @@ def _renaming(renamed: Mapping[str, str], found: re.Match[str]) -> str:
     return f"`{renamed[name]}`" if name in renamed else found[0]
 
 
-def _deaths(visits: Visits, death: str, treatment: str, notes: list[str]) -> np.ndarray:
-    """The visit after which each person died, or −1."""
+def _outcomes(visits: Visits, outcome: str, periods: int, died_at: np.ndarray, notes: list[str]) -> pd.Series:
+    """A value that changes is the outcome only if it was taken at the end or at death, or always ends follow-up."""
+    if visits.is_personal(outcome):
+        return visits.latest(outcome)
+    codes, taken = visits.codes(outcome), visits.last_with(outcome)
+    final = (taken == max(taken.max(), periods - 1)) | ((died_at >= 0) & (taken >= died_at))
+    if codes.max() == 1:
+        passing = codes[np.arange(codes.shape[1]) < taken[:, None]]
+        final |= ~np.isin(codes[np.arange(len(codes)), taken], passing)
+    for_dead = ", and for the dead the value in their last row" * bool((died_at >= 0).any())
+    notes.append(f"{outcome!r} changes between visits. The outcome is its value at the last one{for_dead}.")
+    return visits.latest(outcome).where(final)
+
+
+def _deaths(visits: Visits, death: str, last: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The visit after which each person died, or −1. `last` has the last one that each attended."""
     column = visits.frame[death]
     values = list(column.dropna().unique())
     if not set(values) <= {0, 1}:
         if len(values) != 2 or not (alive := [each for each in values if is_reference(each)]):
             raise DataError(f"Column {death!r} marks death, so it must hold 0 and 1, but holds {listing(values)}.")
         column = column.notna() & (column != alive[0])
-    marked, last = np.append(column.to_numpy() == 1, False)[visits.places], visits.last_with(treatment)
+    marked = np.append(column.to_numpy() == 1, False)[visits.places]
     dead = marked.any(axis=1)
     if (early := dead & (marked.argmax(axis=1) < last)).any():
         if not visits.is_personal(death) or (marked[early].sum(axis=1) < 2).any():
             raise DataError(
-                f"{early.sum():,} people are treated at a visit after {death!r} marks their death. It must be 1 only "
+                f"{early.sum():,} people attend a visit after {death!r} marks their death. It must be 1 only "
                 "at the last visit before death."
             )
         notes.append(f"{death!r} is the same at all of a person's visits, so it is read as death after the last one.")
-    return np.asarray(np.where(dead, last, -1))
+    # A death may have an empty row of its own. One that comes later than that came after leaving.
+    return np.asarray(np.where(dead & (marked.argmax(axis=1) <= last + 1), last, -1))
 
 
 def _read(
@@ -211,4 +226,4 @@ def _cells(column: Column) -> Any:
         return np.asarray(column, dtype=float)
     if column.declared:
         return pd.Categorical.from_codes(column.codes, column.labels, column.ordered)
-    return pd.Series(np.append(column.labels.astype(object), None)[column.codes], dtype=object)
+    return pd.Series(np.array([*column.labels.tolist(), None], dtype=object)[column.codes], dtype=object)
