@@ -119,6 +119,16 @@ def test_a_level_in_which_everyone_dies_still_counts_at_the_first_visit():
     assert "Dropped as" not in result.summary()
 
 
+def test_framingham_keeps_its_dead(reference_data):
+    roles = {"id": "RANDID", "time": "PERIOD", "treatment": "CURSMOKE", "covariates": ["AGE", "SEX"]}
+    roles |= {"outcome": "DEATH", "death": "DEATH", "treatment_proxies": "DIABP", "outcome_proxies": "SYSBP"}
+    result = pc.proximal_longitudinal(reference_data("cohorts/framingham_long.parquet"), **roles)
+    assert result.tables["Follow-up"][["died", "left"]].to_numpy().tolist() == [[331, 173], [444, 280], [758, 0]]
+    assert (result.n_rows, result.n_dropped) == (4434, 0)
+    assert means(result)[0] < 1550 / 4434 < means(result)[-1]
+    assert means(result)[::7] == pytest.approx([0.301, 0.405], abs=1e-3)
+
+
 def _balanced_panel(data):
     full = data.set_index(["person", "visit"]).unstack().stack(future_stack=True).reset_index()
     return full.assign(died=full.groupby("person").died.ffill())

@@ -62,7 +62,7 @@ DESIGNS = [
         design
         for dropout in ("observed", "hidden")
         for design in (
-            once("g-formula", dropout),
+            once("g-formula", dropout, runs=1000),
             once("g-formula", dropout, ", weak proxies", "weak", strength=0.1),
             once("doubly-robust", dropout, runs=200),
         )
