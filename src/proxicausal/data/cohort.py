@@ -118,7 +118,7 @@ class Cohort(Rows):
         ended, died, left, blank, untraced = np.rint(counts).astype(int)
         if blank.any():
             raise DataError(
-                f"{blank.sum():,} of those who died have no value of {outcome.name!r}. Death is an outcome, not dropout: "
+                f"{blank.sum():,} of the dead have no value of {outcome.name!r}. Death is an outcome, not dropout: "
                 "give them 1 if the outcome is mortality, or the value that death stands for, such as the worst."
             )
         fates = Fates(ended[::-1].cumsum()[::-1], died, left, not untraced.any() and len(set(outcomes)) > 1)
