@@ -151,6 +151,10 @@ def test_a_long_table_gives_the_wide_one_however_it_was_saved(saved):
     assert numbers(fit(LONG, saved(LONG.data))) == pytest.approx(numbers(fit(WIDE)))
 
 
+def test_a_death_column_may_be_empty_for_the_living():
+    assert numbers(fit(WIDE, WIDE.data.replace({"died": {0: np.nan}}))) == pytest.approx(numbers(fit(WIDE)))
+
+
 def test_terms_and_codes_carry_over_to_every_visit():
     study = THREE()
     data = study.data.assign(square=study.data.x**2, w=study.data.w.mask(study.data.index % 50 == 0))
@@ -184,6 +188,7 @@ def test_the_command_line_reads_a_long_file(tmp_path, capsys):
         (LONG, lambda d: d.assign(died=2 * d.died), {}, "must hold 0 and 1"),
         (LONG, lambda d: d.assign(y=d.y.mask(d.died == 1)), {}, "Death is an outcome"),
         (LONG, lambda d: d.assign(weight=1 + d.visit), {"weights": "weight"}, "changes between"),
+        (LONG, lambda d: d.assign(w=d.w.mask(d.index % 40 == 5, -99)), {}, "codes={'w': "),
         (LONG, None, {"death": None}, "If they died"),
         (LONG, lambda d: d.fillna({"y": 0}), {"death": None}, "If they died"),
         (LONG, lambda d: d[d.groupby("person").y.transform("count") > 0], {"death": None}, "If they died"),

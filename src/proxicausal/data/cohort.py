@@ -143,7 +143,10 @@ def prepare_cohort(
     `visits` shares out every role but the outcome; by default there is one visit.
     """
     visits, deaths = visits or [[role for role in roles if role != "outcome"]], deaths or {}
-    marks = {f"death {t}": Role(name, "number", single=True, checked=False) for t, name in deaths.items()}
+    marks = {
+        f"death {t}": Role(name, "number", single=True, checked=False, may_be_missing=True)
+        for t, name in deaths.items()
+    }
     outcome = replace(roles["outcome"], checked=not deaths)  # it may be the same for all survivors
     others = {key: role for key, role in marks.items() if role.columns != outcome.columns}
     complete = prepare(data, {**roles, "outcome": outcome, **others}, categorical=categorical, seed=seed, **table)
@@ -193,6 +196,7 @@ def prepare_cohort(
 
 def _flag(rows: Rows) -> Variable:
     (variable,) = rows.layout.variables.values()
-    if not variable.levels and not ((variable.values and set(variable.values) <= {0, 1}) or variable.high == 0):
+    values = variable.values or (variable.low, variable.high)
+    if not variable.levels and not set(values) <= {0, 1}:
         raise DataError(f"Column {variable.name!r} marks death, so it must hold 0 and 1, or two labels.")
     return variable

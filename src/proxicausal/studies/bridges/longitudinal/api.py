@@ -122,9 +122,10 @@ def proximal_longitudinal(  # type: ignore[misc]  # its own time hides that of t
     summarisers = [_summariser(guards, t) for t in range(len(visits))]
     for summariser in summarisers:
         roles = summariser.roles(roles)
-    rows = prepare_cohort(
-        wide.data, roles, [*map(list, visits)], deaths, categorical=wide.categorical, seed=seed, **wide.table
-    )
+    with wide.in_own_names():
+        rows = prepare_cohort(
+            wide.data, roles, [*map(list, visits)], deaths, categorical=wide.categorical, seed=seed, **wide.table
+        )
     check_scale(rows.layout.variable("outcome"), scale)
     for summariser in summarisers:
         rows = summariser(rows, n_confounders)

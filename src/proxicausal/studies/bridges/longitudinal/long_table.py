@@ -1,8 +1,9 @@
 """A table with a row a visit, turned into one with a row a person."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,18 @@ class Wide:
     table: TableKeywords
     labels: Sequence[str] = ()
     notes: Sequence[str] = ()
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def in_own_names(self) -> Iterator[None]:
+        """A message must name the user's column, for its cure to work."""
+        try:
+            yield
+        except DataError as error:
+            if not self.origins:
+                raise
+            names = re.compile("|".join(map(re.escape, sorted(self.origins, key=len, reverse=True))))
+            raise DataError(names.sub(lambda found: self.origins[found[0]], str(error))) from error
 
 
 @dataclass(frozen=True)
@@ -147,7 +160,7 @@ def widened(data: Data, given: Mapping[str, Columns | None], categorical: Column
     keywords: Any = {key: value for key, value in table.items() if key not in ("sheet", "encoding")} | {"codes": codes}
     forced = as_names(categorical, "categorical")
     forced = [name for name, origin in origins.items() if any(matching(each, [origin]) for each in forced)]
-    return Wide(pd.DataFrame(columns), periods, forced, keywords, visits.labels[:count], notes)
+    return Wide(pd.DataFrame(columns), periods, forced, keywords, visits.labels[:count], notes, origins)
 
 
 def _renaming(renamed: Mapping[str, str], found: re.Match[str]) -> str:
@@ -218,7 +231,10 @@ def _read(
     if not chunks:
         raise DataError("The table has no rows.")
     frames = (pd.DataFrame({name: _cells(column) for name, column in chunk.columns.items()}) for chunk in chunks)
-    return pd.concat(frames, ignore_index=True), names, request
+    frame, (time,) = pd.concat(frames, ignore_index=True), names["time"]
+    if time in chunks[0].dates:  # their numbers of days would mean nothing to a reader
+        frame[time] = frame[time].rank(method="dense")
+    return frame, names, request
 
 
 def _cells(column: Column) -> Any:
