@@ -16,6 +16,7 @@ import proxicausal as pc
 from benchmarks.case import Case
 from benchmarks.measure import command_line
 from proxicausal.cli import main
+from proxicausal.presentation.report import labelled
 from validation.pages import families
 
 CASES = [case for family in families("benchmarks").values() for case in family.CASES]
@@ -208,7 +209,8 @@ def test_table_one_describes_the_arms(study):
 
 
 def test_every_plot_draws(study):
-    for draw in study.result.figures().values():
+    sample = replace(study.result.sample, labels={name: f"The {name}" for name in study.data})
+    for draw in labelled(replace(study.result, sample=sample)).figures().values():
         ax = Figure().subplots()
         draw(ax)
         assert ax.has_data()

@@ -90,7 +90,7 @@ DESIGNS = [
             partial(incomplete_proxies, strength=strength),
             "valid" if strength == 1 else "weak",
             keywords=IMPUTE,
-            runs=500,
+            runs=800,
         )
         for strength in (0, 0.05, 0.15, 1)
     ),

@@ -56,13 +56,14 @@ class Arms:
     """The groups of a treatment, and the columns that describe them.
 
     Attributes:
+        groups: What stands before and after the treatment in each group's name.
         cuts: For a dose, the least value of each group but the first.
         parts: The role of each column.
         baseline: The columns in which overlap is judged, on every `stride`-th row.
     """
 
     treatment: Variable
-    groups: Sequence[str]
+    groups: Sequence[tuple[str, str]]
     cuts: Sequence[float]
     numbers: Sequence[Variable]
     categories: Sequence[Variable]
@@ -75,9 +76,13 @@ class Arms:
     def sums(self) -> ArmSums:
         return self._found[0]
 
+    def names(self, labels: Mapping[str, str]) -> list[str]:
+        """Each group's, with the treatment's label if it has one."""
+        return [labels.get(self.treatment.name, self.treatment.name).join(around) for around in self.groups]
+
     def summarise(self, block: Block) -> tuple[Any, ...]:
         column, size = block.column(self.treatment.name), len(self.groups)
-        group = np.sum([column >= cut for cut in self.cuts], axis=0, dtype=np.int16) if self.cuts else column
+        group: Any = np.sum([column >= cut for cut in self.cuts], axis=0, dtype=np.int16) if self.cuts else column
         members = (group == np.arange(size, dtype=np.int16)[:, None]).astype(float)
         counted, weighted = (members * block.count, members * block.weight) if block.weighted else (members, members)
         # Scales are applied to the sums, where they cost nothing.
@@ -179,11 +184,11 @@ def _stride(least: int) -> int:
     return next(k for k in range(least | 1, 2 * least + 1) if all(k % j for j in range(2, math.isqrt(k) + 1)))
 
 
-def _groups(treatment: Variable) -> tuple[list[str], list[float]]:
+def _groups(treatment: Variable) -> tuple[list[tuple[str, str]], list[float]]:
     """Arms; a dose's values, if they are few; or else low, middling and high doses."""
-    name, values = treatment.name, treatment.values
+    values = treatment.values
     if treatment.levels or 0 < len(values) <= FEW_DOSES:
-        return [f"{name}={level_text(each)}" for each in treatment.levels or values], list(values[1:])
+        return [("", f"={level_text(each)}") for each in treatment.levels or values], list(values[1:])
     mean, sides = treatment.centre, np.array([-THIRD, THIRD])
     near, far = sorted([treatment.low - mean, treatment.high - mean], key=abs)
     cuts = mean + treatment.scale * sides
@@ -192,7 +197,7 @@ def _groups(treatment: Variable) -> tuple[list[str], list[float]]:
         cuts = np.sort(mean - near * np.expm1(math.sqrt(variance) * sides - variance / 2))
     cuts = cuts.round(1 - math.floor(math.log10(cuts[1] - cuts[0]))).tolist()
     low, high = (level_text(cut + 0.0) for cut in cuts)
-    return [f"{name}<{low}", f"{low}<={name}<{high}", f"{name}>={high}"], cuts
+    return [("", f"<{low}"), (f"{low}<=", f"<{high}"), ("", f">={high}")], cuts
 
 
 @dataclass(frozen=True)

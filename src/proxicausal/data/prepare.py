@@ -75,7 +75,7 @@ def prepare(
     again = partial(prepare, data, modifiers=modifiers, vectors=vectors, **options, **keywords)
     vectors = vectors or {}
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
-    given |= design_names(keywords) | {"imputation": as_names(imputation and imputation.column, "imputation")}
+    given |= design_names(keywords) | {"imputation": as_names(imputation.column if imputation else None, "imputation")}
     given["absorb"] = list(absorb or ())
     wanted = [name for each in given.values() for name in each]
     table = open_table(data, wanted, keywords.get("sheet"), keywords.get("encoding"))

@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def write(result: "Result", path: str | os.PathLike[str]) -> None:
 
 
 def render(result: "Result") -> str:
-    result, labels = _labelled(result), result.sample.labels
+    result, labels = labelled(result), result.sample.labels
     estimates, *others = sections(result)
     if labels:
         others.append(Section("Columns", (["Name", "Label"], *map(list, labels.items()))))
@@ -57,13 +57,15 @@ def render(result: "Result") -> str:
     )
 
 
-def _labelled(result: "Result") -> "Result":
+def labelled(result: "Result") -> "Result":
     """The same result, with the file's labels for its treatments and outcomes."""
     labels = result.sample.labels
 
     def relabelled(effect: Effect) -> Effect:
-        names = {key: getattr(effect, key) for key in ("term", "treatment", "outcome")}
-        return replace(effect, **{key: labels.get(name, name) for key, name in names.items()})
+        # A row with a label of its own does not show its term, which its result may then use as a key.
+        shown = ("treatment", "outcome", "term" if effect.label is None else "label")
+        changes: dict[str, Any] = {key: labels[name] for key in shown if (name := getattr(effect, key)) in labels}
+        return replace(effect, **changes)
 
     return replace(result, effects=tuple(map(relabelled, result.effects))) if labels else result
 

@@ -45,16 +45,12 @@ def frame(arms: Arms) -> pd.DataFrame:
         rows.append((*names, line.statistic, *line.values, line.difference))
         if line.statistic == "mean" and line.variances is not None:
             rows.append((*names, "sd", *np.sqrt(line.variances), math.nan))
-    return pd.DataFrame(rows, columns=["variable", "level", "role", "statistic", *_groups(arms), "std_difference"])
+    return pd.DataFrame(rows, columns=["variable", "level", "role", "statistic", *_groups(arms, {}), "std_difference"])
 
 
 def as_text(arms: Arms, labels: Mapping[str, str], safe: Callable[[str], str] = str) -> list[list[str]]:
     """As a paper prints it, the header first. `safe` is applied to whatever holds the user's words."""
-    name = arms.treatment.name
-    groups = [
-        group.replace(name, labels.get(name, name), 1) if group.startswith(name) else group for group in _groups(arms)
-    ]
-    table = [["", *map(safe, groups), "Std. difference"]]
+    table = [["", *map(safe, _groups(arms, labels)), "Std. difference"]]
     for line in _lines(arms):
         title = labels.get(line.variable or "", line.variable or "Rows")
         title += "" if line.level is None else f" = {line.level}"
@@ -70,9 +66,9 @@ def as_text(arms: Arms, labels: Mapping[str, str], safe: Callable[[str], str] = 
     return table
 
 
-def _groups(arms: Arms) -> list[str]:
+def _groups(arms: Arms, labels: Mapping[str, str]) -> list[str]:
     """A dose with a gap can leave a group empty."""
-    return [group for group, rows in zip(arms.groups, arms.sums.rows, strict=True) if rows]
+    return [group for group, rows in zip(arms.names(labels), arms.sums.rows, strict=True) if rows]
 
 
 def _lines(arms: Arms) -> list[_Line]:
