@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .studies.bridges.mediation import proximal_mediation as proximal_mediation
     from .studies.bridges.negative_control import negative_control_test as negative_control_test
     from .studies.bridges.no_effect import no_effect_test as no_effect_test
+    from .studies.bridges.pool import proximal_pool as proximal_pool
     from .studies.bridges.restoration import restore_effect as restore_effect
     from .studies.bridges.sensitivity import sensitivity as sensitivity
     from .studies.graphs import identify as identify
@@ -38,6 +39,8 @@ _ADDRESSES = {
     "proximal_distribution": ".studies.bridges.distribution:proximal_distribution",
     "proximal_longitudinal": ".studies.bridges.longitudinal.api:proximal_longitudinal",
     "proximal_mediation": ".studies.bridges.mediation:proximal_mediation",
+    "proximal_longitudinal": ".studies.bridges.longitudinal:proximal_longitudinal",
+    "proximal_pool": ".studies.bridges.pool:proximal_pool",
     "Period": ".periods:Period",
     "restore_effect": ".studies.bridges.restoration:restore_effect",
     "no_effect_test": ".studies.bridges.no_effect:no_effect_test",

@@ -19,6 +19,7 @@ COMMANDS = {
     "proximal-distribution": "each arm's whole distribution, and quantile effects",
     "proximal-longitudinal": "treatment that changes over time",
     "proximal-mediation": "direct and indirect effects",
+    "proximal-pool": "one treatment, and candidate proxies of which some may be invalid",
     "parallel-outcomes": "effects from several outcomes, with no proxy",
     "select-proxies": "find valid proxies among many treatments",
     "instrumental": "an instrument, for a treatment that may be mismeasured",

@@ -13,6 +13,7 @@ from .many_proxies import faint_proxies, image_proxies, many_codes
 from .panels import lagged_proxies, panel_proxies, worker_panel
 from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
+from .pool import candidate_pool
 from .selection import linked_treatments, many_treatments, six_treatments
 from .simulation import Simulation
 from .survival import cohort_proxies
@@ -20,6 +21,7 @@ from .survival import cohort_proxies
 __all__ = [
     "Simulation",
     "binary_proxies",
+    "candidate_pool",
     "categorical_outcomes",
     "categorical_proxies",
     "cohort_proxies",
