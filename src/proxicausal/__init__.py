@@ -39,7 +39,6 @@ _ADDRESSES = {
     "proximal_distribution": ".studies.bridges.distribution:proximal_distribution",
     "proximal_longitudinal": ".studies.bridges.longitudinal.api:proximal_longitudinal",
     "proximal_mediation": ".studies.bridges.mediation:proximal_mediation",
-    "proximal_longitudinal": ".studies.bridges.longitudinal:proximal_longitudinal",
     "proximal_pool": ".studies.bridges.pool:proximal_pool",
     "Period": ".periods:Period",
     "restore_effect": ".studies.bridges.restoration:restore_effect",

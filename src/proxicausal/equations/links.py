@@ -153,13 +153,18 @@ class Links:
         return cls((s[0, 3] + s[1, 2]) / 2, np.sqrt(variances.clip(NEW_SHARE**2)) / 2, residuals.correlations)
 
 
-def knots(covariance: Array, linked: Array, n: float) -> Iterator[tuple[int, int, int]]:
-    """Three variables that are all `linked`, and of which none explains the link of the other two.
+def knots(covariance: Array, linked: Array, n: float) -> Iterator[list[int]]:
+    """Three variables that are all `linked`, where neither one of them nor the other variables explain any link.
 
-    A chain of causes leaves one partial correlation at zero, and a further hidden factor leaves none.
+    A chain or a measured common cause leaves a partial correlation at zero, and a further hidden factor leaves none.
     """
-    for i, j in np.argwhere(np.triu(linked, 1)).tolist():
-        for k in (j + 1 + np.flatnonzero((linked[i] & linked[j])[j + 1 :])).tolist():
-            precision = np.linalg.inv(covariance[np.ix_([i, j, k], [i, j, k])])
-            if np.all(n * precision**2 > FAINT_Z**2 * np.abs(np.outer(precision.diagonal(), precision.diagonal()))):
-                yield i, j, k
+
+    def partly(covariance: Array) -> Array:
+        precision = np.linalg.inv(covariance)
+        return np.asarray(n * precision**2 > FAINT_Z**2 * np.abs(np.outer(precision.diagonal(), precision.diagonal())))
+
+    direct = np.triu(linked & partly(covariance), 1)
+    for i, j in np.argwhere(direct).tolist():
+        for three in ([i, j, k] for k in np.flatnonzero(direct[i] & direct[j]).tolist()):
+            if partly(covariance[np.ix_(three, three)]).all():
+                yield three

@@ -24,6 +24,7 @@ from .rules import CrossCheck, PooledSets, PowerfulSets, RuleSearch, acceptance
 from .search import ProxySearch, SelectionQuery, TargetEffect
 from .structure.effects import Structure, StructureSearch
 from .structure.factors import LinkedModels, count_for_rules, require_treatments, treatments_needed
+from .structure.model_checks import LinearOutcome, TangledTargets
 from .structure.modest_effects import ModestEffects
 from .structure.safeguards import AgreeingNulls, FittingModel, RivalModels
 
@@ -66,7 +67,16 @@ class CurvesFirst(CurvedCovariates):
 
 
 FOR_MODELS, FOR_FEW_UNITS = (CurvesFirst(), UnweightedCount()), (SmallSample(), FewUnits())
-FOR_STRUCTURE = (*FOR_MODELS, FittingModel(), AgreeingNulls(), ModestEffects(), RivalModels(), *FOR_FEW_UNITS)
+FOR_STRUCTURE = (
+    *FOR_MODELS,
+    FittingModel(),
+    AgreeingNulls(),
+    LinearOutcome(),
+    TangledTargets(),
+    ModestEffects(),
+    RivalModels(),
+    *FOR_FEW_UNITS,
+)
 FOR_RULES = (*FOR_MODELS, PooledSets(), *FOR_FEW_UNITS)
 
 

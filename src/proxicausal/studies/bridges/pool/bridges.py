@@ -6,6 +6,7 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+from scipy import linalg
 
 from ....data import Block, Rows, Variable
 from ....equations.links import score_weights
@@ -31,33 +32,53 @@ class ScoreBridge(GFormula):
     )
 
 
-def both_ways(
-    rows: Rows, candidates: Candidates, reference: Reference, adjusted: Sequence[int], question: Question
-) -> list[Answer[LinearFit]]:
-    """Each half's scores are the outcome proxies in turn. `rows` have the covariates as they were given."""
-    layout, count = rows.layout, reference.loadings.shape[1]
-    weights = score_weights(reference.loadings)[0][:, :count]
-    own = candidates.forms[candidates.rows.layout.positions(*ROLES)["candidates"]]
-    forms = np.pad(np.hstack([own @ (weights * half[:, None]) for half in reference.halves]), [(1, 0), (0, 0)])
-    gram = rows.role_gram("candidates")
-    forms[0] = -gram[0] @ forms
-    forms /= np.sqrt(np.vecdot(forms.T, forms.T @ gram))
-    names = [
-        f"score {k + 1} of {in_words(candidates.named(np.flatnonzero(half).tolist()))}"
-        for half in reference.halves
-        for k in range(count)
-    ]
-    scores, wanted = {name: Variable(name) for name in names}, candidates.named(adjusted)
-    covariates = (*layout.roles["covariates"], *(part for part in layout.roles["candidates"] if part.name in wanted))
-    roles = {"outcome": layout.roles["outcome"], "treatment": layout.roles["treatment"], "covariates": covariates}
-    scored = replace(layout, variables={**layout.variables, **scores}, edit=(layout, partial(_scores, names, forms)))
-    halves = tuple(scores.values())[:count], tuple(scores.values())[count:]
-    layouts = (replace(scored, roles=roles | dict(zip(SIDES, sides, strict=True))) for sides in (halves, halves[::-1]))
-    return [ScoreBridge().answer(replace(rows, layout=each), question) for each in layouts]
+def scored(rows: Rows, candidates: Candidates, reference: Reference, adjusted: Sequence[int], contrasts: bool) -> Rows:
+    """Rows whose proxies are the two halves' scores, and whose covariates gain the `adjusted` candidates.
+
+    With `contrasts`, they also gain what each half's scores leave of its members. That is free of the confounder,
+    so it is a valid covariate, and it takes up the part of the members' faint links that is not along the scores.
+    """
+    layout, count, gram = rows.layout, reference.loadings.shape[1], rows.role_gram("candidates")
+    own = np.pad(candidates.forms[candidates.rows.layout.positions(*ROLES)["candidates"]], [(1, 0), (0, 0)])
+    own[0] = -gram[0] @ own
+    parts, wanted = layout.parts["candidates"], candidates.named(adjusted)
+    reaches = [1, *(_reach(layout.variables[part.name]) for part, kept in parts for _ in kept)]
+    forms: dict[Variable, Array] = {}
+
+    def new(kind: str, half: Array, weights: Array) -> tuple[Variable, ...]:
+        members, found = in_words(candidates.named(np.flatnonzero(half).tolist())), own[:, half] @ weights
+        found /= np.sqrt(np.vecdot(found.T, found.T @ gram))
+        bounds = (reaches @ np.abs(found)).tolist()
+        made = [Variable(f"{kind} {k + 1} of {members}", low=-far, high=far) for k, far in enumerate(bounds)]
+        forms.update(zip(made, found.T, strict=True))
+        return tuple(made)
+
+    roles = {role: layout.roles[role] for role in ("outcome", "treatment", "covariates")}
+    roles["covariates"] += tuple(part for part, _ in parts if part.name in wanted)
+    for role, half in zip(SIDES, reference.halves, strict=True):
+        weights = score_weights(reference.loadings)[0][half, :count]
+        roles[role] = new("score", half, weights)
+        if contrasts:
+            others = linalg.null_space(weights.T @ candidates.correlation[np.ix_(half, half)])
+            roles["covariates"] += new("contrast", half, others)
+    variables = {**layout.variables, **{each.name: each for each in forms}}
+    edit = partial(_combinations, [each.name for each in forms], np.array(list(forms.values())))
+    return replace(rows, layout=replace(layout, roles=roles, variables=variables, edit=(layout, edit)))
 
 
-def _scores(names: Sequence[str], forms: Array, block: Block) -> dict[str, Array]:
-    return dict(zip(names, forms.T @ block.matrix("candidates").T, strict=True))
+def _reach(variable: Variable) -> float:
+    return 1.0 if variable.levels else variable.reach
+
+
+def _combinations(names: Sequence[str], forms: Array, block: Block) -> dict[str, Array]:
+    return dict(zip(names, forms @ block.matrix("candidates").T, strict=True))
+
+
+def both_ways(rows: Rows, question: Question) -> list[Answer[LinearFit]]:
+    """Each kind of proxy serves as the other in turn."""
+    roles = rows.layout.roles
+    swapped = replace(rows.layout, roles={**roles, SIDES[0]: roles[SIDES[1]], SIDES[1]: roles[SIDES[0]]})
+    return [ScoreBridge().answer(each, question) for each in (rows, replace(rows, layout=swapped))]
 
 
 def averaged(first: Estimates, second: Estimates) -> Estimates:

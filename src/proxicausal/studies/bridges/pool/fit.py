@@ -15,9 +15,14 @@ from ....results.wording import in_words, number, plural
 from ....safeguards import Answer
 from ..linear.fit import LinearFit
 from ..question import Question
-from .bridges import Allowance, PoolCurve, averaged, both_ways
+from .bridges import Allowance, PoolCurve, averaged, both_ways, scored
 from .candidates import Candidates, Members, Reference
-from .search import Search
+from .search import MOST_SCATTER, Search
+
+TOO_SCATTERED = (
+    "beyond the confounding, the candidates have correlations of about {:.2f}. They measure too many things, or each "
+    "follows the last, as a series does."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +66,11 @@ class PoolFit:
 
     @property
     def bridges(self) -> list[Answer[LinearFit]]:
-        key = self.trusted.members, self.search.confounders, self.omitted
+        key = self.trusted.members, self.search.confounders, self.omitted, self.search.tolerance
         if key not in self._fitted:
-            adjusted = self.adjusted(self.trusted)
-            self._fitted[key] = both_ways(self.rows, self.candidates, self.trusted, adjusted, self.question)
+            adjusted, inexact = self.adjusted(self.trusted), self.search.tolerance > 0
+            rows = scored(self.rows, self.candidates, self.trusted, adjusted, contrasts=inexact)
+            self._fitted[key] = both_ways(rows, self.question)
         return self._fitted[key]
 
     @cached_property
@@ -107,6 +113,8 @@ def _why_none(search: Search) -> str:
         )
     if np.isinf(search.worst(closest)):
         return f"the candidates say too little about {confounders} to check one another. List more, or better ones."
+    if search.scatter > max(MOST_SCATTER, search.tolerance):
+        return TOO_SCATTERED.format(search.scatter)
     within = f" within the tolerance of {number(round(search.tolerance, 3))}" if search.tolerance else ""
     return (
         f"no {search.least} of the {count} related candidates agree{within}; the closest are "

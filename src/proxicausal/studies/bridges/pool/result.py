@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ....results import Diagnostic, Diagnostics, Result
+from ....results.estimand import Means
 from ....results.wording import in_words, plural
 from ....safeguards import Answer
 from ..linear.averages import Averages
@@ -41,7 +42,8 @@ class PoolResult(Result):
         search, trusted, named, (first, second) = fit.search, fit.trusted, fit.candidates.named, fit.bridges
         roles = {"trusted": named(trusted.members), "adjusted_for": named(fit.adjusted(trusted))}
         extra = {**roles, "n_sets": len(search.sets), "tolerance": search.tolerance}
-        effects = fit.estimand.effects(fit.means, *_comparators(answer), first.fit.averages.unanswerable)
+        crude, adjusted = _comparators(fit)
+        effects = fit.estimand.effects(fit.means, crude, adjusted, first.fit.averages.unanswerable)
         # Of the two bridges' verdicts on a matter, one that raises a concern is shown.
         verdicts = {each.name: each for each in first.diagnostics}
         verdicts |= {each.name: each for each in second.diagnostics if each.concern}
@@ -91,9 +93,9 @@ class PoolResult(Result):
         return {**super().figures(), "Agreement of the candidates": self.plot_agreement}
 
 
-def _comparators(answer: Answer[PoolFit]) -> Any:
+def _comparators(fit: PoolFit) -> tuple[Means | None, ...]:
     """Regression on the covariates alone, and on every candidate too."""
-    fit, layout = answer.fit, answer.fit.rows.layout
+    layout = fit.rows.layout
     roles = {**layout.roles, "outcome_proxies": layout.roles["candidates"], "treatment_proxies": ()}
     rows = split_if_large(replace(fit.rows, layout=replace(layout, roles=roles)))
     averages = Averages(Design.of(rows, True, fit.estimand.populations), fit.estimand)

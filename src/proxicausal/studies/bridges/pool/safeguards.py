@@ -7,11 +7,9 @@ import numpy as np
 from ....results import Diagnostic
 from ....results.wording import in_words, number, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
-from .fit import PoolFit
-from .search import LIKELY_SAVING, Search, fewest_members
+from .fit import TOO_SCATTERED, PoolFit
+from .search import LIKELY_SAVING, MOST_SCATTER, Search, fewest_members
 
-# Links beyond this rival a usual candidate's correlation with the others, so no one factor stands out.
-MOST_SCATTER = 0.3
 # A second confounder is fitted if it explains most of the links' variance; less is within a tolerance.
 LEFT_BY_SECOND = 0.5
 # The bias of a step falls as one over the root of the degree, so what is left at the fourth is 1 / (√2 − 1) times
@@ -88,10 +86,11 @@ class Tolerance(Safeguard[PoolFit]):
             verdict += (
                 f" The interval allows for {allowed:.3f} between any two columns, treatment and outcome included."
             )
-        if scatter > MOST_SCATTER and fit.stated_tolerance is None:
-            reason = f"No valid proxy: {verdict[0].lower()}{verdict[1:]} They measure too many things, or one another."
-            return Finding(Diagnostic("tolerance", scatter, np.nan, verdict, True), Refuse(reason), size)
-        return Finding(Diagnostic("tolerance", scatter, np.nan, verdict, scatter > 2 * allowed))
+        hopeless = scatter > MOST_SCATTER and fit.stated_tolerance is None
+        diagnostic = Diagnostic("tolerance", scatter, np.nan, verdict, scatter > allowed)
+        return Finding(
+            diagnostic, Refuse(f"No valid proxy: {TOO_SCATTERED.format(scatter)}") if hopeless else None, size
+        )
 
 
 @dataclass(frozen=True)

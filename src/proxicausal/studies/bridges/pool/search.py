@@ -12,16 +12,18 @@ from ....equations.links import CLEAR_Z, FAINT_Z, knots
 from ....inference.intervals import t_quantile
 from ....inference.rank import spare_moments
 from ....numerics.arrays import Array
-from .candidates import OUTCOME, TREATMENT, Candidates, Members, Reference
+from .candidates import OUTCOME, TREATMENT, Candidates, Reference
 
 # A valid set fails this often, half by its links to the treatment and the outcome and half by those within it.
 LEVEL = 0.01
 # The search starts from the whole pool, and from the neighbours of so many candidates that no set holds yet.
-SEEDS = 10
+SEEDS = 6
 # Swaps at the least size settle within three or four rounds, or else go round in circles.
-SWAPS = 6
+SWAPS = 4
 # Huber's scale of the links: squares are capped here, which leaves a normal one this mean.
 CAP, CAPPED_MEAN = 4, 0.9205
+# Links beyond this rival a usual candidate's correlation with the others, so no one factor stands out.
+MOST_SCATTER = 0.3
 # In links saved by putting a candidate after the outcome: more than a tie, and most of one.
 POSSIBLE_SAVING, LIKELY_SAVING = 0.1, 0.5
 
@@ -100,7 +102,7 @@ class Search:
         while self.worst(reference) > 1 and swaps < SWAPS:
             (worst, totals), members = self.misfits(reference), np.array(reference.members)
             if spare := len(members) - self.least:
-                dropped = min(spare, max(np.count_nonzero(worst[members] > 1) // 4, 1))
+                dropped = min(spare, max(int(np.sum(worst[members] > 1)) // 4, 1))
                 reference = self.reference(members[np.argsort(totals[members], kind="stable")[:-dropped]])
             else:
                 reference, swaps = self.reference(np.argsort(totals, kind="stable")[: self.least]), swaps + 1
@@ -172,7 +174,8 @@ class Search:
         An order of causes costs, for each link that it needs, its squared t statistic up to BIC's log n.
         The candidates go after the outcome, one at a time, while that lowers the cost (Raskutti and Uhler 2018).
         """
-        reference, found = self.sets[0], {}
+        reference = self.sets[0]
+        found: dict[int, float] = {}
         before, covariance = self.excluded(reference), self.candidates.with_plain_outcome(reference.covariance)
         every = [*before, TREATMENT, OUTCOME]
         n = self._rows_for(reference, every)
@@ -197,13 +200,13 @@ class Search:
 
     @cached_property
     def knot(self) -> tuple[int, ...]:
-        """Three excluded candidates that share a further hidden cause, which may reach the treatment and the outcome."""
+        """Three excluded candidates that share a further hidden cause, which may reach A and Y."""
         reference = self.sets[0]
         outside = self.excluded(reference)
         if not outside:
             return ()
         z, among = np.abs(self.z_scores(reference)[outside]), np.ix_(outside, outside)
         for three in knots(reference.covariance[among], z[:, outside] > CLEAR_Z, self._rows_for(reference, outside)):
-            if np.all(z[list(three), TREATMENT:].max(axis=0) > FAINT_Z):
+            if np.all(z[three, TREATMENT:].max(axis=0) > FAINT_Z):
                 return tuple(outside[j] for j in three)
         return ()

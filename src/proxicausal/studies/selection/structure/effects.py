@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -99,11 +99,15 @@ class Structure:
 
 @dataclass(frozen=True)
 class StructureSearch(ProxySearch):
-    """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all."""
+    """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all.
+
+    `barred` holds the reasons to withhold single targets.
+    """
 
     models: LinkedModels
     structure: Structure
     withheld: str | None = None
+    barred: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, moments: SecondMoments, query: SelectionQuery, models: LinkedModels, shapes: bool) -> "StructureSearch":
@@ -126,6 +130,8 @@ class StructureSearch(ProxySearch):
         return {k: TargetEffect(reason=self.obstacle) if self.obstacle else self._effect(k) for k in self.query.targets}
 
     def _effect(self, target: int) -> TargetEffect:
+        if target in self.barred:
+            return TargetEffect(reason=self.barred[target])
         structure, found = self.structure, self.readings.get(target)
         # The direction of a link is beside the point if it moves the effect by less than a standard error.
         if found is None or np.ptp(found.estimates) > math.sqrt(found.variances.min()):
