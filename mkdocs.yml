@@ -31,6 +31,7 @@ nav:
       - Survival: methods/survival.md
       - Treatment over time: methods/longitudinal.md
       - Death, dropout and missing outcomes: methods/dropout.md
+      - Multiple imputation: methods/imputation.md
       - Categorical proxies: methods/discrete.md
       - Distributions and quantiles: methods/distribution.md
       - Dose-response curves: methods/kernel.md

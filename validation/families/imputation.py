@@ -104,3 +104,4 @@ DESIGNS = [
     Design("discrete, 5 tables", "Outcome proxy missing", tables, keywords=FEW | {"method": "discrete"}, runs=100),
     Design("survival, 5 tables", "Outcome proxy missing", survival, keywords=FEW, runs=100),
 ]
+ABLATIONS = []
