@@ -8,6 +8,7 @@ from .graphs import graph_example, random_graph
 from .incomplete import incomplete_proxies
 from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
+from .learned import curved_covariates, varying_effect
 from .linear import linear_proxies, wage2
 from .many_proxies import faint_proxies, image_proxies, many_codes
 from .panels import lagged_proxies, panel_proxies, worker_panel
@@ -31,6 +32,7 @@ __all__ = [
     "control_outcomes",
     "count_proxies",
     "curved_arms",
+    "curved_covariates",
     "curved_dose",
     "demand_proxies",
     "faint_proxies",
@@ -59,6 +61,7 @@ __all__ = [
     "survival_proxies",
     "two_bridges",
     "vaccine_study",
+    "varying_effect",
     "wage2",
     "worker_panel",
     "wu_proxies",

@@ -11,6 +11,7 @@ from scipy import special
 
 from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
+from .screening import CovariateScreen, CovariateTerms, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.
@@ -29,6 +30,9 @@ COMMON_SHARE = 0.05
 _PRODUCT_RESIDUALS = [1, -1]
 # The name of the curves that only balance asks for. One curve for all arms guards against them, at far less cost.
 BALANCING = "balancing curves"
+
+# The roles whose columns the covariates' terms must predict, where a study has them.
+TARGET_ROLES = ("treatment", "outcome", "outcome_proxies", "treatment_proxies", "outcomes", "treatments")
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -188,8 +192,12 @@ def with_curves(
     rows_a_fit: float,
     products: Sequence[Pair] = (),
     for_balance: Collection[str] = (),
+    unscreened: Collection[int] = (),
 ) -> Rows:
-    """The rows with some products and natural splines, as far as `rows_a_fit`, such as an arm's, can bear them."""
+    """The rows with some products and natural splines, as far as `rows_a_fit`, such as an arm's, can bear them.
+
+    Covariates that show these are seldom so simple, so all but the `unscreened` are then screened for what is left.
+    """
     layout, room = rows.layout, max(int(rows_a_fit / ROWS_A_COEFFICIENT), len(KNOT_LEVELS) - 2)
     products, extended = products[: room // 2 if curved else room], rows
     if products:
@@ -210,7 +218,46 @@ def with_curves(
             extended, room = extended.adding(covariates=part) if labels else extended, room - len(labels)
     if extended is rows:
         return rows
+    screened = np.setdiff1d(np.arange(layout.width("covariates")), list(unscreened))
+    if room > 0 and len(screened):
+        extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], curved, room)
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
+
+
+def target_roles(layout: Layout) -> list[str]:
+    return [role for role in TARGET_ROLES if role in layout.roles]
+
+
+def score_discounts(rows: Rows) -> Array:
+    """Moulton's factor for each covariate, with the target that is most alike within clusters."""
+    width, roles = rows.layout.width("covariates"), ("covariates", *target_roles(rows.layout))
+    if not rows.sampling.clustered:
+        return np.ones(width)
+    gram = rows.role_gram(*roles)
+    given, targets = np.hsplit(np.eye(len(gram)), [1 + width])
+    left = residual_forms(gram, targets, given)
+    own, shares = _design_effects(rows, lambda block: block.matrix(*roles), [*range(1, 1 + width)], left, left[:, :0])
+    return 1 + (own - 1) * shares.max()
+
+
+def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, curved: Sequence[Variable], room: int) -> Rows:
+    layout, sample = rows.layout, screening_sample(rows)
+    positions = [j - 1 for j, variable in numeric_covariates(layout).items() if variable in curved]
+    bent = tuple(np.flatnonzero(np.isin(screened, positions)).tolist())
+    screen = CovariateScreen(sample, replace(CovariateTerms.lines(sample, discounts, screened), bent=bent))
+    treatments = layout.width("treatment") if "treatment" in layout.roles else 0
+    targets = sample.matrix(*target_roles(layout))[:, 1:]
+    screen = screen.fitted_to(targets, treatments).with_surface(targets)
+    count = min(screen.values.shape[1] - 1 - layout.width("covariates"), room)
+    labels = [f"screened term {j + 1}" for j in range(count)]
+    part = Derived(
+        "screened terms", labels, layout.inputs("covariates"), layout, partial(_further, screen.terms, count)
+    )
+    return rows.adding(covariates=part) if count else rows
+
+
+def _further(terms: CovariateTerms, count: int, block: Block) -> Array:
+    return terms(block)[1][:, 1 + block.layout.width("covariates") :][:, :count]
 
 
 def _products(pairs: Array, block: Block) -> Array:

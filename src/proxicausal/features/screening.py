@@ -1,12 +1,58 @@
-"""Score tests that pick, on a sample, the few terms that a flexible fit needs among many."""
+"""Which functions of the covariates a model carries: the one screening, for every kind of bridge.
 
-from dataclasses import dataclass
+Every covariate enters linearly. Bends, products, hinges and steps enter when a score test on a sample
+finds them in the outcome, the treatment or a proxy. What is left out is then weak in all of these, so
+its bias is of second order (Belloni, Chernozhukov and Hansen 2014). Many covariates may also act through
+one sum, whose bends no test of a single column or pair would find. Such indices are tested as further columns.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import special
 
-from ..data import Block
-from ..numerics.arrays import Array
+from ..data import Block, Rows
+from ..numerics.arrays import Array, orthonormal_forms, row_products, weighted_gram
+from .nystrom import Gaussian, Nystrom, thinned
+from .pieces import PieceSearch, Product, product_values
+from .splines import AdditiveBlock
+
+# A needless term costs one degree of freedom, so each column's own terms are let in at this mild
+# level. Products of two columns, and columns inside the kernel, share it among all candidates.
+LEVEL = 0.01
+# Beyond this many, further covariates inside the kernel blur it more than they add.
+MOST_MODIFIERS = 4
+# Each kind of chosen term is limited to its strongest: this many, and one for this many rows.
+MOST_TERMS, ROWS_A_TERM = 40, 40
+# A chosen spline has n^¼ knots, within this range, at evenly spaced quantiles. Each tail, where it is
+# a line, holds the rows of two terms, but a share within the last range.
+KNOT_EXPONENT, KNOT_RANGE, TAIL_RANGE = 0.25, (4, 8), (0.005, 0.04)
+# An index is left out if it explains less than the first share of a variance beyond chance, or if
+# one earlier column holds more than the second share of its own.
+SMALLEST_INDEX, SAME_COLUMN = 0.05, 0.8
+NO_PAIRS = np.zeros((0, 2), dtype=int)
+# The search for hinges and steps takes time in proportion to its columns and its targets.
+MOST_SEARCHED, MOST_TARGETS = 40, 8
+# A direction of curvature is an index if no column holds this share of it, so that it is no mere pair; and if
+# its eigenvalue is this many times what noise gives.
+LARGEST_LOADING, CLEAR_CURVATURE = 0.45, 2
+# A pair's product gets a spline once it takes this many hinges and steps.
+PIECES_FOR_BENDS = 3
+# A kernel is tried on this many of the leading columns. Its landmarks are drawn from this many candidates each.
+SMOOTHED, CANDIDATES_A_LANDMARK = (2, 3, 4, 6, 8), 5
+# A smooth surface has at most this many terms, and is taken at this level of a bound that is far from tight.
+MOST_LANDMARKS, SURFACE_LEVEL = 100, 0.5
+# A term that this many rows do not show biases an effect by about 0.1% of the outcome's spread. Wide
+# tables give fewer, so that the sample has at most the second number of cells, but never under the third.
+SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 20_000, 2_000_000, 4000
+
+
+def screening_sample(rows: Rows) -> Block:
+    return rows.sample(int(np.clip(SAMPLE_CELLS // rows.layout.width(*rows.layout.roles), LEAST_SAMPLE, SAMPLE_ROWS)))
 
 
 def effective_rows(sample: Block) -> float:
@@ -40,3 +86,323 @@ class ScoreScreen:
         """The positions of the χ² statistics that are significant at `level`, the largest first."""
         order = np.argsort(-statistics)[: self.most]
         return order[statistics[order] > special.chdtri(df, level)]
+
+
+@dataclass(frozen=True)
+class Indices:
+    """Further columns: combinations of the earlier terms, with mean 0 and variance 1."""
+
+    labels: tuple[str, ...]
+    coefficients: Array
+
+    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
+        return np.vstack([columns.T, self.coefficients.T @ terms.T]).T, terms
+
+
+@dataclass(frozen=True)
+class Bends:
+    """Further terms: the bends of the `curved` columns, and the products of some `pairs` with their bends.
+
+    Attributes:
+        kept: Which of the features of `splines` are terms.
+    """
+
+    curved: Array
+    pairs: Array
+    splines: AdditiveBlock
+    kept: Array
+
+    @classmethod
+    def fit(cls, sample: Block, columns: Array, curved: Array, pairs: Array) -> "Bends":
+        """The more rows there are, the more closely the splines follow their columns."""
+        bent, rows = _bent(columns, curved, pairs), sample.count.sum()
+        knots = int(np.clip(min(rows**KNOT_EXPONENT, 2 + rows / ROWS_A_TERM / bent.shape[1]), *KNOT_RANGE))
+        tail = np.clip(2 * ROWS_A_TERM / rows, *TAIL_RANGE)
+        splines = AdditiveBlock.fit(bent, sample.weight, tuple(np.linspace(tail, 1 - tail, knots)))
+        # Bends within one level of a category may rest on a handful of rows, or in one arm on none.
+        indicators = np.all((columns == columns.min(axis=0)) | (columns == columns.max(axis=0)), axis=0)
+        may_bend = np.append(np.ones(len(curved), dtype=bool), ~indicators[pairs].any(axis=1))
+        is_product = np.arange(splines.width) >= len(curved)
+        return cls(curved, pairs, splines, np.append(is_product, may_bend[splines.owners[splines.width :]]))
+
+    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
+        return columns, np.vstack([terms.T, self.splines(_bent(columns, self.curved, self.pairs)).T[self.kept]]).T
+
+
+def _bent(columns: Array, curved: Array, pairs: Array) -> Array:
+    return np.vstack([columns.T[curved], columns.T[pairs[:, 0]] * columns.T[pairs[:, 1]]]).T
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Further terms: products of lines, hinges and steps."""
+
+    products: Sequence[Product]
+
+    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
+        return columns, np.vstack([terms.T, product_values(self.products, columns)]).T
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Further terms: Gaussian kernel features of a few columns, for joint effects that no product follows."""
+
+    smoothed: list[int]
+    features: Nystrom
+
+    @classmethod
+    def fit(cls, sample: Block, columns: Array, smoothed: list[int], most: int) -> "Surface":
+        points = columns[:, smoothed]
+        rows, counts = thinned(points, sample.weight, CANDIDATES_A_LANDMARK * most)
+        return cls(smoothed, Nystrom.fit(Gaussian(np.sqrt(len(smoothed))), points[rows], most, 0, counts))
+
+    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
+        return columns, np.vstack([terms.T, self.features(columns[:, self.smoothed]).T]).T
+
+
+Step: TypeAlias = Indices | Bends | Pieces | Surface
+
+
+@dataclass(frozen=True)
+class CovariateTerms:
+    """The columns X and the terms (1, X), with what each step adds.
+
+    An index is no term itself. The others span it, or so nearly that its coefficient would explode.
+
+    Attributes:
+        trial_splines: Those that the screens test. Unscreened covariates have none, and their only term is 1.
+        screened: The positions of the covariates that are columns, if not all.
+        discounts: For each of those, what dependence between rows does to the variance of its scores.
+        bent: The columns whose splines are among the covariates already.
+    """
+
+    trial_splines: AdditiveBlock | None = None
+    steps: tuple[Step, ...] = ()
+    screened: Array | None = None
+    discounts: Array | float = 1.0
+    bent: tuple[int, ...] = ()
+
+    @classmethod
+    def lines(cls, sample: Block, discounts: Array | float = 1.0, screened: Array | None = None) -> "CovariateTerms":
+        columns = cls(screened=screened)(sample)[0]
+        return cls(AdditiveBlock.fit(columns, sample.weight), (), screened, discounts)
+
+    def __call__(self, block: Block) -> tuple[Array, Array]:
+        columns = block["covariates"] if self.screened is None else block["covariates"][:, self.screened]
+        found = columns, block.matrix("covariates") if self.trial_splines else block.matrix()
+        for step in self.steps:
+            found = step(*found)
+        return found
+
+    @property
+    def index_labels(self) -> list[str]:
+        return [label for step in self.steps if isinstance(step, Indices) for label in step.labels]
+
+    @property
+    def curved(self) -> list[int]:
+        return [*self.bent, *(j for step in self.steps if isinstance(step, Bends) for j in step.curved.tolist())]
+
+    @property
+    def pairs(self) -> list[list[int]]:
+        return [pair for step in self.steps if isinstance(step, Bends) for pair in step.pairs.tolist()]
+
+    @property
+    def pieces(self) -> list[list[int]]:
+        """The columns of each product of lines, hinges and steps."""
+        products = (each for step in self.steps if isinstance(step, Pieces) for each in step.products)
+        return [sorted(piece.column for piece in each) for each in products]
+
+    @property
+    def nonlinear(self) -> list[int]:
+        """The columns that some term beyond the lines reads, the most read first."""
+        reads = Counter([*(j for each in self.pieces + self.pairs for j in each), *self.curved])
+        return [j for j, _ in reads.most_common()]
+
+
+class CovariateScreen:
+    """Some terms on a sample, and the tests that extend them. Targets and residuals have one column each."""
+
+    def __init__(self, sample: Block, terms: CovariateTerms) -> None:
+        self.sample, self.terms = sample, terms
+        self._columns, self.values = terms(sample)
+        self.centred = self._columns - sample.sum(self._columns) / sample.weight.sum()
+        self._tests = ScoreScreen(sample, min(MOST_TERMS, int(sample.count.sum()) // ROWS_A_TERM))
+
+    def with_indices(self, slopes: Mapping[str, Array]) -> "CovariateScreen":
+        """With the leading direction of each regression of standardised targets on the terms, by label."""
+        values, columns, share = self.values, self.centred, self.sample.weight / self.sample.weight.sum()
+        centring = np.eye(values.shape[1])
+        centring[0] -= share @ values
+        found = {}
+        for label, own in slopes.items():
+            variances, directions = np.linalg.eigh(weighted_gram(values @ (centring @ own), share))
+            if variances[-1] < SMALLEST_INDEX + values.shape[1] / effective_rows(self.sample):
+                continue
+            coefficients = centring @ own @ directions[:, -1] / np.sqrt(variances[-1])
+            index = values @ coefficients
+            if np.all((share * index @ columns) ** 2 <= SAME_COLUMN * (share @ columns**2)):
+                found[label], columns = coefficients, np.column_stack([columns, index])
+        return self._adding(Indices(tuple(found), np.column_stack(list(found.values())))) if found else self
+
+    def with_bends(self, curved: Array, pairs: Array = NO_PAIRS) -> "CovariateScreen":
+        curved = np.setdiff1d(curved, self.terms.curved).astype(int)
+        pairs = pairs[[pair not in self.terms.pairs for pair in pairs.tolist()]]
+        if not len(curved) + len(pairs):
+            return self
+        return self._adding(Bends.fit(self.sample, self._columns, curved, pairs))
+
+    def with_affordable_bends(self, rows: float) -> "CovariateScreen":
+        """With bends of every column, untested, if they are few beside the `rows` of one fit.
+
+        A curve that is too faint for the tests in both the treatment and the outcome still biases the effect.
+        """
+        width = self.centred.shape[1]
+        affordable = width * (KNOT_RANGE[1] - 2) <= min(MOST_TERMS, rows / ROWS_A_TERM)
+        return self.with_bends(np.arange(width)) if affordable else self
+
+    def fitted_to(self, targets: Array, treatments: int = 0) -> "CovariateScreen":
+        """With the indices, and then the terms, that predict some of `targets`.
+
+        The first `treatments` of them are also multiplied by the next, to find terms that differ between arms.
+        """
+        targets = _leading(self.sample, targets)
+        slopes = {"index": least_squares(self.sample, self.values, targets)}
+        screen = self.with_indices(self.curving_directions(targets) | slopes).extended(targets)
+        if not 0 < treatments < targets.shape[1]:
+            return screen
+        arms = residuals(self.sample, screen.values, targets[:, :treatments])
+        outcome = residuals(self.sample, np.hstack([screen.values, arms]), targets[:, [treatments]])
+        return screen.extended(row_products(arms, outcome))
+
+    def curving_directions(self, targets: Array) -> dict[str, Array]:
+        """As slopes on the terms: Li's (1992) principal Hessian directions, where many columns share one."""
+        sample, width = self.sample, self._stated
+        places = 1 + (np.arange(width) if self.terms.screened is None else self.terms.screened)
+        left, rows = residuals(sample, self.values[:, [0, *places]], targets), effective_rows(sample)
+        forms, left = _whitener(sample, self.centred[:, :width]), left @ _whitener(sample, left)
+        x = self.centred[:, :width] @ forms
+        hessians = np.array([sample.cross(x, x * each[:, None]) for each in left.T]) / sample.weight.sum()
+        sizes, directions = np.linalg.eigh((hessians @ hessians).sum(axis=0) if left.size else np.zeros((0, 0)))
+        noise, found = width * (1 + np.sqrt(left.shape[1])) ** 2 / rows, {}
+        for i in np.flatnonzero(sizes > CLEAR_CURVATURE * noise)[::-1][:MOST_MODIFIERS]:
+            direction = forms @ directions[:, i]
+            if np.max(direction**2) < LARGEST_LOADING * direction @ direction:
+                found[f"curving index {len(found) + 1}"] = np.eye(self.values.shape[1])[:, places] @ direction[:, None]
+        return found
+
+    def extended(self, targets: Array) -> "CovariateScreen":
+        """With the hinges, steps, products and splines that predict some of `targets`.
+
+        The first search is beside the lines alone, where a kink or a corner shows best. Its columns get splines,
+        and the second search keeps what those do not make needless.
+        """
+        sample, targets, most = self.sample, _leading(self.sample, targets), self._tests.most
+        unexplained = residuals(sample, self.values, targets)
+        among = np.argsort(-self._promise(targets, unexplained), kind="stable")[:MOST_SEARCHED].tolist()
+        search = PieceSearch(sample, self._columns, among, self._discounts)
+        found = search.find(targets, np.column_stack([self.values[:, 0], self.centred]), most)
+        uses = Counter(tuple(sorted(piece.column for piece in each)) for each in found)
+        pairs = [own for own, count in uses.items() if len(own) == 2 and count >= PIECES_FOR_BENDS]
+        left = residuals(sample, np.hstack([self.values, product_values(found, self._columns).T]), targets)
+        faint = self._tests.strongest(self._bend_squares(left), 2, LEVEL / targets.shape[1])
+        curved = np.append(faint, [own[0] for own in uses if len(own) == 1])
+        screen = self.with_bends(curved, np.array(pairs, dtype=int).reshape(-1, 2))
+        found = search.find(targets, screen.values, most, found) if found else []
+        return screen._adding(Pieces(found)) if found else screen
+
+    def with_surface(
+        self, targets: Array, level: float = SURFACE_LEVEL, most: int = MOST_LANDMARKS
+    ) -> "CovariateScreen":
+        """With the smooth surface, in the leading curved columns, that best predicts what the terms leave of `targets`."""
+        sample, discount, stated = self.sample, self._discounts.max(), self._stated
+        curved = [j for j in self.terms.nonlinear if j < stated]
+        size = min(MOST_LANDMARKS, int(effective_rows(sample) / discount) // ROWS_A_TERM)
+        if len(curved) < SMOOTHED[0] or not size:
+            return self
+        basis = self.values @ _whitener(sample, self.values) / np.sqrt(sample.weight.sum())
+
+        def net(values: Array) -> Array:
+            left = values - basis @ sample.cross(basis, values)
+            return left @ _whitener(sample, left)
+
+        left = net(_leading(sample, targets))
+        if not left.size:
+            return self
+
+        def evidence(smoothed: list[int]) -> float:
+            """The normal score of the leading canonical correlation beyond chance."""
+            added = net(Surface.fit(sample, self._columns, smoothed, size).features(self._columns[:, smoothed]))
+            scores = np.sqrt(self._tests.squares(left, added) / discount) * np.sign(sample.cross(left, added))
+            return float(np.linalg.norm(scores, 2) - np.sqrt(scores.shape).sum())
+
+        found = {count: evidence(curved[:count]) for count in sorted({min(each, len(curved)) for each in SMOOTHED})}
+        best = max(found, key=found.__getitem__)
+        # A Gaussian matrix's norm passes the sum of the roots of its sides by t with a chance under exp(−t²/2).
+        if level < 1 and found[best] < np.sqrt(-2 * np.log(level)):
+            return self
+        return self._adding(Surface.fit(sample, self._columns, curved[:best], size * most // MOST_LANDMARKS))
+
+    def predictors(self, targets: Array) -> Array:
+        """The columns that are correlated with some of `targets`, whose means are zero; the strongest first."""
+        squares = self._tests.squares(targets, self.centred).max(axis=0)
+        return self._tests.strongest(squares, 1, LEVEL / targets.shape[1])
+
+    def modifiers(self, unexplained: Array, shapes: Array) -> Array:
+        """The columns whose products with the orthogonal columns of `shapes` predict `unexplained`."""
+        squares = self._tests.squares(shapes * unexplained, self.centred).sum(axis=0)
+        return self._tests.strongest(squares, shapes.shape[1], LEVEL / len(squares))[:MOST_MODIFIERS]
+
+    def _promise(self, targets: Array, unexplained: Array) -> Array:
+        """Each column's largest χ² as a line, a bend or in a product, the last less what so many give by chance."""
+        columns, tests = self.centred, self._tests
+        products = np.max([tests.squares(columns * each[:, None], columns) for each in unexplained.T], axis=(0, 1))
+        lines, chance = tests.squares(targets, columns).max(axis=0), 2 * np.log(columns.shape[1])
+        return np.max([lines, self._bend_squares(unexplained), products - chance], axis=0)
+
+    def _bend_squares(self, unexplained: Array) -> Array:
+        bends, owners = self._trial_bends
+        squares = self._tests.squares(unexplained, bends)
+        return np.max([np.bincount(owners, each, self.centred.shape[1]) for each in squares], axis=0) / self._discounts
+
+    @property
+    def _stated(self) -> int:
+        """How many columns are not indices."""
+        return int(self.centred.shape[1]) - len(self.terms.index_labels)
+
+    @property
+    def _discounts(self) -> Array:
+        """An index may follow any of the columns, so it takes the largest."""
+        own = np.ravel(self.terms.discounts)
+        return np.append(own, np.full(self.centred.shape[1] - len(own), own.max()))
+
+    @cached_property
+    def _trial_bends(self) -> tuple[Array, Array]:
+        """Two for each column that has any, net of the terms; and the column of each."""
+        first = self.terms.trial_splines
+        assert first is not None
+        stated, indices = np.split(self._columns, [first.width], axis=1)
+        second = AdditiveBlock.fit(indices, self.sample.weight)
+        owners = np.append(first.owners[first.width :], first.width + second.owners[second.width :])
+        return residuals(self.sample, self.values, np.hstack([first.bends(stated), second.bends(indices)])), owners
+
+    def _adding(self, step: Step) -> "CovariateScreen":
+        return CovariateScreen(self.sample, replace(self.terms, steps=(*self.terms.steps, step)))
+
+
+def standardised(sample: Block, values: Array) -> Array:
+    centred = residuals(sample, sample.matrix(), values)
+    spread = np.sqrt(sample.sum(centred**2) / sample.weight.sum())
+    return centred / np.where(spread > 0, spread, 1)
+
+
+def _whitener(sample: Block, centred: Array) -> Array:
+    return orthonormal_forms(sample.gram(centred) / sample.weight.sum(), np.eye(centred.shape[1]))
+
+
+def _leading(sample: Block, targets: Array) -> Array:
+    """Standardised. Of too many, the first few are kept, with the leading principal components of the others."""
+    targets, half = standardised(sample, targets), MOST_TARGETS // 2
+    if targets.shape[1] <= MOST_TARGETS:
+        return targets
+    components = targets[:, half:] @ np.linalg.eigh(sample.gram(targets[:, half:]))[1][:, -half:]
+    return np.hstack([targets[:, :half], standardised(sample, components)])

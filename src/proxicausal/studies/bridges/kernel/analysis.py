@@ -9,6 +9,7 @@ import numpy as np
 from ....data import Block, Rows, level_text
 from ....equations.minimax import MomentEquations
 from ....errors import DataError
+from ....features.curves import score_discounts
 from ....features.nystrom import Gaussian
 from ....numerics.arrays import Array
 from ....results.dose_response import Doses
@@ -48,7 +49,7 @@ class KernelAnalysis:
         sample = rows.sample(SAMPLE_ROWS)
         inputs = KernelInputs.of(sample, EvenScales.name in on)
         if ScreenedCovariates.name in on and rows.layout.width("covariates"):
-            inputs = screened_by_design(inputs, sample, question.by)
+            inputs = screened_by_design(inputs, sample, question.by, score_discounts(rows))
         design = KernelDesign(rows, settings, on, sample, inputs)
         if inputs.arms:
             return cls(design, question.estimand_in(rows.layout), None)

@@ -127,7 +127,7 @@ class CanonicalCorrelations:
             labels = [f"{name} {j + 1}" for j in range(values(sample.take(slice(1))).shape[1])]
             return Derived(name, labels, stated.inputs(*ROLES), stated, values)
 
-        if inputs.terms.curved or inputs.terms.pairs:
+        if inputs.terms.nonlinear:
             curves = rows.adding(covariates=derived("curves", partial(_added_terms, inputs)))
             rows = without_copies(curves, {"covariates": Role.covariates(None)})
         roles = {**rows.layout.roles, "outcome_proxies": (derived("evened W", inputs.w.warped),)}

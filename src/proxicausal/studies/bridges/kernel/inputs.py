@@ -10,10 +10,9 @@ import numpy as np
 
 from ....data import Block, Layout, Variable
 from ....data.layout import Part
-from ....features.screening import least_squares, residuals
+from ....features.screening import CovariateTerms, least_squares, residuals
 from ....features.transforms import Warp, tail_imbalance
 from ....numerics.arrays import Array
-from .covariates import CovariateTerms
 
 # Proxies are pulled in to this many standard deviations, so that one wild cell cannot steer the linear terms.
 FARTHEST_PROXY = 8.0
@@ -174,6 +173,7 @@ class KernelInputs:
         return {
             "with_splines": [labels[j] for j in sorted(self.terms.curved)],
             "products": [f"{labels[i]}:{labels[j]}" for i, j in sorted(self.terms.pairs)],
+            "hinges_and_steps": sorted({":".join(labels[j] for j in each) for each in self.terms.pieces}),
             "times_treatment": [labels[j] for j in self.varying],
             "in_kernel": [labels[j] for j in self.modifiers],
         }

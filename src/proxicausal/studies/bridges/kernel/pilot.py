@@ -8,11 +8,16 @@ import numpy as np
 
 from ....data import Block
 from ....features.nystrom import Gaussian, Nystrom, thinned
-from ....features.screening import effective_rows, least_squares, residuals
-from ....features.splines import AdditiveBlock
+from ....features.screening import (
+    CovariateScreen,
+    CovariateTerms,
+    effective_rows,
+    least_squares,
+    residuals,
+    standardised,
+)
 from ....numerics.arrays import Array, row_products
 from ....numerics.ridge import RidgePath, select_penalty
-from .covariates import CovariateScreen, CovariateTerms
 from .inputs import KernelInputs, Points, stretch
 
 # The pilot regression has to be quick, not sharp.
@@ -24,20 +29,20 @@ PILOT_SHAPES = 8
 RESOLUTIONS, CLEAR_GAIN = (1.0, 0.55, 0.3), 20
 
 
-def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str]) -> KernelInputs:
+def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], discounts: Array) -> KernelInputs:
     """With the terms that predict the treatment or an outcome proxy, and with the proxies net of them.
 
     The outcome is not read. Of the covariates, only those of `by` stay in the kernels.
     """
     screen, treatment, w = (
-        CovariateScreen(sample, CovariateTerms(AdditiveBlock.fit(sample["covariates"], sample.weight))),
-        _treatment(sample),
+        CovariateScreen(sample, CovariateTerms.lines(sample, discounts)),
+        standardised(sample, sample["treatment"]),
         inputs.w.warped(sample),
     )
     screen = screen.with_affordable_bends(
         min(inputs.layout.variable("treatment").counts) if inputs.arms else sample.count.sum()
     )
-    screen = screen.extended(residuals(sample, screen.values, np.hstack([treatment, w])))
+    screen = screen.fitted_to(np.hstack([treatment, w]))
     slopes = least_squares(sample, screen.values, np.hstack([treatment, w]))
     screen = screen.with_indices(
         {
@@ -63,7 +68,11 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str]) -
 
 def screened_by_outcome(inputs: KernelInputs, sample: Block, shapes: Array) -> KernelInputs:
     """With the further terms, slopes that vary with the treatment, and covariates in the kernels that it calls for."""
-    screen, points, treatment = CovariateScreen(sample, inputs.terms), inputs(sample), _treatment(sample)
+    screen, points, treatment = (
+        CovariateScreen(sample, inputs.terms),
+        inputs(sample),
+        standardised(sample, sample["treatment"]),
+    )
     slopes = least_squares(sample, np.hstack([screen.values, treatment]), sample["outcome"])
     screen = screen.with_indices({"E[outcome | covariates]": slopes[: screen.values.shape[1]]})
     left = _pilot_residual(sample, screen.values, shapes, points.y)
@@ -89,13 +98,6 @@ def dose_resolution(points: Points, sample: Block, shapes: Array) -> float:
             break
         chosen, best = factor, deviance
     return chosen
-
-
-def _treatment(sample: Block) -> Array:
-    """Its encoded columns, standardised."""
-    centred = residuals(sample, sample.matrix(), sample["treatment"])
-    spread = np.sqrt(sample.sum(centred**2) / sample.weight.sum())
-    return centred / np.where(spread > 0, spread, 1)
 
 
 def _features(coordinates: Array, sample: Block, length: float) -> Array:

@@ -1,0 +1,258 @@
+"""Products of lines, hinges and steps, and the stepwise search that finds those which predict some targets.
+
+It is Friedman's (1991) adaptive regression spline, with steps beside the hinges and several targets at once.
+Each round scores every knot from sums in bins, and then judges the best candidates exactly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse, special
+
+from ..data import Block
+from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms, row_products
+
+# A column has a bin for this many rows, within this range. A step that misses its place by half of the
+# narrowest bin leaves under 1% of the rows on the wrong side.
+ROWS_A_BIN, BIN_RANGE = 100, (8, 64)
+# Neighbouring knots give nearly the same term, so all of a column's count as this many tests.
+TESTS_A_COLUMN = 8
+# The chance that noise alone adds a term. It is mild, since a needless term costs one degree of freedom.
+ENTRY_LEVEL = 0.2
+# A term that was chosen stays while it brings this share of its price.
+STAYING_SHARE = 0.5
+# Products of more pieces than this mark too few rows to be found.
+MOST_PIECES = 3
+# The limits of a search's time: its rounds, and in each the terms that are extended and the pairs judged exactly.
+ROUNDS, MOST_PARENTS, SHORTLIST = 6, 32, 24
+# A term whose variance lies in fewer rows than this would fit their noise.
+FEWEST_ROWS = 10
+# Candidates that span the same are told apart by their order, and not by rounding error.
+TIE_BREAK = 1e-7
+
+
+class Piece(NamedTuple):
+    """A column itself if `side` is 0; otherwise the step or the hinge on that side of the knot."""
+
+    column: int
+    side: int = 0
+    knot: float = 0.0
+    step: bool = False
+
+    def of(self, columns: Array) -> Array:
+        if not self.side:
+            return columns[:, self.column]
+        beyond = self.side * (columns[:, self.column] - self.knot)
+        return beyond > 0 if self.step else np.maximum(beyond, 0)
+
+
+Product: TypeAlias = tuple[Piece, ...]
+
+
+def product_values(products: Sequence[Product], columns: Array) -> Array:
+    """One row a product."""
+    pieces = {piece: piece.of(columns) for piece in {piece for product in products for piece in product}}
+    out = np.ones((len(products), len(columns)))
+    for row, product in zip(out, products, strict=True):
+        for piece in product:
+            row *= pieces[piece]
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class PieceSearch:
+    """On a sample's standardised `columns`.
+
+    Attributes:
+        among: The columns that are searched, the most promising first.
+        discounts: For each column, what dependence between rows does to the variance of its scores.
+    """
+
+    sample: Block
+    columns: Array
+    among: Sequence[int]
+    discounts: Array
+
+    def find(self, targets: Array, given: Array, most: int, start: Sequence[Product] = ()) -> list[Product]:
+        """For what `given` leaves: add the product whose χ² most exceeds its price, and drop any that falls short."""
+        sample, chosen, basis = self.sample, list(start), given @ self._orthonormal(given)
+        targets = targets - basis @ sample.cross(basis, targets)
+
+        def net(products: Sequence[Product]) -> Array:
+            values = product_values(products, self.columns).T
+            sizes = np.sqrt(sample.sum(values**2)).clip(np.finfo(float).tiny)
+            return (values - (sample.cross(values, basis) @ basis.T).T) / sizes
+
+        for round_ in range(ROUNDS):
+            held = net(chosen)
+            left = self._net(targets, held)
+            whitener = self._orthonormal(left) * np.sqrt(sample.weight.sum())
+            if not whitener.size:
+                break
+            parents = _parents(chosen) + [(Piece(j),) for j in self.among if not round_]
+            offered = self._shortlist(list(dict.fromkeys(parents))[:MOST_PARENTS], left @ whitener)
+            pool = [*chosen, *(each for each in offered if each not in chosen)]
+            if not pool:
+                break
+            new = net(pool[len(chosen) :])
+            prices = self._prices(pool, chosen, np.hstack([held, self._net(new, held)]), left @ whitener)
+            values = np.hstack([held, new, targets @ whitener])
+            kept = _stepwise(sample.gram(values), prices, len(chosen), most)
+            if kept == list(range(len(chosen))):
+                break
+            chosen = self._with_best_steps([pool[i] for i in kept], values[:, kept], targets @ whitener)
+        return chosen
+
+    def _with_best_steps(self, products: list[Product], net: Array, targets: Array) -> list[Product]:
+        """Move each step to its best place among all the rows: a misplaced one leaves an error of first order."""
+        sample, found = self.sample, []
+        slopes = np.linalg.solve(sample.gram(net), sample.cross(net, targets))
+        left = targets - net @ slopes
+        for product, own, slope in zip(products, product_values(products, self.columns), slopes, strict=True):
+            slope = slope / np.sqrt(sample.sum(own**2))
+            left += np.outer(own, slope)
+            for i, piece in enumerate(product):
+                if piece.step:
+                    rest = product_values([product[:i] + product[i + 1 :]], self.columns)[0]
+                    gains = sample.weight * rest * (2 * left @ slope - rest * (slope @ slope))
+                    distinct, positions = self._sorted[piece.column]
+                    cuts = -piece.side * np.cumsum(np.bincount(positions, gains))[:-1]
+                    at = int(np.argmax(cuts >= cuts.max() - TIE_BREAK))
+                    product = (*product[:i], piece._replace(knot=distinct[at : at + 2].mean()), *product[i + 1 :])
+            left -= np.outer(product_values([product], self.columns), slope)
+            found.append(product)
+        return found
+
+    def _orthonormal(self, values: Array) -> Array:
+        return orthonormal_forms(self.sample.gram(values), np.eye(values.shape[1]))
+
+    def _net(self, values: Array, of: Array) -> Array:
+        basis = of @ self._orthonormal(of)
+        return values - (self.sample.cross(values, basis) @ basis.T).T
+
+    def _prices(self, products: Sequence[Product], chosen: Sequence[Product], net: Array, left: Array) -> Array:
+        """The fall in squares that each must bring: Bonferroni's χ², times its robust variance over the usual one."""
+        sample, squares, tiny = self.sample, net**2, np.finfo(float).tiny
+        spread, each = sample.sum(squares), sample.weight**2 / sample.count
+        robust = (each * np.mean(left**2, axis=1)) @ squares / spread.clip(tiny)
+        rows = spread**2 / (each @ squares**2).clip(tiny)
+        active = {piece.column for own in chosen for piece in own}
+        # A column that is in the model is likelier to be needed again, so it competes with fewer.
+        fewer = np.sqrt(len(active) * len(self.among))
+        choices = {j: fewer if j in active else len(self.among) for j in self.among}
+        tests = [np.prod([choices[p.column] * (TESTS_A_COLUMN if p.side else 1) for p in own[-2:]]) for own in products]
+        discounts = [min(self.discounts[piece.column] for piece in own) for own in products]
+        prices = special.chdtri(left.shape[1], ENTRY_LEVEL / np.array(tests)) * robust.clip(1) * discounts
+        return np.where((rows >= FEWEST_ROWS) & (spread > NEW_SHARE), prices, np.inf)
+
+    @cached_property
+    def _sorted(self) -> dict[int, tuple[Array, Array]]:
+        """Each searched column's distinct values, and each row's place among them."""
+        return {j: np.unique(self.columns[:, j], return_inverse=True) for j in self.among}
+
+    @cached_property
+    def _bins(self) -> tuple[Array, Array, sparse.csc_array]:
+        """For each searched column, the knot below each bin (NaN if none) and its mean; and the bins' indicators."""
+        weight = self.sample.weight
+        count = int(np.clip(self.sample.count.sum() // ROWS_A_BIN, *BIN_RANGE))
+        knots, places = np.full((len(self.among), count), np.nan), []
+        for i, (distinct, positions) in enumerate(self._sorted.values()):
+            below = np.cumsum(np.bincount(positions, weight))
+            # An irrational offset keeps the quantiles off the steps, where rounding would decide.
+            ends = np.searchsorted(below, np.arange(1, count) * (below[-1] - np.sqrt(1e-5)) / count)
+            ends = np.unique(ends.clip(max=len(distinct) - 2)) if len(distinct) > 1 else ends[:0]
+            if len(distinct) > 2:
+                knots[i, 1 : 1 + len(ends)] = (distinct[ends] + distinct[ends + 1]) / 2
+            places.append(i * count + np.searchsorted(ends, np.arange(len(distinct)))[positions])
+        cells, rows = np.column_stack(places).ravel(), len(weight)
+        starts = np.arange(rows + 1) * len(places)
+        indicators = sparse.csc_array((np.ones(len(cells)), cells, starts), shape=(knots.size, rows))
+        totals = np.bincount(cells, (self.columns[:, self.among] * weight[:, None]).ravel(), knots.size)
+        return knots, (totals / (indicators @ weight).clip(np.finfo(float).tiny)).reshape(knots.shape), indicators
+
+    def _shortlist(self, parents: Sequence[Product], left: Array) -> list[Product]:
+        """For the best pairs of a parent and a column: their product, and the best step and hinge on either side."""
+        knots, means, indicators = self._bins
+        sums = []
+        for own in product_values(parents, self.columns):
+            sums.append(indicators @ row_products((own * self.sample.weight)[:, None], np.column_stack([own, left])))
+        line, steps, hinges = _gains(np.reshape(sums, (len(parents), *knots.shape, -1)), means, knots)
+        promise = line + np.maximum(steps.max(axis=2), hinges.max(axis=2))
+        promise *= [[len(own) < MOST_PIECES and all(p.column != j for p in own) for j in self.among] for own in parents]
+        promise = promise.ravel() * (1 - TIE_BREAK * np.arange(promise.size))
+        found: dict[frozenset[Piece], Product] = {}
+        for cell in np.argsort(-promise)[: min(SHORTLIST, np.count_nonzero(promise))].tolist():
+            i, j = divmod(cell, len(knots))
+            pieces = [Piece(self.among[j])] if parents[i] else []
+            for gains, step in ((hinges[i, j], False), (steps[i, j], True)):
+                if gains.max() > 0:
+                    knot = float(knots[j, np.argmax(gains * (1 - TIE_BREAK * np.arange(len(gains))))])
+                    outwards = 1 if knot > 0 else -1
+                    sides = (outwards, -outwards) if parents[i] else (outwards,)
+                    pieces += [Piece(self.among[j], side, knot, step) for side in sides]
+            for piece in pieces:
+                found.setdefault(frozenset((*parents[i], piece)), (*parents[i], piece))
+        return list(found.values())
+
+
+def _parents(chosen: Sequence[Product]) -> list[Product]:
+    """Each chosen product; what is left of it without one piece, so that its knots can move; and its columns."""
+    found: list[Product] = [()]
+    for own in chosen:
+        found += [own, *(own[:i] + own[i + 1 :] for i in range(len(own))), *((Piece(p.column),) for p in own)]
+    return [each for each in dict.fromkeys(found) if len(each) < MOST_PIECES]
+
+
+def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array]:
+    """What p·x explains beyond a parent p; and beyond both, p times the step and the hinge at each knot.
+
+    `sums` has Σ p² and then Σ p r, by parent, column and bin. Within a bin, x is taken at its mean.
+    """
+    x, at, tiny = means[..., None], np.nan_to_num(knots)[..., None], np.finfo(float).tiny
+    above = [np.cumsum((sums * x**power)[:, :, ::-1], axis=2)[:, :, ::-1] for power in range(3)]
+    (d0, d1, d2), (n0, n1) = (each[..., :1] for each in above), (each[..., 1:] for each in above[:2])
+    size = d0[:, :, :1].clip(tiny)
+    centre = d1[:, :, :1] / size
+    spread = np.maximum(d2[:, :, :1] - centre * d1[:, :, :1], NEW_SHARE * size)
+    level, slope = n0[:, :, :1] / size, (n1[:, :, :1] - centre * n0[:, :, :1]) / spread
+
+    def gain(score: Array, square: Array, with_parent: Array, with_line: Array) -> Array:
+        with_line = with_line - centre * with_parent
+        net = square - with_parent**2 / size - with_line**2 / spread
+        explained = np.sum((score - level * with_parent - slope * with_line) ** 2, axis=3)
+        usable = (net > NEW_SHARE * size)[..., 0] & ~np.isnan(knots)
+        return np.divide(explained, net[..., 0], out=np.zeros_like(explained), where=usable)
+
+    hinges = gain(n1 - at * n0, d2 - 2 * at * d1 + at**2 * d0, d1 - at * d0, d2 - at * d1)
+    return np.sum(slope**2 * spread, axis=(2, 3)), gain(n0, d0, d0, d1), hinges
+
+
+def _stepwise(gram: Array, prices: Array, held: int, most: int) -> list[int]:
+    """The candidates kept, by Efroymson's (1960) sweeps. The first `held` start in; the targets end `gram`."""
+    count, kept = len(prices), []
+    prices = prices * (1 + TIE_BREAK * np.arange(count))
+
+    def toggle(j: int) -> None:
+        pivot, column = gram[j, j], gram[j].copy()
+        gram[:] -= np.outer(column, column / pivot)
+        gram[j] = gram[:, j] = column / abs(pivot)
+        gram[j, j] = -1 / pivot
+        kept.remove(j) if j in kept else kept.append(j)
+
+    for j in range(held):
+        if gram[j, j] > NEW_SHARE:
+            toggle(j)
+    for _ in range(2 * count):
+        pivots = np.diag(gram)[:count]
+        gains = np.sum(gram[:count, count:] ** 2, axis=1) / np.abs(pivots).clip(np.finfo(float).eps)
+        entering, staying = np.where(pivots > NEW_SHARE, gains - prices, 0), (gains - STAYING_SHARE * prices)[kept]
+        if kept and staying.min() < 0:
+            toggle(kept[int(staying.argmin())])
+        elif len(kept) < most and entering.max() > 0:
+            toggle(int(entering.argmax()))
+        else:
+            break
+    return kept
