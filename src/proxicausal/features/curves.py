@@ -11,7 +11,7 @@ from scipy import special
 
 from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
-from .screening import CovariateScreen, CovariateTerms, screening_sample
+from .screening import BRIDGE_ROLES, CovariateScreen, CovariateTerms, PooledBridge, residuals, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.
@@ -32,7 +32,9 @@ _PRODUCT_RESIDUALS = [1, -1]
 BALANCING = "balancing curves"
 
 # The roles whose columns the covariates' terms must predict, where a study has them.
-TARGET_ROLES = ("treatment", "outcome", "outcome_proxies", "treatment_proxies", "outcomes", "treatments")
+TARGET_ROLES = (*BRIDGE_ROLES, "outcomes", "treatments")
+# A bias under this many standard errors costs about a point of coverage, and is not worth many terms.
+SLIGHT_MOVE = 1 / 3
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -219,7 +221,8 @@ def with_curves(
     if extended is rows:
         return rows
     screened = np.setdiff1d(np.arange(layout.width("covariates")), list(unscreened))
-    if room > 0 and len(screened):
+    # The screen knows nothing of fixed effects, and would find terms that stand for them.
+    if room > 0 and len(screened) and not rows.absorbed:
         extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], curved, room)
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
 
@@ -247,17 +250,40 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, curved: 
     screen = CovariateScreen(sample, replace(CovariateTerms.lines(sample, discounts, screened), bent=bent))
     treatments = layout.width("treatment") if "treatment" in layout.roles else 0
     targets = sample.matrix(*target_roles(layout))[:, 1:]
-    screen = screen.fitted_to(targets, treatments).with_surface(targets)
-    count = min(screen.values.shape[1] - 1 - layout.width("covariates"), room)
-    labels = [f"screened term {j + 1}" for j in range(count)]
-    part = Derived(
-        "screened terms", labels, layout.inputs("covariates"), layout, partial(_further, screen.terms, count)
-    )
-    return rows.adding(covariates=part) if count else rows
+    screen, first = screen.fitted_to(targets, treatments), 1 + layout.width("covariates")
+    if screen.values.shape[1] == first:
+        return rows
+    bridged = tuple(target_roles(layout)) == BRIDGE_ROLES and all(map(layout.width, BRIDGE_ROLES))
+    deciding = _deciding(sample, screen.values, targets) if bridged else targets
+    pieces, found = screen.needed(deciding, first), screen.values.shape[1]
+    screen = screen.with_surface(deciding)
+    kept = [*pieces, *range(found, screen.values.shape[1])][:room]
+    for simpler in (pieces[:room], []):
+        if bridged and simpler != kept and _move(sample, targets, screen.values, first, simpler, kept) < SLIGHT_MOVE:
+            kept = simpler
+    labels = [f"screened term {j + 1}" for j in range(len(kept))]
+    values = partial(_further, screen.terms, kept)
+    part = Derived("screened terms", labels, layout.inputs("covariates"), layout, values)
+    return rows.adding(covariates=part) if labels else rows
 
 
-def _further(terms: CovariateTerms, count: int, block: Block) -> Array:
-    return terms(block)[1][:, 1 + block.layout.width("covariates") :][:, :count]
+def _deciding(sample: Block, terms: Array, targets: Array) -> Array:
+    """The proxies help to find a term, but it matters only if it predicts the treatment or the bridge's residual."""
+    net, arms = residuals(sample, terms, targets), sample.layout.width("treatment")
+    residual = PooledBridge.of(sample, net).residual
+    return np.hstack([targets[:, : arms + 1], targets @ residual, net[:, :arms] * (net @ residual)])
+
+
+def _move(sample: Block, targets: Array, terms: Array, given: int, *choices: list[int]) -> float:
+    """How far apart a pilot's effects are, in standard errors, under two choices of terms beyond the first `given`."""
+    nets = (residuals(sample, terms[:, [*range(given), *chosen]], targets) for chosen in choices)
+    before, after = (PooledBridge.of(sample, net) for net in nets)
+    change = (after.residual - before.residual)[: len(after.errors), 0]
+    return float(np.max(np.abs(change) / after.errors.clip(np.finfo(float).tiny)))
+
+
+def _further(terms: CovariateTerms, kept: list[int], block: Block) -> Array:
+    return terms(block)[1].T[kept].T
 
 
 def _products(pairs: Array, block: Block) -> Array:

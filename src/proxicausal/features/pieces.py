@@ -15,9 +15,8 @@ from scipy import sparse, special
 from ..data import Block
 from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms, row_products
 
-# A column has a bin for this many rows, within this range. A step that misses its place by half of the
-# narrowest bin leaves under 1% of the rows on the wrong side.
-ROWS_A_BIN, BIN_RANGE = 100, (8, 64)
+# A column has a bin for this many rows, within this range. A hinge between two knots of so many loses next to nothing.
+ROWS_A_BIN, BIN_RANGE = 100, (8, 20)
 # Neighbouring knots give nearly the same term, so all of a column's count as this many tests.
 TESTS_A_COLUMN = 8
 # The chance that noise alone adds a term. It is mild, since a needless term costs one degree of freedom.
@@ -100,7 +99,7 @@ class PieceSearch:
             new = net(pool[len(chosen) :])
             prices = self._prices(pool, chosen, np.hstack([held, self._net(new, held)]), left @ whitener)
             values = np.hstack([held, new, targets @ whitener])
-            kept = _stepwise(sample.gram(values), prices, len(chosen), most)
+            kept = stepwise(sample.gram(values), prices, len(chosen), most)
             if kept == list(range(len(chosen))):
                 break
             chosen = self._with_best_steps([pool[i] for i in kept], values[:, kept], targets @ whitener)
@@ -230,7 +229,7 @@ def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array
     return np.sum(slope**2 * spread, axis=(2, 3)), gain(n0, d0, d0, d1), hinges
 
 
-def _stepwise(gram: Array, prices: Array, held: int, most: int) -> list[int]:
+def stepwise(gram: Array, prices: Array, held: int, most: int) -> list[int]:
     """The candidates kept, by Efroymson's (1960) sweeps. The first `held` start in; the targets end `gram`."""
     count, kept = len(prices), []
     prices = prices * (1 + TIE_BREAK * np.arange(count))

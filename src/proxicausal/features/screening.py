@@ -16,9 +16,9 @@ import numpy as np
 from scipy import special
 
 from ..data import Block, Rows
-from ..numerics.arrays import Array, orthonormal_forms, row_products, weighted_gram
+from ..numerics.arrays import Array, canonical_forms, orthonormal_forms, row_products, weighted_gram
 from .nystrom import Gaussian, Nystrom, thinned
-from .pieces import PieceSearch, Product, product_values
+from .pieces import PieceSearch, Product, product_values, stepwise
 from .splines import AdditiveBlock
 
 # A needless term costs one degree of freedom, so each column's own terms are let in at this mild
@@ -46,6 +46,11 @@ PIECES_FOR_BENDS = 3
 SMOOTHED, CANDIDATES_A_LANDMARK = (2, 3, 4, 6, 8), 5
 # A smooth surface has at most this many terms, and is taken at this level of a bound that is far from tight.
 MOST_LANDMARKS, SURFACE_LEVEL = 100, 0.5
+# A term that was found through the proxies is kept if it reaches this level in what else it may predict.
+IDLE_LEVEL = 0.1
+# Staiger and Stock's (1997) rule for an instrument.
+CLEAR_F = 10
+BRIDGE_ROLES = ("treatment", "outcome", "outcome_proxies", "treatment_proxies")
 # A term that this many rows do not show biases an effect by about 0.1% of the outcome's spread. Wide
 # tables give fewer, so that the sample has at most the second number of cells, but never under the third.
 SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 20_000, 2_000_000, 4000
@@ -210,7 +215,7 @@ class CovariateTerms:
     def pieces(self) -> list[list[int]]:
         """The columns of each product of lines, hinges and steps."""
         products = (each for step in self.steps if isinstance(step, Pieces) for each in step.products)
-        return [sorted(piece.column for piece in each) for each in products]
+        return [[piece.column for piece in each] for each in products]
 
     @property
     def nonlinear(self) -> list[int]:
@@ -239,13 +244,15 @@ class CovariateScreen:
             if variances[-1] < SMALLEST_INDEX + values.shape[1] / effective_rows(self.sample):
                 continue
             coefficients = centring @ own @ directions[:, -1] / np.sqrt(variances[-1])
+            # An eigenvector's sign is arbitrary, and must not decide where the knots fall.
+            coefficients *= np.copysign(1, share @ (values @ coefficients) ** 3)
             index = values @ coefficients
             if np.all((share * index @ columns) ** 2 <= SAME_COLUMN * (share @ columns**2)):
                 found[label], columns = coefficients, np.column_stack([columns, index])
         return self._adding(Indices(tuple(found), np.column_stack(list(found.values())))) if found else self
 
     def with_bends(self, curved: Array, pairs: Array = NO_PAIRS) -> "CovariateScreen":
-        curved = np.setdiff1d(curved, self.terms.curved).astype(int)
+        curved = np.array([j for j in dict.fromkeys(curved) if j not in self.terms.curved], dtype=int)
         pairs = pairs[[pair not in self.terms.pairs for pair in pairs.tolist()]]
         if not len(curved) + len(pairs):
             return self
@@ -313,11 +320,11 @@ class CovariateScreen:
     def with_surface(
         self, targets: Array, level: float = SURFACE_LEVEL, most: int = MOST_LANDMARKS
     ) -> "CovariateScreen":
-        """With the smooth surface, in the leading curved columns, that best predicts what the terms leave of `targets`."""
+        """With the smooth surface, in the leading curved columns, that best predicts the rest of `targets`."""
         sample, discount, stated = self.sample, self._discounts.max(), self._stated
         curved = [j for j in self.terms.nonlinear if j < stated]
         size = min(MOST_LANDMARKS, int(effective_rows(sample) / discount) // ROWS_A_TERM)
-        if len(curved) < SMOOTHED[0] or not size:
+        if not size or not (self.terms.pairs or any(len(each) > 1 for each in self.terms.pieces)):
             return self
         basis = self.values @ _whitener(sample, self.values) / np.sqrt(sample.weight.sum())
 
@@ -326,7 +333,7 @@ class CovariateScreen:
             return left @ _whitener(sample, left)
 
         left = net(_leading(sample, targets))
-        if not left.size:
+        if not left.size or not curved:
             return self
 
         def evidence(smoothed: list[int]) -> float:
@@ -342,6 +349,16 @@ class CovariateScreen:
             return self
         return self._adding(Surface.fit(sample, self._columns, curved[:best], size * most // MOST_LANDMARKS))
 
+    def needed(self, targets: Array, first: int) -> list[int]:
+        """The terms, from the position `first` on, that are not plainly idle for `targets`."""
+        net = residuals(self.sample, self.values[:, :first], np.hstack([self.values[:, first:], targets]))
+        terms, left = np.hsplit(net, [-targets.shape[1]])
+        terms /= np.sqrt(self.sample.sum(self.values[:, first:] ** 2)).clip(np.finfo(float).tiny)
+        whitener = _whitener(self.sample, residuals(self.sample, terms, left))
+        prices = np.full(terms.shape[1], special.chdtri(max(whitener.shape[1], 1), IDLE_LEVEL))
+        kept = stepwise(self.sample.gram(np.hstack([terms, left @ whitener])), prices, 0, len(prices))
+        return [first + j for j in sorted(kept)]
+
     def predictors(self, targets: Array) -> Array:
         """The columns that are correlated with some of `targets`, whose means are zero; the strongest first."""
         squares = self._tests.squares(targets, self.centred).max(axis=0)
@@ -353,11 +370,10 @@ class CovariateScreen:
         return self._tests.strongest(squares, shapes.shape[1], LEVEL / len(squares))[:MOST_MODIFIERS]
 
     def _promise(self, targets: Array, unexplained: Array) -> Array:
-        """Each column's largest χ² as a line, a bend or in a product, the last less what so many give by chance."""
+        """Each column's χ² as a line, as a bend and in its best product, added up."""
         columns, tests = self.centred, self._tests
         products = np.max([tests.squares(columns * each[:, None], columns) for each in unexplained.T], axis=(0, 1))
-        lines, chance = tests.squares(targets, columns).max(axis=0), 2 * np.log(columns.shape[1])
-        return np.max([lines, self._bend_squares(unexplained), products - chance], axis=0)
+        return tests.squares(targets, columns).max(axis=0) + self._bend_squares(unexplained) + products
 
     def _bend_squares(self, unexplained: Array) -> Array:
         bends, owners = self._trial_bends
@@ -393,6 +409,33 @@ def standardised(sample: Block, values: Array) -> Array:
     centred = residuals(sample, sample.matrix(), values)
     spread = np.sqrt(sample.sum(centred**2) / sample.weight.sum())
     return centred / np.where(spread > 0, spread, 1)
+
+
+@dataclass(frozen=True)
+class PooledBridge:
+    """A pilot: one line for all arms, in the directions of W that Z predicts clearly, so that it is never wild.
+
+    Attributes:
+        residual: Its form, whose part in the treatment is minus the effects.
+        instrument: The values of Z's leading direction.
+        errors: The effects' standard errors, were the residual an outcome.
+    """
+
+    residual: Array
+    instrument: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, sample: Block, net: Array) -> "PooledBridge":
+        """`net` holds the columns of `BRIDGE_ROLES`, net of the covariates."""
+        gram, rows = sample.gram(net) / sample.weight.sum(), effective_rows(sample)
+        a, y, w, z = np.hsplit(np.eye(len(gram)), np.cumsum([sample.layout.width(role) for role in BRIDGE_ROLES[:-1]]))
+        inverse = np.linalg.pinv(a.T @ gram @ a, hermitian=True)
+        y, w, z = (each - a @ inverse @ a.T @ gram @ each for each in (y, w, z))
+        of_w, of_z, correlations = canonical_forms(gram, w, z)
+        count = np.count_nonzero(correlations**2 * rows > CLEAR_F * z.shape[1])
+        residual = y - of_w[:, :count] @ (of_z[:, :count].T @ gram @ y / correlations[:count, None])
+        return cls(residual, net @ of_z[:, :1], np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows))
 
 
 def _whitener(sample: Block, centred: Array) -> Array:

@@ -173,7 +173,7 @@ class KernelInputs:
         return {
             "with_splines": [labels[j] for j in sorted(self.terms.curved)],
             "products": [f"{labels[i]}:{labels[j]}" for i, j in sorted(self.terms.pairs)],
-            "hinges_and_steps": sorted({":".join(labels[j] for j in each) for each in self.terms.pieces}),
+            "hinges_and_steps": sorted({":".join(labels[j] for j in sorted(each)) for each in self.terms.pieces}),
             "times_treatment": [labels[j] for j in self.varying],
             "in_kernel": [labels[j] for j in self.modifiers],
         }

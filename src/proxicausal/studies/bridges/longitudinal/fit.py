@@ -82,8 +82,13 @@ class CurvedHistories(CurvedCovariates):
 
     def choose(self, fit: SequenceFit) -> Refit[SequenceFit] | None:  # type: ignore[override]
         layout, fewest = fit.rows.layout, fit.problem.sizes[fit.main_positions].min()
+        screened = set[str]()
         for t, (rows, own) in fit.curvatures.items():
-            larger, role = with_curves(rows, own.curved, fewest, own.products).layout, role_of(t, "covariates")
+            # Earlier treatments have slopes of their own, and earlier covariates have been screened.
+            labels, role = rows.layout.labels("covariates"), role_of(t, "covariates")
+            old = [j for j, label in enumerate(labels) if j < t or label in screened]
+            screened |= set(labels if own.curved or own.products else ())
+            larger = with_curves(rows, own.curved, fewest, own.products, unscreened=old).layout
             for part in larger.roles["covariates"][len(rows.layout.roles["covariates"]) :]:
                 added = replace(part, name=f"{part.name} of period {t}")
                 dropped = {(added.name, i) for name, i in larger.redundant if name == part.name}
