@@ -42,8 +42,10 @@ def test_heart_catheterisation_diagnostics(rhc):
     assert fit.effects[0].crude.estimate == pytest.approx(-1.402066, abs=1e-6)
     one_proxy = rhc(method="2sls", outcome_proxies="ph1")
     assert one_proxy.diagnostics["overidentification"].statistic == pytest.approx(3.578602, abs=1e-5)
-    assert rhc().details["n_confounders"] == 1
-    assert rhc().confidence_set.bounded
+    default = rhc()
+    assert default.details["n_confounders"] == 1
+    assert default.diagnostics["hidden_factors"].concern  # it shows once the covariates' products are in
+    assert rhc(n_confounders=1).confidence_set.high < 0
 
 
 @pytest.mark.parametrize("settings", [{}, {"oversample": True}, {"clusters": 30}, {"dose": True}])

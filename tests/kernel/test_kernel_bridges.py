@@ -416,6 +416,7 @@ def test_heart_catheterisation_agrees_with_the_linear_bridge(reference_data):
     data = pd.read_csv(reference_data("rhc/rhc_analysis.csv"))
     proxies = {"treatment_proxies": ["pafi1", "paco21"], "outcome_proxies": ["ph1", "hema1"]}
     roles = {"outcome": "t3d30", "treatment": "rhc", "covariates": list(data.columns[6:]), **proxies}
+    roles["n_confounders"] = 1
     linear = pc.proximal(data, **roles).effects[0].inference
     for seed in (0, 1):  # some levels have one row in an arm, so the folds matter
         ours = pc.proximal(data, **roles, method="kernel", seed=seed).effects[0].inference

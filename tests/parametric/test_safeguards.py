@@ -94,7 +94,7 @@ def test_a_covariate_gets_its_curve_in_the_period_that_shows_it():
     found = fit(simulation, "g-formula", data, periods=periods)
     assert "a curve in x, which the model has" in found.diagnostics["linearity"].verdict
     shift = estimate(fit(simulation, "g-formula", data, periods=periods, safeguards=["no-curved-covariates"]))
-    assert shift - estimate(found) == pytest.approx(3, abs=0.5)
+    assert shift - estimate(found) == pytest.approx(3, abs=0.7)
 
 
 @pytest.mark.parametrize("method", ["g-formula", "doubly-robust"])

@@ -170,10 +170,11 @@ class KernelInputs:
     def describe(self) -> dict[str, list[str]]:
         """The covariates that enter other than linearly."""
         labels = [*self.layout.labels("covariates"), *self.terms.index_labels]
+        joint = sorted({tuple(sorted(each)) for each in self.terms.pairs + self.terms.pieces})
         return {
             "with_splines": [labels[j] for j in sorted(self.terms.curved)],
-            "products": [f"{labels[i]}:{labels[j]}" for i, j in sorted(self.terms.pairs)],
-            "hinges_and_steps": sorted({":".join(labels[j] for j in sorted(each)) for each in self.terms.pieces}),
+            "products": [":".join(labels[j] for j in each) for each in joint if len(each) > 1],
+            "with_kinks": [labels[each[0]] for each in joint if len(each) == 1],
             "times_treatment": [labels[j] for j in self.varying],
             "in_kernel": [labels[j] for j in self.modifiers],
         }

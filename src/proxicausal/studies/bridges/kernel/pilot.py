@@ -42,8 +42,9 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], d
     screen = screen.with_affordable_bends(
         min(inputs.layout.variable("treatment").counts) if inputs.arms else sample.count.sum()
     )
-    screen = screen.fitted_to(np.hstack([treatment, w]))
-    slopes = least_squares(sample, screen.values, np.hstack([treatment, w]))
+    targets = np.hstack([treatment, w])
+    screen = screen.with_indices(screen.curving_directions(targets)).extended(targets)
+    slopes = least_squares(sample, screen.values, targets)
     screen = screen.with_indices(
         {
             "E[treatment | covariates]": slopes[:, : treatment.shape[1]],
