@@ -25,9 +25,9 @@ def test_leads_and_lags_are_the_columns_that_a_join_gives():
     made = PANEL.assign(z=joined(PANEL, "a", 1), w=joined(PANEL, "y", -1), x2=joined(PANEL, "x", -2))
     made["kind1"] = joined(PANEL, "kind", -1)
     roles = ROLES | {"treatment_proxies": "z", "outcome_proxies": "w"}
-    expected = pc.proximal(made, **roles, covariates=["x2", "I(x2 ** 2)", "kind1"])
+    expected = pc.proximal(made, **roles, covariates=["x2", "I(x2 ** 2)", "kind1", "x2:x"])
     for data in (PANEL, dask.dataframe.from_pandas(PANEL.reset_index(drop=True), npartitions=2)):
-        found = pc.proximal(data, **ROLES, covariates=["lag(x, 2)", "I(`lag(x, 2)` ** 2)", "lag(kind)"])
+        found = pc.proximal(data, **ROLES, covariates=["lag(x, 2)", "I(lag(x, 2) ** 2)", "lag(kind)", "lag(x, 2):x"])
         assert main(found) == pytest.approx(main(expected))
         assert found.n_dropped == expected.n_dropped
         assert found.sample.missing["lead(a)"] == made.z.isna().sum()
@@ -73,6 +73,7 @@ def test_a_lag_comes_from_outside_the_subset_and_honours_codes():
         (PANEL, {"covariates": "lag(x, -1)"}, "positive whole number"),
         (PANEL, {"covariates": "lag(xx)"}, "Did you mean 'x'"),
         (PANEL, {"absorb": "unit"}, "Nickell"),
+        (PANEL, {"covariates": "C(unit)"}, "Nickell"),
     ],
 )
 def test_refusals(data, keywords, message):

@@ -132,7 +132,7 @@ class Absorbed:
         uncorrelated with every net feature, so it changes no coefficient and leaves no equation singular.
         """
         squares, *by_level = rows.reduce(partial(_sums, features, self.factors, self.weights))
-        sums, weight = [each.totals() for each in by_level], self.equations.sizes[0].sum()
+        sums, weight = [by_level.pop(0).totals() for _ in self.factors], self.equations.sizes[0].sum()
         effects, means = self.equations.solve(sums, squares), sums[0].sum(axis=0) / weight
         left = squares - sum(np.einsum("lj,lj->j", *pair) for pair in zip(effects, sums, strict=True))
         explained = left <= COLLINEAR_SHARE * squares
@@ -140,7 +140,7 @@ class Absorbed:
         for each in effects:
             each[:, explained] = 0
         flattened = spared + np.flatnonzero(explained[spared:])
-        return Net(features, self.factors, list(map(np.ascontiguousarray, effects)), means, explained, flattened)
+        return Net(features, self.factors, effects, means, explained, flattened)
 
     def net_roles(self, rows: Passes, layout: Layout, roles: Sequence[str]) -> Net:
         """Of `block.matrix(*roles)`. Columns that have been solved for together need no pass."""

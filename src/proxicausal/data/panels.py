@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..errors import DataError
 from ..io.cells import looks_numeric
-from ..io.chunks import Chunk, Source, Table
+from ..io.chunks import Chunk, Source
 from ..io.names import listing
 from ..numerics.arrays import Array
 from ..numerics.fixed_effects import NormalEquations, nested, singletons
@@ -22,17 +22,13 @@ from .designs import with_design
 from .layout import Layout
 from .profile import Profile, SamplingColumns
 from .request import Request
-from .roles import Role, is_outcome, is_proxy
+from .roles import Role
 from .rows import BLOCK_ROWS, Rows
-from .shifts import ShiftedTable
 
 # Indicators for more levels than this take seconds at any number of rows, so such a covariate is absorbed.
 MANY_LEVELS = 300
 # A column that leaves more than this share of the rows alone in their levels identifies rows, not groups.
 MOST_LONE = 0.9
-# With N units of T periods, absorbed effects bias a lead or a lag by about 1 / T (Nickell 1981), which is about
-# √(N / T) standard errors. Within these limits, 95% intervals cover over 92% in the panels of the validation.
-FEWEST_PERIODS, MOST_UNITS_A_PERIOD = 30, 1
 
 
 def absorbed_aliases(
@@ -74,7 +70,6 @@ class Levels:
     factors: Sequence[Factor]
     codes: Sequence[Array]
     weight: Array
-    row_numbers: Array
     lone: Array
     weights: str | None
 
@@ -98,7 +93,7 @@ class Levels:
             factors.append(Factor(name, alias, levels, within))
         weight = np.ones(len(numbers) - lone.sum()) if weight is None else weight[~lone]
         own = [found[each.alias][0] for each in factors]
-        return cls(factors, own, weight, numbers[~lone], numbers[lone], sampling.weights)
+        return cls(factors, own, weight, numbers[lone], sampling.weights)
 
     def absorbed(self) -> Absorbed:
         needed = [
@@ -171,33 +166,3 @@ def clustered_by(rows: Rows, factors: Sequence[Factor]) -> Rows:
     keys = {each.alias: KeyedSums.of(each.levels.to_numpy(), np.empty((len(each.levels), 0))) for each in factors}
     rows = replace(rows, layout=replace(rows.layout, sampling=sampling))
     return with_design(rows, rows.source, Profile(keys=keys), {}).with_arm_clusters("treatment")
-
-
-def refuse_short_panels(table: Table, request: Request, levels: Levels) -> None:
-    """Refuse a lead or a lag that the effects would mix with the row's own values, unless the levels are long."""
-    if not isinstance(table, ShiftedTable) or (name := _dynamic(table, request)) is None:
-        return
-    following = pd.Index(levels.row_numbers).get_indexer(table.timeline.partners(1)[levels.row_numbers])
-    for factor, codes in zip(levels.factors, levels.codes, strict=True):
-        units = len(np.unique(codes[(following >= 0) & (codes[following] == codes)]))
-        periods, needed = len(codes) / max(units, 1), max(FEWEST_PERIODS, units / MOST_UNITS_A_PERIOD)
-        if units and periods < needed:
-            raise DataError(
-                f"{name!r} cannot be used with {factor.name!r} absorbed. A level's mean holds its rows' own leads and "
-                "lags, so removing it biases the estimate (Nickell 1981), in a short panel by more than confounding "
-                f"does. With {units:,} levels each needs {needed:,.0f} periods, but they have about {periods:,.0f}. "
-                f"Give {factor.name!r} as cluster alone, or use columns that were measured in the row's own period."
-            )
-
-
-def _dynamic(table: ShiftedTable, request: Request) -> str | None:
-    """A lead or a lag whose noise is part of an equation's error. That of a mere treatment or covariate is not."""
-    shifts = {name: table.shift_at(request.positions[name]) for name in request.roles}
-    parts = {name: request.keyword(name) for name in shifts}
-    tools = {name for name, part in parts.items() if is_proxy(part) or part in ("instruments", "second_reading")}
-    noisy = [shifts[name].position for name, part in parts.items() if name in tools or is_outcome(part)]
-    read = [each.position for each in shifts.values()]
-    moved = (name for name, each in shifts.items() if each.steps)
-    return next(
-        (n for n in moved if n in tools or (shifts[n].position in noisy and read.count(shifts[n].position) > 1)), None
-    )

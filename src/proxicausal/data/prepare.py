@@ -22,7 +22,7 @@ from .imputer import impute
 from .keywords import TableKeywords
 from .layout import Layout, Variable, level_text
 from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
-from .panels import Levels, absorbed_aliases, crowded_covariates, net_of_effects, refuse_short_panels
+from .panels import Levels, absorbed_aliases, crowded_covariates, net_of_effects
 from .patterns import design_names, spelled_out
 from .profile import MISSING_LEVEL, Profile, SamplingColumns, profile_chunk
 from .request import Request
@@ -31,6 +31,7 @@ from .roles import Columns, Role, as_names, is_proxy, is_treatment
 from .row_order import row_order_evidence
 from .rows import BLOCK_ROWS, Rows, block_rows
 from .shifts import shifted_columns, with_shifts
+from .short_panels import refuse_short_panels
 from .stacks import SHARE, Imputation, Stack, gathered, require_room
 from .summary import ReadAs, SampleSummary
 from .terms import TERM_SAMPLE_ROWS, Term
@@ -72,7 +73,7 @@ def prepare(
     `modifiers` are neither absorbed for their many levels, nor dropped where the effects explain them.
     """
     options: Any = {"seed": seed, "least_rows": least_rows, "imputation": imputation, "main_treatment": main_treatment}
-    again = partial(prepare, data, modifiers=modifiers, vectors=vectors, **options, **keywords)
+    again: Any = partial(prepare, data, modifiers=modifiers, vectors=vectors, **options, **keywords)
     vectors = vectors or {}
     given = {keyword: role.names(keyword) for keyword, role in roles.items()}
     given |= design_names(keywords) | {"imputation": as_names(imputation.column if imputation else None, "imputation")}
@@ -108,7 +109,7 @@ def prepare(
     everyone, source, profile = _first_pass(stack or table, request, sampling, at_risk)
     if crowded := crowded_covariates(request, profile, modifiers) if absorb is not None and not (stack or wide) else []:
         roles = {**roles, "covariates": Role.covariates([name for name in names["covariates"] if name not in crowded])}
-        rows = again(roles, categorical=request.categories_but(crowded), absorb=[*effects, *crowded])
+        rows: Rows = again(roles, categorical=request.categories_but(crowded), absorb=[*effects, *crowded])
         return replace(rows, summary=rows.summary.noting(f"Absorbed for having so many levels: {listing(crowded)}."))
     levels = Levels.of(source, profile, sampling, effects) if effects and profile.rows >= least_rows else None
     if levels and len(levels.lone):
@@ -173,8 +174,7 @@ def prepare(
             f"The roles make {width:,} columns once categories are spelled out, and the limit is "
             f"{MAX_COLUMNS:,}. Use fewer columns, or merge categories."
         )
-    if levels:
-        refuse_short_panels(with_lags, request, levels)
+    refuse_short_panels(with_lags, request, rows, effects)
     rows = net_of_effects(rows, levels, roles, modifiers) if levels else without_copies(rows, roles)
     if evidence := row_order_evidence(rows, roles):
         rows = replace(rows, summary=replace(rows.summary, row_order=evidence))

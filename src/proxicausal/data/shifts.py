@@ -1,6 +1,5 @@
 """Leads and lags, such as "lead(ozone)" and "lag(deaths, 2)", as further columns of a table."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,13 +15,11 @@ from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable
 from .rows import BLOCK_ROWS
 from .stacks import gathered
-from .terms import names_in_term
+from .terms import SHIFT, names_in_term
 
 # A gap may miss a whole number of steps by this much, as a day of 23 hours does, or a month written as 0.083 years.
 STEP_TOLERANCE = 0.05
 SHORTEST_MONTH = 28
-
-_SHIFT = re.compile(r"\s*(lead|lag)\(\s*`?(.+?)`?\s*(?:,\s*([-+]?[\d.]+)\s*)?\)\s*")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Shift:
     @classmethod
     def of(cls, text: str, header: Header) -> "Shift | None":
         """`None` for any other text. A real column of that name wins."""
-        match = _SHIFT.fullmatch(text)
+        match = SHIFT.fullmatch(text.strip())
         if match is None or header.find(text) is not None:
             return None
         kind, name, steps = match.groups("1")
@@ -62,7 +59,9 @@ class Timeline:
     @classmethod
     def of(cls, whole: Chunk, time: str, units: Sequence[str]) -> "Timeline":
         if isinstance(times := whole.columns[time], Coded):
-            raise DataError(f"The time column {time!r} holds {listing(times.labels[:1])}; give numbers or dates.")
+            raise DataError(
+                f"The time column {time!r} holds {listing(times.labels[:1].tolist())}; give numbers or dates."
+            )
         rows = np.flatnonzero(np.isfinite(times) & ~np.any([is_missing(each) for each in whole.columns.values()], 0))
         keys = [column.codes[rows] for name in units if isinstance(column := whole.columns[name], Coded)]
         order = np.lexsort([times[rows], *keys])
@@ -163,7 +162,7 @@ def with_shifts(table: Table, wanted: Iterable[str], time: Sequence[str], cluste
     """The table, with any leads and lags among the `wanted` names or in their terms."""
     texts = [text for text in wanted if "lag(" in text or "lead(" in text]
     header = Header(table.header)
-    texts = [name for text in texts for name in ([text] if _SHIFT.fullmatch(text) else names_in_term(text))]
+    texts = [name for text in texts for name in ([text] if SHIFT.fullmatch(text.strip()) else names_in_term(text))]
     shifts = {text: shift for text in texts if (shift := Shift.of(text, header))}
     if not shifts:
         return table

@@ -22,6 +22,9 @@ TERM_SAMPLE_ROWS = 20_000
 # Two evaluations of a term that differ by less than this share differ by rounding.
 ROUNDING = 1e-9
 
+# A lead or a lag is a column of its own, also within a term. Its column's name may hold one pair of brackets.
+SHIFT = re.compile(r"(?<![\w.`])(lead|lag)\(\s*((?:[^()`]|\([^()]*\))+?)\s*(?:,\s*([-+]?[\d.]+)\s*)?\)")
+
 _MODULES = {"np": np, "pd": pd}
 _SYNTAX = re.compile(r"[(:*`{+]| - ?1$")
 _AS_CATEGORY = re.compile(r"\bC\(\s*(?:`([^`]+)`|(\w+))\s*[,)]")
@@ -63,9 +66,13 @@ def names_in_term(text: str) -> list[str]:
 def _factors(text: str) -> list[Any]:
     if not _SYNTAX.search(text):
         return []
+    return [factor for term in _formula(text) for factor in term.factors]
+
+
+def _formula(text: str) -> Any:
     from formulaic import Formula
 
-    return [factor for term in Formula(text) for factor in term.factors]  # type: ignore[attr-defined]
+    return Formula(SHIFT.sub(r"`\g<0>`", text))
 
 
 def _factor_inputs(factor: Any) -> Iterator[str]:
@@ -98,8 +105,6 @@ class Term:
 
     @classmethod
     def fit(cls, text: str, variables: Sequence[Variable], computed: Collection[str], sample: Block) -> "Term":
-        from formulaic import Formula
-
         # Repeating counted rows puts the knots where the table written out in full would have them.
         repeats = np.ceil(sample.count * min(1, TERM_SAMPLE_ROWS / sample.count.sum())).astype(int)
         columns = {variable.name: np.repeat(sample.column(variable.name), repeats) for variable in variables}
@@ -108,7 +113,7 @@ class Term:
             columns = {v.name: np.append(columns[v.name], [0, 0] if v.levels else [v.low, v.high]) for v in variables}
         frame = _frame(variables, computed, columns)
         with _evaluating(text):
-            matrix = Formula(text).get_model_matrix(frame, context=_MODULES, output="numpy", na_action="ignore")
+            matrix = _formula(text).get_model_matrix(frame, context=_MODULES, output="numpy", na_action="ignore")
         specification = matrix.model_spec
         values = _values(text, specification, frame)
         _refuse_dependence_on_other_rows(text, specification, frame, values)

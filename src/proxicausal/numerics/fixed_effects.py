@@ -13,6 +13,8 @@ from .arrays import Array
 TOLERANCE = 1e-11
 # Only a chain of thousands of levels, each linked to the next by a row or two, needs more steps.
 MOST_STEPS = 20_000
+# A level's numbers for this many columns fill a cache line. More at once take memory and save no time.
+COLUMNS_AT_ONCE = 8
 
 
 def nested(inner: Array, outer: Array) -> bool:
@@ -36,7 +38,7 @@ def singletons(factors: Sequence[Array], counts: Array | None) -> Array:
 
 @dataclass(frozen=True)
 class LevelSums:
-    """Rows summed by level, as a summary that merges. They wait until they outnumber the levels, so time is linear."""
+    """Rows summed by level, as a summary that merges. They wait until they rival the levels in number."""
 
     levels: int
     waiting: tuple[tuple[Array, Array], ...]
@@ -44,15 +46,20 @@ class LevelSums:
 
     def merge(self, other: "LevelSums") -> "LevelSums":
         joined = LevelSums(self.levels, self.waiting + other.waiting, _added(self.summed, other.summed))
-        crowded = sum(len(codes) for codes, _ in joined.waiting) > self.levels
+        crowded = sum(len(codes) for codes, _ in joined.waiting) > self.levels / 2
         return LevelSums(self.levels, (), joined.totals()) if crowded else joined
 
     def totals(self) -> Array:
         """One row a level."""
         if not self.waiting:
             return np.asarray(self.summed)
-        codes, values = (np.concatenate(pieces) for pieces in zip(*self.waiting, strict=True))
-        return np.asarray(self.summed + np.array([np.bincount(codes, column, self.levels) for column in values.T]).T)
+        codes, totals = (
+            np.concatenate([codes for codes, _ in self.waiting]),
+            np.empty((self.waiting[0][1].shape[1], self.levels)),
+        )
+        for j, total in enumerate(totals):
+            total[:] = np.bincount(codes, np.concatenate([values[:, j] for _, values in self.waiting]), self.levels)
+        return np.add(totals.T, self.summed, out=totals.T)
 
 
 def _added(first: Array | float, second: Array | float) -> Array | float:
@@ -83,6 +90,14 @@ class NormalEquations:
 
     def solve(self, sums: Sequence[Array], squares: Array) -> list[Array]:
         """Each factor's effects, from its D'Wf (a row a level, a column a variable) and each variable's f'Wf."""
+        effects = [np.empty(each.shape) for each in sums]
+        for start in range(0, len(squares), COLUMNS_AT_ONCE):
+            some = slice(start, start + COLUMNS_AT_ONCE)
+            for own, found in zip(effects, self._solve([each[:, some] for each in sums], squares[some]), strict=True):
+                own[:, some] = found
+        return effects
+
+    def _solve(self, sums: Sequence[Array], squares: Array) -> list[Array]:
         means = sums[0] / self.sizes[0]
         if len(sums) == 1:
             return [means]

@@ -46,14 +46,6 @@ class Method:
         """This method's safeguards, with the `wanted` ones on."""
         return Safeguards.of(self.safeguards, wanted)
 
-    def refuse_others(self, **keywords: object) -> None:
-        """Refuse any of `keywords` that was given (is not `None`) and that this method cannot honour."""
-        for keyword, value in keywords.items():
-            if value is not None and keyword not in self.honours:
-                raise DataError(
-                    f"The method {self.name!r} cannot honour {keyword}={value!r}. Leave it out, or change method."
-                )
-
 
 @dataclasses.dataclass(frozen=True)
 class Methods:
@@ -82,7 +74,7 @@ class Methods:
         return {address.partition(":")[2]: address for address in self.addresses.values()}
 
     def refuse_for(self, method: Method, **keywords: object) -> None:
-        """As `method.refuse_others`, and name the methods that take the keyword."""
+        """Refuse any of `keywords` that is not `None` and that the method cannot honour, and name those that can."""
         for keyword, value in keywords.items():
             if value is not None and keyword not in method.honours:
                 able = [name for name in self.addresses if keyword in self.settings_class(name).honours]

@@ -238,7 +238,7 @@ class TwoStageFit:
     def curve(self, estimates: Estimates) -> LinearCurve:
         """A reading's range is wider than the true treatment's, by the ratio of their spreads."""
         reading, centre = self.rows.layout.variable("treatment"), self.readings.centre
-        reach = (np.linspace(reading.low, reading.high, CURVE_POINTS) - centre) / max(self.readings.spreads[0], 1)
+        reach = (np.linspace(reading.low, reading.high, CURVE_POINTS) - centre) * self.readings.reliabilities[0] ** 0.5
         return LinearCurve(self.means(estimates, np.diag([1, 1 / self.readings.scale])), centre, centre + reach)
 
     def structural_function(self) -> FittedBridge:

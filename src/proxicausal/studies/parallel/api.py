@@ -68,7 +68,8 @@ def parallel_outcomes(
     """
     chosen: ParallelMethod = METHODS.choose(method)
     chosen.guards(safeguards)  # a wrong name is refused before the table is read
-    chosen.refuse_others(
+    METHODS.refuse_for(
+        chosen,
         null_outcomes=as_names(null_outcomes, "null_outcomes") or None,
         dependent_pairs=dependent_pairs or None,
         scale=None if scale == "difference" else scale,

@@ -71,7 +71,7 @@ def select_proxies(
     """
     chosen: SelectionMethod = METHODS.choose(method)
     guards = chosen.guards(safeguards)
-    chosen.refuse_others(effect=None if effect == "total" else effect, n_confounders=n_confounders)
+    METHODS.refuse_for(chosen, effect=None if effect == "total" else effect, n_confounders=n_confounders)
     others = {"outcome": outcome, "covariates": covariates}
     listed = columns_of(data, "treatments", {**others, "treatments": treatments}, **table)
     targets = targets if targets is None else columns_of(data, "targets", {**others, "targets": targets}, **table)

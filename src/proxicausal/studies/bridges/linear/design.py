@@ -163,7 +163,7 @@ class Design:
             gram, net = rows.role_gram(*ROLES, "treatment"), rows.net(*ROLES, "treatment")
             means = gram[:1, : features.size]
             return cls(rows.layout, features, gram, means, np.ones(1), net=net, feature_means=gram[:1])
-        net = rows.absorbed and rows.absorbed.net(rows, features, features.size)
+        net = rows.absorbed.net(rows, features, features.size) if rows.absorbed else None
         arms = np.arange(len(rows.layout.variable("treatment").levels))[:, None]
 
         def sums(block: Block) -> tuple[Any, ...]:
@@ -179,7 +179,7 @@ class Design:
         means = np.divide(totals, totals[:, :1], out=np.zeros_like(totals), where=totals[:, :1] > 0)
         by_arm = (arm_sums, arm_rows) if len(arms) else (None, None)
         found = features.joined(gram) / rows.n, means[:, : features.size], totals[:, 0] / rows.n
-        return cls(rows.layout, features, *found, *by_arm, net=net, feature_means=means)
+        return cls(rows.layout, features, *found, *by_arm, (), net, means)
 
     @property
     def columns(self) -> Callable[[Block], Array]:
