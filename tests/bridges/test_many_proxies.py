@@ -39,6 +39,7 @@ def plain():
 
 def test_each_row_takes_the_ridge_canonical_direction_of_the_other_folds(monkeypatch):
     monkeypatch.setattr(directions, "STIFFER", 1)
+    monkeypatch.setattr(residuals, "HALF_WEIGHT_ROWS", 0)
     roles = {key: Role.covariates(name) if key == "covariates" else Role(name) for key, name in ROLES.items()}
     rows = prepare(DATA, Summariser().roles(roles))
     fold = rows.reduce(lambda block: [rows.folds(5)(block)])[0]
@@ -126,6 +127,13 @@ def test_idle_columns_are_let_through_but_not_copies_of_another_role(plain):
         fit(DATA.assign(w5=3 - 2 * DATA.z2))
     with pytest.raises(pc.DataError, match=r"'w5' .* copies 'y'"):
         fit(DATA.assign(w5=DATA.y.round(6)))
+
+
+def test_one_person_with_two_rare_codes_is_no_confounder():
+    rare = 1 * (DATA.index == 3)
+    result = fit(DATA.assign(z0=rare, w0=rare))
+    assert result.sample.summaries[0].shared == 1
+    assert "too few rows: 1 column" in " ".join(result.sample.notes)
 
 
 def test_past_the_limit_it_is_refused():

@@ -10,7 +10,7 @@ from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 from .learned import curved_covariates, varying_effect
 from .linear import linear_proxies, wage2
-from .many_proxies import faint_proxies, image_proxies, many_codes
+from .many_proxies import faint_proxies, image_proxies, many_codes, two_notes
 from .panels import lagged_proxies, panel_proxies, worker_panel
 from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
@@ -60,6 +60,7 @@ __all__ = [
     "skewed_outcomes",
     "survival_proxies",
     "two_bridges",
+    "two_notes",
     "vaccine_study",
     "varying_effect",
     "wage2",

@@ -9,6 +9,39 @@ from .simulation import Simulation
 
 ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z*", "outcome_proxies": "w*", "covariates": "x*"}
 IMAGE_SIDE = 32
+# Each sign as it is worded for the well and for the ill.
+SIGNS = {
+    "nurse": (
+        ("Walks unaided", "Needs help to stand"),
+        ("Finished every meal", "Barely eats"),
+        ("Slept well", "Restless all night"),
+        ("Alert and chatty", "Drowsy and confused"),
+        ("Washes and dresses alone", "Too weak to wash"),
+        ("Comfortable", "Complains of pain"),
+    ),
+    "doctor": (
+        ("Chest is clear", "Crackles in both lungs"),
+        ("Pulse is regular", "Pulse is fast and irregular"),
+        ("No swelling", "Ankles are badly swollen"),
+        ("Kidney function is normal", "Kidney function is failing"),
+        ("Weight is steady", "Has lost much weight"),
+        ("Breathes easily", "Short of breath at rest"),
+    ),
+}
+FILLERS = [
+    "Daughter visited",
+    "Seen in the morning",
+    "Lives near the station",
+    "Wears glasses",
+    "Forms were signed",
+    "Address confirmed",
+    "Asked about parking",
+    "Retired teacher",
+    "Moved to bay four",
+    "Keeps a dog",
+    "Prefers tea",
+    "Left a phone number",
+]
 
 
 def _table(y: Array, a: Array, **blocks: Array) -> pd.DataFrame:
@@ -77,3 +110,22 @@ def image_proxies(n: int = 2000, *, seed: int = 0) -> Simulation:
     lower, upper = response(np.quantile(a, [0.25, 0.75], method="averaged_inverted_cdf"))
     roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
     return Simulation(data, roles, float(upper - lower), {"response": response})
+
+
+def two_notes(n: int = 2000, *, seed: int = 0) -> Simulation:
+    """Each person has a nurse's note and a doctor's, as text; embed them to use them as proxies. The effect is 1.
+
+    Frailty has five levels, and makes each of a note's three signs the likelier to be worded as ill.
+    """
+    rng = np.random.default_rng(seed)
+    level, x = rng.integers(5, size=n), rng.standard_normal((n, 2))
+
+    def note(signs: tuple[tuple[str, str], ...], frailty: int) -> str:
+        said = [signs[i][int(rng.random() < 0.1 + 0.2 * frailty)] for i in rng.choice(len(signs), 3, replace=False)]
+        return ". ".join(rng.permutation([*said, *rng.choice(FILLERS, 2, replace=False)])) + "."
+
+    u = (level - 2) / np.sqrt(2)
+    a = 1 * (rng.random(n) < expit(u + 0.5 * x[:, 0]))
+    data = _table(a + u + x[:, 0] + rng.standard_normal(n), a, x=x)
+    data = data.assign(**{writer: [note(signs, each) for each in level] for writer, signs in SIGNS.items()})
+    return Simulation(data, ROLES | {"treatment_proxies": "nurse", "outcome_proxies": "doctor"}, 1.0, {"level": level})

@@ -21,6 +21,9 @@ EXACT_COLUMNS = 400
 COMPONENTS, SEARCHED = 48, 12
 # Steps of subspace iteration. Each multiplies a factor's lead over the noise by the ratio of their sizes.
 STEPS = 3
+# A column whose variance rests on r rows counts r / (r + the first) times, and under the second not at all.
+# One person with two rare codes would otherwise be the strongest link between the two kinds.
+HALF_WEIGHT_ROWS, FEWEST_ROWS = 10, 5
 # Residuals of no more numbers than this (128 MB) are kept between passes.
 HELD_CELLS = 2**24
 # Each column has an effect for each absorbed level; this many take 256 MB.
@@ -34,9 +37,12 @@ ByFold = dict[int, Array]
 class Residuals:
     """The encoded columns of `roles`, less their regression on the `given` ones and any fixed effects.
 
+    The first two roles are the proxies.
+
     Attributes:
         net: Gives them for a block, one row a column.
-        factors: One over the standard deviation of each; 0 where nothing is left.
+        trust: How much each counts: less for a rare proxy, and 0 where nothing is left.
+        factors: That, over its standard deviation.
         sketch: Each one's products with `COMPONENTS` columns of noise. Only copies share a row of it.
     """
 
@@ -44,6 +50,7 @@ class Residuals:
     roles: tuple[str, ...]
     folds: Folds
     net: Callable[[Block], Array]
+    trust: Array
     factors: Array
     sketch: Array
 
@@ -56,14 +63,17 @@ class Residuals:
         apart = absorbed.clusters[:1] if absorbed and not rows.sampling.clustered else []
         folds = (clustered_by(rows, apart) if apart else rows).folds(FOLDS)
         matrix = rows.net(*given, *roles) or methodcaller("matrix", *given, *roles)
-        cross, squares = (each / rows.n for each in rows.reduce(partial(_first_sums, matrix, size, folds)))
+        cross, squares, fourths = (each / rows.n for each in rows.reduce(partial(_first_sums, matrix, size, folds)))
         own, cross, squares = cross[:size], cross[size:], squares[size:]
         slopes = np.linalg.lstsq(own[:, :size], cross[:, :size].T)[0].T
         left = squares - np.vecdot(cross[:, :size], slopes)
         varies = (left > COLLINEAR_SHARE * squares) & ~getattr(matrix, "explained", np.zeros(1, bool))[-len(left) :]
-        factors = np.where(varies, left, np.inf) ** -0.5
+        support = rows.n * squares**2 / fourths[size:].clip(np.finfo(float).tiny)
+        trust = varies * (support >= FEWEST_ROWS) * support / (support + HALF_WEIGHT_ROWS)
+        trust[layout.width(*roles[:2]) :] = varies[layout.width(*roles[:2]) :]
+        factors = trust / np.sqrt(np.where(varies, left, 1))
         sketch = (cross[:, size:] - slopes @ own[:, size:]) * factors[:, None]
-        return cls(rows, roles, folds, partial(_net, matrix, slopes), factors, sketch)
+        return cls(rows, roles, folds, partial(_net, matrix, slopes), trust, factors, sketch)
 
     def span(self, *roles: str) -> slice:
         """Where some neighbouring roles lie."""
@@ -84,10 +94,11 @@ class Residuals:
         return self.rows.reduce(lambda block: summarise(by_fold(block)))
 
 
-def _first_sums(matrix: Callable[[Block], Array], given: int, folds: Folds, block: Block) -> tuple[Array, Array]:
+def _first_sums(matrix: Callable[[Block], Array], given: int, folds: Folds, block: Block) -> tuple[Array, ...]:
     noise = scramble(folds.keys(block)[:, None] + np.arange(COMPONENTS, dtype=np.uint64), 0) / 2.0**63 - 1
     columns = matrix(block)
-    return block.cross(columns, np.hstack([columns[:, :given], noise])), block.sum(np.square(columns))
+    cross, squares = block.cross(columns, np.hstack([columns[:, :given], noise])), np.square(columns)
+    return cross, block.sum(squares), (block.weight**2 / block.count) @ np.square(squares)
 
 
 def _net(matrix: Callable[[Block], Array], slopes: Array, block: Block) -> Array:

@@ -7,22 +7,20 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ....data import Block, Derived, Folds, ProxySummaries, Role, Rows, Variable
+from ....data import Block, Derived, Folds, ProxySummaries, Role, Rows
 from ....data.cohort import Cohort, Remaining
 from ....data.computed import with_computed
 from ....data.copies import copy_error
 from ....data.reweighting import reweighted
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import NEW_SHARE, Array
-from ....results.wording import in_words
+from ....results.wording import in_words, plural
 from ....safeguards import Safeguards
 from ....safeguards.many_proxies import ManyProxies
 from ..factors import MAX_PROXY_COLUMNS, SIDES
 from .directions import MOST_PAIRS, best_directions
 from .residuals import FOLDS, Basis, Residuals, fold_grams, searched
 
-# Two columns that differ from their usual value in fewer rows than this may be copies by chance.
-FEWEST_FOR_COPY = 5
 # The columns that the summary names for each summary.
 COLUMNS_NAMED = 3
 
@@ -86,7 +84,7 @@ class Summariser:
             names = [f"summary {j + 1} of {role}" for j in range(forms.shape[2])]
             parts[role] = Derived(role, names, layout.inputs(role), layout, partial(_combined, role, slopes[FOLDS]))
             fitted.append((role, basis.span, slopes))
-            frames.append(_weights_frame(role, layout.labels(role), weights[FOLDS]))
+            frames.append(_weights_frame(role, layout.labels(role), weights[FOLDS] * net.trust[basis.span, None]))
         change = in_words([f"{layout.width(role):,} {role} to {len(part.labels)}" for role, part in parts.items()])
         evidence = found.shared, found.correlation, found.p_value, found.crowded
         record = ProxySummaries(f"from {change}", *evidence, pd.concat(frames, ignore_index=True))
@@ -114,12 +112,7 @@ def _refuse_copies(net: Residuals) -> None:
     """A copy within a kind is harmless under a ridge. One of another role's column would pass for the confounder."""
     rows, lengths = net.rows, np.linalg.norm(net.sketch, axis=1, keepdims=True)
     owners = [(role, part) for role in net.roles for part, kept in rows.layout.parts[role] for _ in kept]
-    common = [
-        (min(part.counts) if part.levels else rows.n / max(part.reach**2, 1)) >= FEWEST_FOR_COPY
-        for _, part in owners
-        if isinstance(part, Variable)
-    ]
-    sketch = net.sketch / np.where(lengths > 0, lengths, 1) * np.array(common)[:, None]
+    sketch = net.sketch / np.where(lengths > 0, lengths, 1)
     for role in net.roles[:2]:
         span = net.span(role)
         for own in np.array_split(np.arange(span.start, span.stop), 1 + len(sketch) ** 2 // 2**23):
@@ -141,4 +134,6 @@ def _note(frame: pd.DataFrame) -> str:
         f"{in_words(list(own['column'][:COLUMNS_NAMED]))} carry {own['share'][:COLUMNS_NAMED].sum():.0%} of summary {j}"
         for j, own in frame.groupby("summary")
     ]
-    return f"The {frame['role'].iloc[0]} were summarised: {'; '.join(carriers)}."
+    idle = np.count_nonzero(frame["share"][frame["summary"] == 1] == 0)
+    left_out = f" Left out, for varying in too few rows: {plural(int(idle), 'column')}." if idle else ""
+    return f"The {frame['role'].iloc[0]} were summarised: {'; '.join(carriers)}.{left_out}"
