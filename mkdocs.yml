@@ -24,6 +24,8 @@ nav:
       - Which method fits my study?: choosing-a-method.md
       - How to choose proxies: choosing-proxies.md
       - A real study: heart-catheterisation.md
+      - Prescription codes as proxies: prescription-codes.md
+      - Texts as proxies: two-texts.md
   - Methods:
       - The linear bridge: methods/linear.md
       - Doubly robust effects: methods/doubly-robust.md
@@ -35,6 +37,7 @@ nav:
       - Categorical proxies: methods/discrete.md
       - Distributions and quantiles: methods/distribution.md
       - Dose-response curves: methods/kernel.md
+      - Many proxies: methods/many-proxies.md
       - One proxy only: methods/negative-control.md
       - Identification from a graph: methods/identify.md
       - Finding proxies: methods/select-proxies.md

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from validation.examples import PAGES, ROOT, code_blocks, data_files, run_page
@@ -5,6 +7,11 @@ from validation.examples import PAGES, ROOT, code_blocks, data_files, run_page
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, reference_data, monkeypatch, tmp_path):
+    if "import onnxruntime" in page.read_text(encoding="utf-8"):
+        if not os.environ.get("PROXICAUSAL_ENCODER"):
+            pytest.skip("it downloads an encoder, and embeds for 20 seconds; set PROXICAUSAL_ENCODER=1 to run it")
+        for package in ("onnxruntime", "tokenizers", "huggingface_hub"):
+            pytest.importorskip(package)
     for name in data_files(page):
         monkeypatch.setenv("PROXICAUSAL_DATA", str(reference_data(name)).removesuffix(name))
     monkeypatch.chdir(tmp_path)
