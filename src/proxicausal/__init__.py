@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .studies import parallel as parallel
     from .studies import selection as selection
     from .studies.bridges.api import proximal as proximal
+    from .studies.bridges.calibration import calibrate as calibrate
     from .studies.bridges.distribution import proximal_distribution as proximal_distribution
     from .studies.bridges.longitudinal.api import proximal_longitudinal as proximal_longitudinal
     from .studies.bridges.mediation import proximal_mediation as proximal_mediation
@@ -44,6 +45,7 @@ _ADDRESSES = {
     "restore_effect": ".studies.bridges.restoration:restore_effect",
     "no_effect_test": ".studies.bridges.no_effect:no_effect_test",
     "negative_control_test": ".studies.bridges.negative_control:negative_control_test",
+    "calibrate": ".studies.bridges.calibration:calibrate",
     "sensitivity": ".studies.bridges.sensitivity:sensitivity",
     "identify": ".studies.graphs:identify",
     "select_proxies": ".studies.selection:select_proxies",

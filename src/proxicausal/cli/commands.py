@@ -29,6 +29,7 @@ COMMANDS = {
     "restore-effect": "an effect from one proxy with known errors",
     "no-effect-test": "test for any effect, with categorical proxies",
     "negative-control-test": "look for confounding with only one proxy",
+    "calibrate": "shift and widen estimates by the errors of many negative controls",
     "rank-test": "test the rank of a covariance block",
     "gin-test": "test the generalised independent noise condition",
 }
@@ -78,12 +79,14 @@ def _run(arguments: list[str]) -> None:
     options.add_options(parser, function)
     if follows:
         follow_ups.add_options(parser, command)
-    if "data" in inspect.signature(function).parameters:
+    parameters = inspect.signature(function).parameters
+    if {"data", "table"} & parameters.keys():
         cluster.add_options(parser)
     output.add_options(parser)
     given = vars(parser.parse_args(arguments[1:]))
     destination = output.Destination.take_from(given)
     given = options.arguments_for(function, given)
     with cluster.connected(given):
-        result = follow_ups.run(command, given) if follows else function(**given)
+        leading = [given.pop("data")] if "table" in parameters else []
+        result = follow_ups.run(command, given) if follows else function(*leading, **given)
     destination.write(result, demo.STORY if command == "demo" else None)

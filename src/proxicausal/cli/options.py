@@ -28,6 +28,7 @@ def add_options(parser: argparse.ArgumentParser, function: Callable[..., Any]) -
     for name, parameter in inspect.signature(function).parameters.items():
         text = " ".join(descriptions.get(name, "").replace("`", "").split()).replace("%", "%%")
         if parameter.kind is not parameter.KEYWORD_ONLY:
+            name = "data" if name == "table" else name
             parser.add_argument(
                 name, metavar="FILE" if name == "data" else name.upper(), help=_FILES if name == "data" else text
             )

@@ -109,7 +109,7 @@ def control_outcomes(
 ) -> Simulation:
     """An outcome and negative controls, each of which follows a hidden U by a loading from N(0.4, 0.2²).
 
-    Binary ones have the risk p exp(loading · U + 0.2 X₁), with p from 2% to 8% and U and X₁ uniform; the treatment
+    Binary ones have the risk p exp(loading · U + 0.2 X₁), with p from 2% to 8% and U uniform; the treatment
     multiplies the outcome's by 1.5. Continuous ones have normal noise, and the treatment adds 0.5.
 
     Args:
@@ -120,7 +120,7 @@ def control_outcomes(
         binary: Whether the outcomes are events.
     """
     rng = np.random.default_rng(seed)
-    u, *measured = rng.uniform(-1.5, 1.5, (1 + covariates, n))
+    u, measured = rng.uniform(-1.5, 1.5, n), rng.standard_normal((covariates, n))
     a = (rng.random(n) < expit(u + 0.3 * measured[0])).astype(np.int64)
     level = rng.normal(0.4, 0.2, (1 + controls, 1)) * u + 0.2 * measured[0]
     level[0] += (np.log(1.5) if binary else 0.5) * a

@@ -116,7 +116,11 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         # The result keeps these, so it needs lists of its own: not a generator, a view or the caller's list.
         kwargs.update(
-            {key: list(value) for key, value in kwargs.items() if key != "data" and isinstance(value, LISTED)}
+            {
+                key: list(value)
+                for key, value in kwargs.items()
+                if key not in ("data", "table") and isinstance(value, LISTED)
+            }
         )
         arguments = signature.bind(*args, **kwargs).arguments
         for keyword, value in arguments.items():
@@ -131,7 +135,7 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
             ) from error
         if not isinstance(result, Result):
             return result
-        data = arguments.pop("data", None)
+        data = arguments.pop("table" if "table" in arguments else "data", None)
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         call = Call(function.__name__, dict(arguments), source, inputs=files_among(data))
         guarded = RowOrder.name in result.record.safeguards or "safeguards" not in signature.parameters
