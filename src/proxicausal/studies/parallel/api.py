@@ -80,10 +80,10 @@ def parallel_outcomes(
     chosen.check_count(len(names.columns))
     roles = {
         "treatment": Role.treatment(treatment, treatment_type),
-        "outcomes": Role(names.columns, checked=chosen.pairwise_checks),
+        "outcomes": Role(names.columns, checked=chosen.pairwise_checks, may_be_missing=chosen.takes_holes),
         "covariates": Role.covariates(covariates),
     }
-    rows = prepare(data, roles, categorical=categorical, seed=seed, **table)
+    rows = prepare(data, roles, categorical=categorical, seed=seed, least_rows=chosen.least_rows, **table)
     check_treatment(rows.layout.variable("treatment"), treatment_type)
     pairs = names.pairs(dependent_pairs or ())
     question = ParallelQuestion(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...data import Layout, Rows, Variable, level_text
+from ...data.prepare import MIN_ROWS
 from ...errors import DataError
 from ...results import Result
 from ...results.estimand import Contrast, dose_pair
@@ -46,10 +47,13 @@ class ParallelMethod(Method):
 
     Attributes:
         pairwise_checks: Whether the outcomes are few enough for the usual search for copies.
+        takes_holes: Whether a missing outcome leaves the rest of its row in use.
     """
 
     namespace = "pc.parallel"
     pairwise_checks: ClassVar[bool] = True
+    takes_holes: ClassVar[bool] = False
+    least_rows: ClassVar[int] = MIN_ROWS
 
     def check_count(self, outcomes: int) -> None:
         """Refuse too few or too many outcomes, before any are read."""

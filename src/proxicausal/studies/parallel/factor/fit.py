@@ -16,16 +16,16 @@ from ....numerics.arrays import Array
 from ....results import Effect
 from ....results.wording import plural
 from ....safeguards import Answer
-from ....safeguards.small_samples import FEW_UNITS
+from ....safeguards.small_samples import FEW_UNITS, LeverageCorrection
 from ..fit import ParallelFit, why_unbounded
-from ..question import outcome_variables
 from ..tables import LazyTable
 from .count import NestedFactorModels
-from .residuals import Residuals
 from .shift import CrudeSlopes, Shift
 
 Value = TypeVar("Value")
 
+# Arms that differ by no more than this factor in size count as equal.
+BALANCED = 1.5
 NEEDED_NULL = "It is needed as a null outcome to find the confounding, so its own effect cannot be checked."
 
 
@@ -36,6 +36,7 @@ class SparseEffectsFit(ParallelFit):
     Attributes:
         contrast: Its combination of the treatment's coefficients.
         pooled: Whether the outcomes' sandwich variances are shrunk towards each other.
+        moderated: Whether their noises are too, as in a small experiment.
         calibrate: Whether the settings ask for calibration.
         chosen: What a safeguard has put in place of the shift as stated.
     """
@@ -44,6 +45,7 @@ class SparseEffectsFit(ParallelFit):
     contrast: Array
     factors: int
     pooled: bool
+    moderated: bool
     calibrate: bool
     chosen: Shift | None = None
 
@@ -54,8 +56,15 @@ class SparseEffectsFit(ParallelFit):
         """Whether the user named the nulls."""
         return bool(self.question.outcomes.nulls)
 
+    @cached_property
+    def leverage(self) -> LeverageCorrection | None:
+        """Arms of about equal size can share a moderated variance, even if their own differ."""
+        counts = self.rows.layout.variable("treatment").counts or (1,)
+        plain = self.rows.effective_n == self.rows.n and not self.rows.sampling.clustered
+        return None if self.moderated and plain and max(counts) <= BALANCED * min(counts) else super().leverage
+
     def on(self, rows: Rows) -> "SparseEffectsFit":
-        models = NestedFactorModels.of(Residuals.of(rows))
+        models = NestedFactorModels.of_observed(rows, self.question.n_confounders)
         return replace(self, rows=rows, models=models, factors=models.counts(self.question.n_confounders)[0])
 
     @cached_property
@@ -71,6 +80,8 @@ class SparseEffectsFit(ParallelFit):
             )
         variance = float(contrast @ residuals.inverse @ contrast)
         slopes = CrudeSlopes(contrast @ residuals.coefficients, variance, self.models[self.factors], residuals.df)
+        if self.moderated:
+            slopes = slopes.moderated(residuals)
         if self.named:
             nulls = np.isin(residuals.used, self.question.outcomes.nulls)
             if nulls.sum() < self.factors:
@@ -93,7 +104,8 @@ class SparseEffectsFit(ParallelFit):
         plain = slopes.crude, np.sqrt(slopes.crude_variance * slopes.inflation)
         own = self._by_outcome(self._own(answer, slice(None)), Inference())
         crude = self._by_outcome(
-            self._sets(answer, *plain, min(residuals.df, slopes.most_df), slice(None)), Inference()
+            self._sets(answer, *plain, np.minimum(residuals.df - residuals.holes, slopes.most_df), slice(None)),
+            Inference(),
         )
         nulls, unbounded = self._by_outcome(self.shift.nulls.tolist(), False), why_unbounded(answer)
         own_q, crude_q = (_q_values(np.array([each.p_value for each in found])).tolist() for found in (own, crude))
@@ -116,7 +128,7 @@ class SparseEffectsFit(ParallelFit):
 
     def _own(self, answer: Answer["SparseEffectsFit"], which: slice) -> list[Inference]:
         own, *rivals = (
-            self._sets(answer, *fit.shift.estimates, fit.shift.slopes.df, which) for fit in (self, *answer.rivals)
+            self._sets(answer, *fit.shift.estimates, fit.shift.slopes.own_df, which) for fit in (self, *answer.rivals)
         )
         for rival in rivals if answer.bounded else [[UNINFORMATIVE] * len(own)]:
             pairs = zip(own, rival, strict=True)
@@ -124,13 +136,18 @@ class SparseEffectsFit(ParallelFit):
         return own
 
     def _sets(
-        self, answer: Answer["SparseEffectsFit"], values: Array, errors: Array, df: float, which: slice
+        self, answer: Answer["SparseEffectsFit"], values: Array, errors: Array, df: Array, which: slice
     ) -> list[Inference]:
         """The outcomes are too many for a joint covariance, so the corrections are read off one unit estimate."""
-        unit = answer.corrected(Estimates(np.zeros(1), np.eye(1), df))
+        unit = answer.corrected(Estimates(np.zeros(1), np.eye(1), df.max()))
         widest = (unit, *unit.rivals)[-1]  # a correction that adds a rival only ever widens
         values, errors = (each[which] * self._units[which] for each in (values, errors))
-        found = wald(values, errors * widest.std_errors, self.alpha, widest.df)
+        found = wald(
+            values,
+            errors * widest.std_errors,
+            self.alpha,
+            np.where(np.isinf(widest.df), np.inf, np.minimum(widest.df, df[which])),
+        )
         return (
             found
             if widest is unit
@@ -139,9 +156,7 @@ class SparseEffectsFit(ParallelFit):
 
     @cached_property
     def _units(self) -> Array:
-        residuals = self.models.residuals
-        scales = np.array([outcome.scale for outcome in outcome_variables(residuals.rows.layout)])
-        return np.asarray(scales[residuals.used] * residuals.spread)
+        return self.models.residuals.units
 
     def _by_outcome(self, values: list[Value], missing: Value) -> list[Value]:
         """From one value for each outcome that was used, one for each that was asked for."""

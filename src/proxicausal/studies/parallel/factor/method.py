@@ -12,7 +12,7 @@ from ....features.curves import Curvature
 from ....numerics.arrays import Array
 from ....results import Diagnostics
 from ....results.estimand import arm_pairs
-from ....results.wording import in_words
+from ....results.wording import in_words, plural
 from ....safeguards import Answer
 from ....safeguards.curved_covariates import CurvedCovariates
 from ..fit import SHARED_SAFEGUARDS
@@ -27,11 +27,17 @@ from ..question import (
 )
 from .count import MANY_OUTCOMES, SPARE_DF, NestedFactorModels
 from .fit import SparseEffectsFit
-from .residuals import DESIGN, Residuals
+from .holes import DESIGN
 from .result import EIGENVALUES_KEPT, FactorResult
-from .safeguards import Calibration, FalseNulls, FurtherFactors, IdentifyingNulls, PooledVariances
+from .safeguards import Calibration, FalseNulls, FurtherFactors, IdentifyingNulls, ModeratedVariances, PooledVariances
 
 SHARED_CHECKS = ("linearity", "hidden_factors")
+# Three samples against three leave this many degrees of freedom beside one covariate.
+FEWEST_DF = 3
+MISSING_AT_RANDOM = (
+    "Whether a cell is missing does not depend on its own value, given the rest of its row. Values lost below a limit "
+    "of detection break this, and draw that outcome's effect towards zero."
+)
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,13 @@ class Factor(ParallelMethod):
     name = "factor"
     honours = ("null_outcomes", "n_confounders")
     pairwise_checks = False
+    takes_holes = True
+    least_rows = 2 + FEWEST_DF
     safeguards = (
         CurvedCovariates(),
         FurtherFactors(),
         PooledVariances(),
+        ModeratedVariances(),
         IdentifyingNulls(),
         FalseNulls(),
         Calibration(),
@@ -79,13 +88,15 @@ class Factor(ParallelMethod):
 
     def fit(self, rows: Rows, question: ParallelQuestion) -> FactorResult:
         layout, guards = rows.layout, self.guards(question.safeguards)
-        models = NestedFactorModels.of(_checked_residuals(rows))
+        _check_outcomes(rows)
+        models = NestedFactorModels.of_observed(rows, question.n_confounders)
         stated = models.counts(question.n_confounders)[0]
         # Only a curve that the treatment follows can confound it, so a wide table is spared the outcomes' tests.
         tested = ("treatment", "outcomes") if layout.width("outcomes") < MANY_OUTCOMES else ("treatment",)
-        curvature = Curvature.of_roles(rows, *tested)
+        curvature = Curvature.of_roles(models.residuals.rows, *tested)
         settings = (
             PooledVariances.name in guards,
+            ModeratedVariances.name in guards and models.is_small,
             models.outcomes >= MANY_OUTCOMES if self.calibrate is None else self.calibrate,
         )
         answers = {
@@ -108,8 +119,9 @@ class Factor(ParallelMethod):
                 if nulls
                 else "Most outcomes are not affected at all. Many effects too small to stand out, or a majority "
                 "that follows the loadings, would pass for confounding.",
+                *[MISSING_AT_RANDOM] * bool(rows.summary.holes),
             ),
-            sample=rows.summary,
+            sample=rows.summary.noting(*_holes_note(rows)),
             alpha=question.alpha,
             seed=question.seed,
             crude_label=CRUDE_LABEL,
@@ -133,7 +145,15 @@ def _diagnostics(answers: dict[str, Answer[SparseEffectsFit]]) -> Diagnostics:
     return Diagnostics([*shared, *own])
 
 
-def _checked_residuals(rows: Rows) -> Residuals:
+def _holes_note(rows: Rows) -> list[str]:
+    holes = rows.summary.holes
+    cells = sum(holes.values())
+    share = cells / (rows.n * rows.layout.width("outcomes"))
+    note = f"Cells missing: {cells:,} ({share:.1%}), in {plural(len(holes), 'outcome')}. The observed ones are used."
+    return [note] * bool(holes)
+
+
+def _check_outcomes(rows: Rows) -> None:
     outcomes = outcome_variables(rows.layout)
     categorical = list(filter(is_categorical, outcomes))
     # Among many measurements, a few may take only a floor value and one or two others.
@@ -141,12 +161,7 @@ def _checked_residuals(rows: Rows) -> Residuals:
     for outcome in categorical:
         if outcome.levels or len(categorical) > tolerated:
             raise needs_continuous(outcome, Factor.name)
-    rows.require(1 + rows.layout.width(*DESIGN), spare=SPARE_DF + 1)
-    residuals = Residuals.of(rows)
-    for position, problem in residuals.unusable.items():
-        if len(outcomes) < MANY_OUTCOMES or len(residuals.used) < 3:
-            raise DataError(f"Outcome {outcomes[position].name!r} {problem}, so it adds nothing. Leave it out.")
-    return residuals
+    rows.require(1 + rows.layout.width(*DESIGN), spare=FEWEST_DF if len(outcomes) >= MANY_OUTCOMES else SPARE_DF + 1)
 
 
 def _contrasts(layout: Layout, question: ParallelQuestion) -> Iterator[tuple[str, Array]]:

@@ -11,14 +11,15 @@ from ....data import Block, Rows, Sampling
 from ....errors import DataError
 from ....inference.table_rank import DESIGN_PROBES
 from ....numerics.arrays import COLLINEAR_SHARE, Array
+from .holes import DESIGN, Filling
 
-DESIGN = ("covariates", "treatment")
 # Up to this many outcomes, a long table is reduced to its Gram matrix and never held.
 MOST_IN_GRAM = 2000
 # A table that is held takes about 32 bytes a cell, and its shorter side is decomposed.
 MAX_HELD_CELLS, MAX_SHORTER_SIDE = 250_000_000, 10_000
 # Two residuals are compared in full when a random projection of them agrees this closely.
 SAME_PROJECTION = 1e-7
+SCARCE = "has too few observed cells, in all or in one arm"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Residuals:
         root: A matrix A for which A'A is the residuals' correlation matrix.
         used: The positions of the outcomes that all of these are for.
         unusable: Why each other outcome is left out, by position.
+        filling: What has filled the holes in the `rows`, if they had any.
     """
 
     rows: Rows
@@ -43,13 +45,14 @@ class Residuals:
     root: Array
     used: Array
     unusable: dict[int, str]
+    filling: Filling | None = None
 
     @classmethod
-    def of(cls, rows: Rows) -> "Residuals":
+    def of(cls, given: Rows, filling: Filling | None = None) -> "Residuals":
+        rows = filling.filled(given) if filling else given
         outcomes, held = rows.layout.width("outcomes"), None
         inverse: Array
-        if outcomes >= rows.stored_rows or outcomes > MOST_IN_GRAM:
-            _check_size(rows.stored_rows, outcomes)
+        if is_held(rows):
             held = rows.collect([*DESIGN, "outcomes"])
             design = held.matrix(*DESIGN)
             inverse = np.linalg.inv(held.gram(design))
@@ -58,6 +61,8 @@ class Residuals:
             root *= np.sqrt(held.weight)[:, None]
         else:
             gram, k = rows.n * rows.gram(_all_columns), 1 + rows.layout.width(*DESIGN)
+            if filling:
+                gram[k:, k:] += given.reduce(filling.unseen) * ~np.logical_or.outer(filling.scarce, filling.scarce)
             inverse = np.linalg.inv(gram[:k, :k])
             coefficients = inverse @ gram[:k, k:]
             values, vectors = np.linalg.eigh(gram[k:, k:] - gram[k:, :k] @ coefficients)
@@ -69,9 +74,11 @@ class Residuals:
             np.flatnonzero(~varies).tolist(), "is constant, given the treatment and the covariates"
         )
         unusable |= _copies(root, rows.layout.names("outcomes"))
+        if filling:
+            unusable |= dict.fromkeys(np.flatnonzero(filling.scarce).tolist(), SCARCE)
         used = np.delete(np.arange(outcomes), list(unusable))
         spread = np.sqrt(squares[used] / (rows.n - len(inverse)))
-        return cls(rows, held, inverse, coefficients[:, used] / spread, spread, root[:, used], used, unusable)
+        return cls(rows, held, inverse, coefficients[:, used] / spread, spread, root[:, used], used, unusable, filling)
 
     @property
     def df(self) -> float:
@@ -79,7 +86,21 @@ class Residuals:
 
     @property
     def effective_df(self) -> float:
-        return max(self.rows.effective_n - len(self.inverse), 1.0)
+        observed = 1 - self.holes.mean() / self.rows.n
+        return float(max(self.rows.effective_n - len(self.inverse), 1.0) * observed)
+
+    @property
+    def holes(self) -> Array:
+        """How many cells each outcome lacks."""
+        return (
+            self.filling.losses.cells[self.used] if self.filling and self.filling.losses else np.zeros(len(self.used))
+        )
+
+    @property
+    def units(self) -> Array:
+        """Each residual's standard deviation, in its outcome's own units."""
+        layout = self.rows.layout
+        return np.array([layout.variables[name].scale for name in layout.names("outcomes")])[self.used] * self.spread
 
     def design_effects(self, contrast: Array, scoring: Array, loadings: Array, shift: Array) -> tuple[Array, Array]:
         """Each outcome's sandwich variance over its model-based one, and the sampling variance of that ratio.
@@ -131,12 +152,17 @@ def _neighbours_products(forms: Array, block: Block) -> Array:
     return np.asarray(values[:, 1:] * values[:, :-1])
 
 
-def _check_size(rows: int, outcomes: int) -> None:
+def is_held(table: Rows) -> bool:
+    """Whether it is too wide for a Gram matrix. One that is also too large to hold is refused."""
+    rows, outcomes = table.stored_rows, table.layout.width("outcomes")
+    if outcomes < rows and outcomes <= MOST_IN_GRAM:
+        return False
     if rows * outcomes > MAX_HELD_CELLS or min(rows, outcomes) > MAX_SHORTER_SIDE:
         raise DataError(
             f"{rows:,} rows of {outcomes:,} outcomes are too many to hold: the limits are {MAX_HELD_CELLS:,} cells, "
             f"and {MAX_SHORTER_SIDE:,} on the shorter side. With up to {MOST_IN_GRAM:,} outcomes any length will do."
         )
+    return True
 
 
 def _copies(root: Array, names: list[str]) -> dict[int, str]:

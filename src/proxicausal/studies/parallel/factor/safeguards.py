@@ -76,6 +76,19 @@ class PooledVariances(Safeguard[SparseEffectsFit]):
 
 
 @dataclass(frozen=True)
+class ModeratedVariances(Safeguard[SparseEffectsFit]):
+    """In a small experiment each outcome's variance borrows from the others', and gains degrees of freedom."""
+
+    name = "moderated-variances"
+    source = "Smyth (2004)"
+
+    def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
+        if not fit.moderated:
+            return None
+        return Refit(fit, f"the other outcomes add {fit.shift.slopes.prior_df:.1f} degrees of freedom to each")
+
+
+@dataclass(frozen=True)
 class IdentifyingNulls(Safeguard[SparseEffectsFit]):
     """Refuse unless the nulls fix the confounding: found ones must be a majority, and named ones touched by it."""
 

@@ -13,6 +13,7 @@ from scipy import special
 from ....inference.intervals import chi2_tail
 from ....numerics.arrays import Array
 from .factor_analysis import FactorModel
+from .moderation import moderated
 from .null_search import NullSearch, gram_inverse
 from .residuals import Residuals
 
@@ -30,6 +31,8 @@ class CrudeSlopes:
         residual_df: The degrees of freedom of the residuals.
         inflation: What unequal variances, weights and clusters multiply each outcome's variance by.
         most_df: The degrees of freedom of that factor.
+        holes: Each outcome's missing cells.
+        shrinkage, prior_df: What moderation multiplies each noise by, and the degrees of freedom that it adds.
     """
 
     crude: Array
@@ -38,15 +41,28 @@ class CrudeSlopes:
     residual_df: float
     inflation: Array | float = 1.0
     most_df: float = np.inf
+    holes: Array | float = 0.0
+    shrinkage: Array | float = 1.0
+    prior_df: float = 0.0
 
     @property
     def df(self) -> float:
-        return min(self.residual_df - self.model.factors, self.most_df)
+        return float(np.median(self.own_df))
+
+    @cached_property
+    def own_df(self) -> Array:
+        own = np.maximum(self.residual_df - self.model.factors - self.holes, 1) + self.prior_df
+        return np.broadcast_to(np.minimum(own, self.most_df), self.crude.shape)
+
+    def moderated(self, residuals: Residuals) -> "CrudeSlopes":
+        variances = self.noise * residuals.units**2
+        posterior, prior_df = moderated(variances, np.maximum(self.df - residuals.holes, 1))
+        return replace(self, shrinkage=posterior / variances, prior_df=prior_df)
 
     @cached_property
     def noise(self) -> Array:
         """Ψ, corrected for the factors that were fitted."""
-        return self.model.noise * self.residual_df / (self.residual_df - self.model.factors)
+        return self.shrinkage * self.model.noise * self.residual_df / (self.residual_df - self.model.factors)
 
     @cached_property
     def score_noise(self) -> Array:
@@ -69,11 +85,18 @@ class CrudeSlopes:
         loadings = self.model.loadings
         scoring = loadings / self.noise[:, None] @ self.score_noise
         ratios, chance = residuals.design_effects(contrast, scoring, loadings, shift)
+        lost, short = 1.0, 1.0
+        if residuals.filling and residuals.filling.losses:
+            both = residuals.filling.losses.factors(contrast, 1 - 1 / self.problem.variance(shift))
+            lost, short = (each[residuals.used] for each in both)
+        ratios, chance = ratios / short, chance / short**2
         if pooled:
-            kept = max(1 - chance.mean() / max(ratios.var(), np.finfo(float).tiny), 0)
+            kept = 0 if self.prior_df else max(1 - chance.mean() / max(ratios.var(), np.finfo(float).tiny), 0)
             # Fitted factors shrink the residuals most where the lever is longest, so a mean below 1 is not believed.
             ratios = max(ratios.mean(), 1) + kept * (ratios - ratios.mean())
-        return replace(self, inflation=ratios, most_df=residuals.rows.sampling.df)
+        sampling = residuals.rows.sampling
+        most_df = np.inf if self.prior_df and not sampling.clustered else sampling.df
+        return replace(self, inflation=ratios * lost, most_df=most_df, holes=residuals.holes)
 
 
 @dataclass(frozen=True)
@@ -145,7 +168,7 @@ class Shift:
 
     def p_values(self) -> Array:
         estimates, std_errors = self.estimates
-        return np.asarray(2 * special.stdtr(self.slopes.df, -np.abs(estimates / std_errors)))
+        return np.asarray(2 * special.stdtr(self.slopes.own_df, -np.abs(estimates / std_errors)))
 
     def with_factors(self, factors: int, keep_nulls: bool) -> "Shift":
         """The answer after one step of factor analysis towards another number of factors."""
