@@ -131,6 +131,8 @@ class NestedFactorModels:
                     f"limit is {MAX_FACTORS}."
                 )
             return range(given, given + 1)
+        if not self.visible and self.is_small:  # too few rows to show a factor; calibration judges what is left
+            return range(1, 2)
         if not self.visible:
             raise NotIdentifiedError(
                 "The effects are not identified: no shared factor stands above the noise, so the outcomes are too "

@@ -24,8 +24,6 @@ from .shift import CrudeSlopes, Shift
 
 Value = TypeVar("Value")
 
-# Arms that differ by no more than this factor in size count as equal.
-BALANCED = 1.5
 NEEDED_NULL = "It is needed as a null outcome to find the confounding, so its own effect cannot be checked."
 
 
@@ -58,10 +56,9 @@ class SparseEffectsFit(ParallelFit):
 
     @cached_property
     def leverage(self) -> LeverageCorrection | None:
-        """Arms of about equal size can share a moderated variance, even if their own differ."""
-        counts = self.rows.layout.variable("treatment").counts or (1,)
+        """A small experiment's variances come from all the outcomes, and calibration sees a noisier arm."""
         plain = self.rows.effective_n == self.rows.n and not self.rows.sampling.clustered
-        return None if self.moderated and plain and max(counts) <= BALANCED * min(counts) else super().leverage
+        return None if self.moderated and self.calibrate and plain else super().leverage
 
     def on(self, rows: Rows) -> "SparseEffectsFit":
         models = NestedFactorModels.of_observed(rows, self.question.n_confounders)

@@ -20,6 +20,8 @@ ABSOLUTE_STEPS = 10
 MOST_STEPS = 50
 # A residual below this many standard errors is rounding error.
 EXACT = 1e-5
+# No more than this share of a factor's loadings is taken for error, or a spurious one would get any δ at all.
+MOST_ERROR = 0.75
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,13 @@ class NullSearch:
     Attributes:
         slopes, loadings: y and g, scaled so that the noise of y has variance 1.
         loading_noise: The covariance of the error in each row of g, which adds δ' Σ δ to that variance.
+        attenuated: Whether that error is large enough to shrink least squares' δ.
     """
 
     slopes: Array
     loadings: Array
     loading_noise: Array
+    attenuated: bool = False
 
     @cached_property
     def cutoff(self) -> float:
@@ -54,7 +58,19 @@ class NullSearch:
     def solve(self, weights: Array) -> Array:
         """Weighted least squares; `weights` may mark the nulls."""
         weighted = self.loadings.T * weights
-        return np.asarray(gram_inverse(weighted @ self.loadings) @ (weighted @ self.slopes))
+        gram, cross = weighted @ self.loadings, weighted @ self.slopes
+        if self.attenuated:
+            gram = gram - self._error_in(gram, cross, float(weights @ self.slopes**2))
+        return np.asarray(gram_inverse(gram) @ cross)
+
+    def _error_in(self, gram: Array, cross: Array, square: float) -> Array:
+        """The part of Σ g g' that is error, by total least squares (Fuller 1987)."""
+        root = np.linalg.cholesky(self.loading_noise)
+        whiten = np.linalg.inv(root)
+        inner, side = whiten @ gram @ whiten.T, whiten @ cross
+        error = np.linalg.eigvalsh(np.block([[inner, side[:, None]], [side, square]]))[0]
+        values, vectors = np.linalg.eigh(inner)
+        return np.asarray(root @ vectors * np.minimum(error, MOST_ERROR * values) @ (root @ vectors).T)
 
     def search(self, seed: int) -> Array:
         """The nulls with the least truncated sum of squares, from many starts."""

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from ....inference.intervals import chi2_tail
-from ....numerics.arrays import Array
+from ....numerics.arrays import COLLINEAR_SHARE, Array
 from .factor_analysis import FactorModel
 from .moderation import moderated
 from .null_search import NullSearch, gram_inverse
@@ -55,9 +55,12 @@ class CrudeSlopes:
         return np.broadcast_to(np.minimum(own, self.most_df), self.crude.shape)
 
     def moderated(self, residuals: Residuals) -> "CrudeSlopes":
-        variances = self.noise * residuals.units**2
+        """The model's noises have a floor, which would make them look more alike than they are."""
+        scores = np.linalg.qr(residuals.root @ (self.model.loadings / self.noise[:, None]))[0]
+        left = np.square(residuals.root - scores @ (scores.T @ residuals.root)).sum(axis=0) + COLLINEAR_SHARE
+        variances = left * self.residual_df / self.df * residuals.units**2
         posterior, prior_df = moderated(variances, np.maximum(self.df - residuals.holes, 1))
-        return replace(self, shrinkage=posterior / variances, prior_df=prior_df)
+        return replace(self, shrinkage=posterior / (self.noise * residuals.units**2), prior_df=prior_df)
 
     @cached_property
     def noise(self) -> Array:
@@ -78,7 +81,8 @@ class CrudeSlopes:
     @cached_property
     def problem(self) -> NullSearch:
         loading_noise = (np.eye(self.model.factors) + self.score_noise) / (self.residual_df * self.crude_variance)
-        return NullSearch(self.crude / self.unit, self.model.loadings / self.unit[:, None], loading_noise)
+        loadings = self.model.loadings / self.unit[:, None]
+        return NullSearch(self.crude / self.unit, loadings, loading_noise, attenuated=self.prior_df > 0)
 
     def robust(self, residuals: Residuals, contrast: Array, shift: Array, pooled: bool) -> "CrudeSlopes":
         """With sandwich variances; `pooled` shrinks them to their mean, as far as their scatter could be chance."""
