@@ -34,11 +34,14 @@ nav:
       - Treatment over time: methods/longitudinal.md
       - Death, dropout and missing outcomes: methods/dropout.md
       - Multiple imputation: methods/imputation.md
+      - Mediation: methods/mediation.md
+      - Vaccine effectiveness: methods/test-negative.md
       - Categorical proxies: methods/discrete.md
       - Distributions and quantiles: methods/distribution.md
       - Dose-response curves: methods/kernel.md
       - Many proxies: methods/many-proxies.md
       - One proxy only: methods/negative-control.md
+      - Many negative controls: methods/calibration.md
       - Identification from a graph: methods/identify.md
       - Finding proxies: methods/select-proxies.md
       - Parallel outcomes: methods/parallel-outcomes.md

@@ -218,7 +218,7 @@ def test_every_plot_draws(study):
 
 def test_missing_cells_cost_their_rows(study):
     follows_leavers = study.case.function == "proximal_longitudinal" or "dropout" in study.simulation.roles
-    name = study.columns(*["treatment"] * follows_leavers)[0]
+    name = study.columns(*["treatment"] * (follows_leavers or study.case.name == "factor"))[0]
     marked = study.fit(study.data.assign(**{name: study.data[name].astype(object).where(study.data.index > 2, ".")}))
     assert distance(marked, study.fit(study.data.iloc[3:])) < EXACT
     assert marked.n_dropped == 3

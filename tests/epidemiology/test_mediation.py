@@ -52,5 +52,12 @@ def test_several_mediators_text_and_ratios():
         fit(simulation, data.assign(a=np.sin(data.index)))
 
 
+def test_mediators_that_the_arms_do_not_share_bound_nothing():
+    simulation = pathways(0, shift=4)
+    assert fit(simulation).diagnostics["mediator_overlap"].statistic > 0.5
+    assert not fit(simulation).confidence_set.bounded
+    assert 1 in fit(simulation, safeguards="no-mediator-weights").confidence_set
+
+
 def test_irrelevant_proxies_bound_nothing():
     assert not fit(pc.datasets.mediated_effect(strength=0)).confidence_set.bounded

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,7 +7,7 @@ from scipy.special import expit
 
 from proxicausal.datasets import Simulation, mediated_effect, vaccine_study
 
-from ..design import Design
+from ..design import Ablation, Design
 
 TITLE = "Mediation and test-negative studies"
 # The tested are this rare among those drawn, so that odds of up to this many can be met.
@@ -93,6 +94,9 @@ def log_ratio(result, simulation):
 
 mediation = partial(Design, "mediation", function="proximal_mediation", score=both_paths, runs=300)
 vaccine = partial(Design, "test-negative", keywords={"method": "test-negative"}, score=log_ratio, runs=300)
+FAR_APART = mediation(
+    "a binary outcome, mediators 2 SD apart", partial(pathways, n=20_000, outcome="binary", shift=2), runs=100
+)
 DESIGNS = [
     mediation("linear: the direct effect", mediated_effect, score=partial(term, "direct"), runs=500),
     mediation("linear: the indirect effect", mediated_effect, score=partial(term, "indirect"), runs=500),
@@ -100,6 +104,7 @@ DESIGNS = [
     mediation("very weak Z", partial(mediated_effect, strength=0.04), "weak"),
     mediation("200 rows", partial(pathways, n=200)),
     mediation("a binary mediator and outcome", partial(pathways, mediator="binary", outcome="binary")),
+    FAR_APART,
     mediation("binary proxies", partial(pathways, proxy="binary")),
     mediation("four proxies of one factor", partial(pathways, proxy="four"), runs=200),
     mediation("the mediator's effect varies with U and X", partial(pathways, outcome="products")),
@@ -113,4 +118,4 @@ DESIGNS = [
     vaccine("four proxies of one factor", partial(clinic, proxy="four"), runs=200),
     *vaccine("curves in U and X", partial(clinic, curve=0.2)).at_sizes({5000: 200, 50_000: 50}),
 ]
-ABLATIONS = []
+ABLATIONS = [Ablation("mediator-weights", replace(FAR_APART, runs=50))]

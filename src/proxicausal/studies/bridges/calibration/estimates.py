@@ -44,7 +44,9 @@ def read_estimates(
         request.add(name, keyword, Role(name, "category" if keyword == "term" else "number"))
     request.declare(table.get("codes") or {})
     source = opened.select(request.positions, request.readings)
-    parts = source.reduce(lambda chunk: [_frame(names, chunk)], MAX_ESTIMATES + 1) or [pd.DataFrame(columns=[*names])]
+    parts = source.reduce(lambda chunk: [_frame(names, chunk)], MAX_ESTIMATES + 1)
+    if not parts:
+        raise DataError("The table has no rows.")
     found = pd.concat(parts, ignore_index=True).dropna(how="all", subset=["estimate", "std_error", "truth"])
     if len(found) > MAX_ESTIMATES:
         raise DataError(f"The table has {len(found):,} estimates, and the limit is {MAX_ESTIMATES:,}.")

@@ -1,6 +1,6 @@
 """Regression in which an unknown minority of the points is shifted: y = β + g δ + noise, with β mostly zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -91,7 +91,7 @@ class NullSearch:
         return min(map(self.refine, [self.least_absolute(), *starts[best]]), key=self._loss)
 
     def among(self, points: Array) -> "NullSearch":
-        return NullSearch(self.slopes[points], self.loadings[points], self.loading_noise)
+        return replace(self, slopes=self.slopes[points], loadings=self.loadings[points])
 
     def refine(self, shift: Array, cutoff: float | None = None) -> Array:
         """Alternate between the points within the cutoff and least squares on them."""
