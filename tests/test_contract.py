@@ -42,10 +42,10 @@ class Study:
     def result(self):
         return self.fit(self.data)
 
-    @cached_property
-    def independent(self):
-        """The result for independent rows. Absorbed columns are clusters by default."""
-        return self.fit(self.data, safeguards=["no-absorbed-clusters"]) if self.columns("absorb") else self.result
+    def error_ratio(self, result):
+        """To the usual errors. Where effects are absorbed, those of the means depend on what else is clustered."""
+        ratios = numbers(result)[1] / numbers(self.result)[1]
+        return np.nanmedian(ratios[:1] if self.columns("absorb") else ratios)
 
     def fit(self, data, **keywords):
         return self.case.fit(replace(self.simulation, data=data, roles={**self.simulation.roles, **keywords}))
@@ -137,8 +137,8 @@ def test_the_scale_of_weights_does_not_matter(study):
 
 def test_copies_of_a_row_in_one_cluster_add_no_precision(study):
     copies = study.data.assign(person=np.arange(len(study.data))).loc[study.data.index.repeat(3)]
-    ratio = numbers(study.fit(copies, cluster="person"))[1] / numbers(study.independent)[1]
-    assert 0.75 < np.nanmedian(ratio) < 1.33
+    ratio = study.error_ratio(study.fit(copies, cluster="person"))
+    assert 0.75 < ratio < 1.33
 
 
 @pytest.mark.parametrize("design", ["two-way", "series", "survey", "replicates"])
@@ -156,8 +156,8 @@ def test_every_design_is_honoured(study, design):
     }[design]
     if design == "replicates":
         data = data.join(pd.DataFrame(rng.choice([0.5, 1.5], (len(data), 80)), data.index).add_prefix("replicate"))
-    ratio = numbers(study.fit(data.loc[data.index.repeat(2)], **keywords))[1] / numbers(study.independent)[1]
-    assert 0.72 < np.nanmedian(ratio) < 1.6
+    ratio = study.error_ratio(study.fit(data.loc[data.index.repeat(2)], **keywords))
+    assert 0.72 < ratio < 1.6
 
 
 @pytest.mark.parametrize("convert", [polars.from_pandas, pyarrow.table], ids=["polars", "arrow"])
