@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from ....equations.m_estimation import Quantities, stacked_estimates
 from ....inference.rank import chi_square
-from ....results import Diagnostic
+from ....results import Diagnostic, Diagnostics
 from ....results.wording import in_words, number, p_equals
 from ....safeguards import Answer, Finding, Safeguard, Unbounded
 from ....safeguards.rules import UNFITTABLE
@@ -18,8 +19,9 @@ from .lin_ying import Cause
 CUTS = (0.25, 0.5, 0.75)
 # A cut is tried only with this many events in every arm on either side; with fewer, the test is not normal.
 LEAST_EVENTS = 10
-# A constant difference loses its interval this rarely.
-CONSTANCY_LEVEL = 0.01
+# A constant difference loses its interval at the first level. The curves give it up at the second, since
+# those of `survival` are right either way, and cost only precision.
+REJECTED_LEVEL, DOUBTED_LEVEL = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,11 @@ class ConstantDifference(Safeguard[RegressionFit]):
     """
 
     name = "constant-difference"
+    diagnostic: ClassVar[str] = "constant_difference"
     source = "Hausman (1978); Martinussen and Scheike (2006)"
 
     def check(self, answer: Answer[RegressionFit]) -> Finding:
-        fit, name = answer.fit, "constant_difference"
+        fit, name = answer.fit, self.diagnostic
         stages, width = fit.problem, fit.rows.layout.width("treatment")
         groups, times = [], []
         for cause, slopes in zip(stages.causes, fit.stack.estimates, strict=True):  # type: ignore[attr-defined]
@@ -49,17 +52,23 @@ class ConstantDifference(Safeguard[RegressionFit]):
             return Finding(Diagnostic.untested(name, "Not testable: an arm has too few events."))
         changes = stacked_estimates(fit.space.rows, fit.space.features, groups)
         test = chi_square(changes.values, changes.covariance, fit.rows.units)
-        rejected, cuts = test.p_value < CONSTANCY_LEVEL, in_words([number(each) for each in sorted(set(times))])
+        rejected, cuts = test.p_value < REJECTED_LEVEL, in_words([number(each) for each in sorted(set(times))])
+        change = "changes" if rejected else "may change" if test.p_value < DOUBTED_LEVEL else "shows no change"
         verdict = (
-            f"The hazard difference {'changes' if rejected else 'does not clearly change'} when follow-up is cut at "
-            f"{fit.estimand.outcome}={cuts} ({p_equals(test.p_value)})."
+            f"The hazard difference {change} when follow-up is cut at {fit.estimand.outcome}={cuts} "
+            f"({p_equals(test.p_value)})."
         )
         diagnostic = Diagnostic(name, test.statistic, test.p_value, verdict, rejected)
-        remedy = (
-            "So it has no one value to bound. The curves are those of method='survival', which assumes no such thing."
-        )
         trigger = f"the hazard difference changes with time, {p_equals(test.p_value)}"
-        return Finding(diagnostic, Unbounded() if rejected else None, trigger, remedy)
+        return Finding(diagnostic, Unbounded() if rejected else None, trigger, "So it has no one value to bound.")
+
+    @classmethod
+    def doubts(cls, answer: Answer[RegressionFit]) -> bool:
+        """Whether the curves should assume no constant difference."""
+        return (
+            cls.name in answer.record.safeguards
+            and Diagnostics(answer.diagnostics)[cls.diagnostic].p_value < DOUBTED_LEVEL
+        )
 
 
 def _less(first: Quantities, second: Quantities) -> Quantities:

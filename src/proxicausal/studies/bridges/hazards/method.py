@@ -1,6 +1,8 @@
 """Proximal additive hazards (Li, Linderman, Shi and Tchetgen Tchetgen 2024)."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,8 +11,9 @@ import numpy as np
 from ....data import Block, Level, Role, Rows
 from ....equations.m_estimation import Predictor, Quantities, RowValues, Solution
 from ....numerics.arrays import Array
-from ....results import Effect, Result
+from ....results import Diagnostic, Effect, Result
 from ....safeguards import Answer
+from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import FEWEST_EVENTS, PLENTY, LeverageCorrection
 from ..parametric.first_stage import count_proxies, first_stage_space
 from ..parametric.method import TwoStageMethod
@@ -20,6 +23,7 @@ from ..parametric.two_stage import RegressionFit
 from ..question import Question
 from ..survival.events import FEWEST_AT_RISK, Events, check_times, require_event
 from ..survival.method import Survival
+from ..survival.result import RiskResult
 from .constancy import ConstantDifference
 from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
 from .result import HazardCurves, SurvivalResult
@@ -71,17 +75,29 @@ class AdditiveHazards(TwoStageMethod):
             for flag, each in zip(flags, events.causes, strict=True)
         ]
         curves, notes = _curves(answer), [f"Events: {'; '.join(sizes)}."]
-        if all(each.name != ConstantDifference.name for each in answer.record.adjustments):
-            result = self.result(answer, assumptions, notes, curves.verdict())
-            return SurvivalResult(**vars(result), curves=curves.labelled())
-        contrast = (
-            question.contrast if rows.layout.variable("treatment").levels else (curves.values[0], curves.values[1])
+        if not ConstantDifference.doubts(answer):
+            return SurvivalResult(
+                **vars(self.result(answer, assumptions, notes, curves.verdict())), curves=curves.labelled()
+            )
+        direct = self._without_model(stages, question, curves.values)
+        verdict = "They are those of method='survival', which assumes no constant hazard difference."
+        concerns = [each.verdict for each in direct.diagnostics if each.concern]
+        check = Diagnostic("curves", math.nan, math.nan, " ".join([verdict, *concerns]), bool(concerns))
+        return SurvivalResult(**vars(self.result(answer, assumptions, notes, check)), curves=direct.curves)
+
+    def _without_model(self, stages: "HazardStages", question: Question, values: Sequence[Level]) -> RiskResult:
+        """For as long as every arm has rows at risk; or, if censoring forbids that, to the default horizon."""
+        held, method = stages.ordered.held, Survival(self.cause, self.censored)
+        arms = [held.values("treatment") == arm for arm in range(len(stages.rows.layout.variable("treatment").levels))]
+        enough = np.cumsum((held.count * np.array(arms or [[1]]))[:, ::-1], axis=1).min(axis=0) >= FEWEST_AT_RISK
+        question = replace(
+            question, contrast=question.contrast if arms else (values[0], values[1]), safeguards="default"
         )
-        direct = Survival(self.cause, self.censored).fit(
-            rows, replace(question, contrast=contrast, safeguards="default")
-        )
-        checks = [replace(each, name=f"curves_{each.name}") for each in direct.diagnostics if each.concern]
-        return SurvivalResult(**vars(self.result(answer, assumptions, notes, *checks)), curves=direct.curves)
+        with suppress(*UNFITTABLE):
+            return method.fit(
+                stages.rows, replace(question, horizon=float(held.values("outcome")[::-1][enough.argmax()]))
+            )
+        return method.fit(stages.rows, question)
 
 
 @dataclass(frozen=True, eq=False)

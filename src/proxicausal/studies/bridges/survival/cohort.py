@@ -173,11 +173,6 @@ class Weighted:
     def mass(self) -> Array:
         return np.concatenate([each.mass for each in self.arms]) / self.scale
 
-    @property
-    def out_of_reach(self) -> float:
-        """The largest share of an arm that has next to no chance of being followed to the horizon."""
-        return max(float(np.average(each.censoring.out_of_reach, weights=each.spells.weight)) for each in self.arms)
-
     @cached_property
     def sampled(self) -> HeldRows:
         """The rows with their own sampling weights, and the columns that a bridge reads."""

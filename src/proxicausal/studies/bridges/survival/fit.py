@@ -25,9 +25,9 @@ from .curves import RiskCurves
 from .means import Bridge, OutcomeMeans, targets_of
 from .spells import Some
 
-# Rows that cannot be followed to the horizon take the others' later risk. Beyond the first share of an
-# arm that is said; beyond the second it can move a risk by several points.
-FEW_OUT_OF_REACH, MOST_OUT_OF_REACH = 0.02, 0.1
+# Beyond the first share of an arm, the rows that no weight reaches widen an interval visibly. Beyond the
+# second, the risk is more assumed than seen.
+FEW_LOST, MOST_LOST = 0.02, 0.2
 
 
 @dataclass(frozen=True)
@@ -148,16 +148,16 @@ class CensoringModel(Safeguard[SurvivalFit]):
 
     def check(self, answer: Answer[SurvivalFit]) -> Finding:
         weighted = answer.fit.weighted
-        cohort, share = weighted.cohort, weighted.out_of_reach
+        cohort, share = weighted.cohort, max(each.lost for each in weighted.arms)
         censored = sum(each.count @ each.censored for each in cohort.arms) / cohort.count.sum()
         verdict = f"{censored:.1%} of the rows were censored before the horizon."
         reach = f"{share:.0%} of an arm had next to no chance of being followed to the horizon, {cohort.horizon:g}"
-        if share > MOST_OUT_OF_REACH:
+        if share > MOST_LOST:
             reason = (
                 f"Given the covariates and the proxies, {reach}, as when one of them is the date of enrolment. Give a "
                 "shorter horizon; or, if that column says nothing of later risks, safeguards=['no-censoring-model']."
             )
             return Finding(action=Refuse(reason))
-        if share > FEW_OUT_OF_REACH:
-            verdict += f" {reach}, and their later risk is taken from the others'. A shorter horizon assumes less."
-        return Finding(Diagnostic("censoring", censored, math.nan, verdict, share > FEW_OUT_OF_REACH))
+        if share > FEW_LOST:
+            verdict += f" {reach}, which widens the interval. A shorter horizon assumes less."
+        return Finding(Diagnostic("censoring", censored, math.nan, verdict, share > FEW_LOST))

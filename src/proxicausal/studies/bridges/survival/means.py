@@ -132,7 +132,9 @@ class Bridge:
         covariance, own, last = sandwich.covariance, slice(width), slice(width + 1, None)
         first_stage = FirstStage(float(covariance[width, width]), covariance[width, own]) if self.line else None
         squares = Sandwich(sandwich.mean[last], covariance[last, last], sandwich.df[last])
-        estimates = Estimates(values, covariance[own, own], sandwich.df[own], first_stage, inflation)
+        estimates = Estimates(
+            values, covariance[own, own] + self._doubt(values), sandwich.df[own], first_stage, inflation
+        )
         return OutcomeMeans(estimates, LeverageCorrection.of_means(rows, squares, 1.0))
 
     def _direct(self, outcomes: Outcomes, fitted: Array) -> tuple[Callable[[Block], Array], Array]:
@@ -168,6 +170,13 @@ class Bridge:
             return scores
 
         return direct, values.ravel()
+
+    def _doubt(self, values: Array) -> Array:
+        """A covariance whose two standard deviations let the rows that no weight reaches have no risk, or double."""
+        arms, treatments = self.weighted.arms, np.array(targets_of(self.averages.estimand))[:, 1]
+        own = np.resize(treatments if len(arms) > 1 else 0, len(values))
+        spreads = np.array([each.lost for each in arms])[own] * values / 2
+        return np.outer(spreads, spreads) * (own == own[:, None])
 
     def _by_step(self, block: Block, terms: Array) -> list[StepSums]:
         arm, at = self._place(block)

@@ -66,6 +66,12 @@ class ProductLimit:
         each = self.size * np.append(1, self.survival[:-1]) * reciprocal(at_risk)
         return np.asarray(own * self.spells.known * each[self.spells.last])
 
+    @cached_property
+    def lost(self) -> float:
+        """The share that outlives any real chance of being followed, and so takes the other rows' later risk."""
+        unaccounted = self.censoring.out_of_reach * (1 - self._sums[0] * self.spells.known)
+        return max(float(np.average(unaccounted, weights=self.spells.weight)), 0.0)
+
     def influence(self, totals: Array) -> Callable[[Some], Array]:
         """How some rows' weights move Σ w m g through the masses, from its `totals` (one row a g) at each step."""
         spells, (_, at_risk, ending), ends = self.spells, self._sums, self.censoring.last_steps
