@@ -31,6 +31,7 @@ nav:
       - Doubly robust effects: methods/doubly-robust.md
       - Rate and odds ratios: methods/regression.md
       - Survival: methods/survival.md
+      - Hazard differences: methods/additive-hazards.md
       - Treatment over time: methods/longitudinal.md
       - Death, dropout and missing outcomes: methods/dropout.md
       - Multiple imputation: methods/imputation.md

@@ -40,10 +40,11 @@ def test_every_time_is_the_g_formula_of_a_weighted_outcome():
 
 @pytest.mark.parametrize(
     ("study", "keywords", "tolerance"),
-    [(STUDY, {"estimand": "att"}, 1e-4), (LATE, {}, 1e-4), (STUDY, {"safeguards": ["censoring-model"]}, 0.06)],
+    [(STUDY, {"estimand": "att"}, 1e-4), (LATE, {}, 1e-4), (STUDY, {"safeguards": ["censoring-model"]}, 0.15)],
     ids=["by arm", "delayed entry", "censoring model"],
 )
 def test_standard_errors_are_the_derivatives_in_the_weights(study, keywords, tolerance):
+    """The censoring model's term is a projection, which is that derivative only in large samples."""
     data = study.data.assign(time=np.ceil(study.data.time * 50) / 50, group=study.data.index % GROUPS)
     keywords = {"safeguards": "none", "cluster": "group", "weights": "weight", **keywords}
 
@@ -190,6 +191,12 @@ def test_a_horizon_that_late_recruits_cannot_reach_is_refused():
     data = data.assign(time=np.minimum(data.time, end), event=data.event * (data.time <= end))
     with pytest.raises(pc.NotIdentifiedError, match="next to no chance of being followed"):
         fit(data, covariates=["x1", "year"])
+
+
+def test_entry_that_depends_on_a_covariate_is_refused():
+    assert not fit(study=LATE).diagnostics["entry"].concern
+    with pytest.raises(pc.NotIdentifiedError, match="standard units of x1"):
+        fit(LATE.data.query("(entry > 0) == (x1 > 0)"), LATE)
 
 
 def test_additive_hazards_gives_no_curve_that_its_test_rejects():

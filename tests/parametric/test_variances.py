@@ -63,7 +63,10 @@ def test_standard_errors_of_curves_with_ties_and_several_spans(table):
     simulation = survival_proxies(4500, competing=True)
     simulation.data["time"] = simulation.data.time.round(2)
     assert_sandwich_is_the_infinitesimal_jackknife(
-        simulation, lambda result: getattr(result, table)([0.33, 2.0]), method="additive-hazards"
+        simulation,
+        lambda result: getattr(result, table)([0.33, 2.0]),
+        method="additive-hazards",
+        safeguards=["no-constant-difference"],
     )
 
 

@@ -62,6 +62,19 @@ def in_clinics(seed):
     return replace(simulation, data=pd.concat([data, data]), roles=roles)
 
 
+def sick_enter_late(seed):
+    simulation = cohort_proxies(4000, seed=seed)
+    data, rng = simulation.data, np.random.default_rng([seed, 1])
+    entry = (rng.random(len(data)) < expit(2 * data.w)) * rng.uniform(0, 1.5, len(data))
+    roles = {**simulation.roles, "entry": "entry"}
+    return replace(simulation, data=data.assign(entry=entry).query("time > entry"), roles=roles)
+
+
+def untreated_risk(result, simulation):
+    found = result.effects[1].inference
+    return [(found.estimate, found.confidence_set, simulation.truth["incidence"](0, 2)[0])]
+
+
 def early_risk(result, simulation):
     row, incidence = next(result.risk_difference(0.25).itertuples()), simulation.truth["incidence"]
     return [(row.estimate, [(row.conf_low, row.conf_high)], incidence(1, 0.25)[0] - incidence(0, 0.25)[0])]
@@ -85,6 +98,10 @@ DESIGNS = [
 ]
 
 ABLATIONS = [
+    Ablation(
+        "delayed-entry",
+        design("the sick enter late: risk if untreated", sick_enter_late, "broken", runs=50, score=untreated_risk),
+    ),
     Ablation("censoring-model", design("dropout follows W", partial(cohort_proxies, dropout=0.5))),
     Ablation(
         "constant-difference",

@@ -72,7 +72,7 @@ def _reading(hint: Any) -> dict[str, Any]:
     """How argparse is to read a value of this type."""
     union = typing.get_origin(hint) in (typing.Union, UnionType)
     choices = [each for each in (typing.get_args(hint) if union else [hint]) if each is not NoneType]
-    if bool in choices:
+    if choices == [bool]:
         return {"action": argparse.BooleanOptionalAction}
     for choice in choices:
         origin, inner = typing.get_origin(choice), typing.get_args(choice)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
 from ....safeguards.weak_proxies import Strength
-from ..factors import SIDES, Factors
-from ..question import BridgeFit
+from ..factors import SIDES, Factors, check_proxy_count
+from ..question import BridgeFit, BridgeMethod, Question
 from ..sieve import Rung, Sieve
 from .averages import Averages
 from .batch import Batch, Entry
@@ -48,6 +49,18 @@ class LinearFit(BridgeFit):
     left_out: int | None = None
     first: "LinearFit | None" = None
     _other_ranks: dict[int, "LinearFit"] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def stated(cls, method: BridgeMethod, rows: Rows, question: Question, interacts: bool, **more: Any) -> Self:
+        """The line in the columns as given. `more` are the fields of a subclass."""
+        check_proxy_count(rows)
+        estimand = question.estimand_in(rows.layout)
+        passes = split_if_large(rows) if interacts else rows
+        design = Design.of(passes, interacts, estimand.populations)
+        design.require_subgroups(question.by)
+        averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
+        rank = factors.stated_rank(question.n_confounders)
+        return cls(method, rows, question, averages, Batch(passes, averages), factors, rank, **more)
 
     def __post_init__(self) -> None:
         with suppress(*UNFITTABLE):  # it is raised again if this fit is ever used

@@ -18,12 +18,9 @@ from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
 from ....safeguards.weak_proxies import WeakProxies
-from ..factors import Factors, check_proxy_count
 from ..question import BridgeMethod, Question, proxy_assumptions
-from .averages import Averages
-from .batch import Batch
 from .curved_dose import CurvedDose
-from .design import BRIDGE_ROLES, Design, LinearBridge, split_if_large
+from .design import BRIDGE_ROLES, LinearBridge
 from .fit import LinearFit
 from .sparse_levels import SparseLevels
 
@@ -36,15 +33,7 @@ class LinearMethod(BridgeMethod):
     interacts: ClassVar[bool]
 
     def answer(self, rows: Rows, question: Question) -> Answer[LinearFit]:
-        check_proxy_count(rows)
-        estimand = question.estimand_in(rows.layout)
-        passes = split_if_large(rows) if self.interacts else rows
-        design = Design.of(passes, self.interacts, estimand.populations)
-        design.require_subgroups(question.by)
-        averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
-        rank = factors.stated_rank(question.n_confounders)
-        stated = LinearFit(self, rows, question, averages, Batch(passes, averages), factors, rank)
-        return self.guards(question.safeguards).apply(stated)
+        return self.guards(question.safeguards).apply(LinearFit.stated(self, rows, question, self.interacts))
 
     def model_assumption(self, fit: LinearFit) -> str:
         raise NotImplementedError

@@ -144,17 +144,24 @@ class Cohort:
             )
         return weighted
 
+    def arm_of(self, block: Block) -> int:
+        return int(block.values("treatment")[0]) if len(self.arms) > 1 else 0
+
+    @property
+    def roles(self) -> list[str]:
+        """Those that vary within an arm."""
+        return ["covariates", "outcome_proxies", "treatment_proxies", *["treatment"] * (len(self.arms) == 1)]
+
+    def columns(self, arm: int) -> Array:
+        return self.rows.held.take(self.rows.runs[arm]).matrix(*self.roles)[:, 1:]
+
     def modelled(self) -> "Weighted":
         """With censoring that depends, in each arm, on the covariates, the proxies and any dose."""
-        layout, arms = self.rows.layout, []
-        roles = ["covariates", "outcome_proxies", "treatment_proxies", *["treatment"] * (len(self.arms) == 1)]
-        places = layout.positions(*roles)
-        numeric = np.concatenate([np.delete(places[role], list(layout.indicators(role))) for role in roles]) - 1
-        for spells, run in zip(self.arms, self.rows.runs, strict=True):
-            arms.append(
-                ProductLimit(spells, Censoring.fit(spells, self.rows.held.take(run).matrix(*roles)[:, 1:], numeric))
-            )
-        return Weighted(self, arms)
+        layout = self.rows.layout
+        places = layout.positions(*self.roles).items()
+        numeric = np.concatenate([np.delete(own, list(layout.indicators(role))) for role, own in places]) - 1
+        models = [Censoring.fit(spells, self.columns(i), numeric) for i, spells in enumerate(self.arms)]
+        return Weighted(self, list(map(ProductLimit, self.arms, models)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """The linear bridge for a risk at the horizon, with variances that allow for censoring and delayed entry."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,24 +9,16 @@ import numpy as np
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....results import Diagnostic
-from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
+from ....safeguards import Answer
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
-from ..factors import SIDES, Factors
-from ..linear.averages import Averages
-from ..linear.batch import Batch
-from ..linear.design import Design
+from ..factors import SIDES
 from ..linear.fit import LinearFit
 from ..question import BridgeMethod, Question
 from .cohort import Weighted
 from .curves import RiskCurves
 from .means import Bridge, OutcomeMeans, targets_of
 from .spells import Some
-
-# Beyond the first share of an arm, the rows that no weight reaches widen an interval visibly. Beyond the
-# second, the risk is more assumed than seen.
-FEW_LOST, MOST_LOST = 0.02, 0.2
 
 
 @dataclass(frozen=True)
@@ -60,14 +51,8 @@ class SurvivalFit(LinearFit):
     weighted: Weighted = field(kw_only=True)
 
     @classmethod
-    def stated(cls, method: BridgeMethod, weighted: Weighted, question: Question) -> "SurvivalFit":
-        rows = weighted.rows
-        estimand = question.estimand_in(rows.layout)
-        passes = replace(rows, split_by="treatment") if len(weighted.arms) > 1 else rows
-        design = Design.of(passes, True, estimand.populations)
-        averages, factors = Averages(design, estimand), Factors.of(rows, design.role_gram)
-        rank = factors.stated_rank(question.n_confounders)
-        return cls(method, rows, question, averages, Batch(passes, averages), factors, rank, weighted=weighted)
+    def of(cls, method: BridgeMethod, weighted: Weighted, question: Question) -> "SurvivalFit":
+        return cls.stated(method, weighted.rows, question, interacts=True, weighted=weighted)
 
     @property
     def is_risk(self) -> bool:
@@ -122,42 +107,8 @@ class SurvivalFit(LinearFit):
         if len(self.weighted.arms) == 1 or self.question.estimand == "att":
             return None
         try:
-            stated = self.stated(self.method, self.weighted.cohort.by_arm, replace(self.question, estimand="att"))
+            stated = self.of(self.method, self.weighted.cohort.by_arm, replace(self.question, estimand="att"))
             answer = self.method.guards(self.question.safeguards).apply(stated)
         except UNFITTABLE:
             return None
         return answer.fit.main(answer)
-
-
-@dataclass(frozen=True)
-class CensoringModel(Safeguard[SurvivalFit]):
-    """Let each arm's censoring depend on the covariates and the proxies, through proportional hazards.
-
-    That costs no precision where it does not. If many rows could not have been followed to the horizon, refuse.
-    """
-
-    name = "censoring-model"
-    source = "Robins and Finkelstein (2000)"
-
-    def choose(self, fit: SurvivalFit) -> Refit[SurvivalFit] | None:
-        cohort = fit.weighted.cohort
-        if not any(each.censored.any() for each in cohort.arms):
-            return None
-        modelled = fit.stated(fit.method, cohort.modelled(), fit.question)
-        return Refit(modelled, "censoring may depend on the covariates and the proxies")
-
-    def check(self, answer: Answer[SurvivalFit]) -> Finding:
-        weighted = answer.fit.weighted
-        cohort, share = weighted.cohort, max(each.lost for each in weighted.arms)
-        censored = sum(each.count @ each.censored for each in cohort.arms) / cohort.count.sum()
-        verdict = f"{censored:.1%} of the rows were censored before the horizon."
-        reach = f"{share:.0%} of an arm had next to no chance of being followed to the horizon, {cohort.horizon:g}"
-        if share > MOST_LOST:
-            reason = (
-                f"Given the covariates and the proxies, {reach}, as when one of them is the date of enrolment. Give a "
-                "shorter horizon; or, if that column says nothing of later risks, safeguards=['no-censoring-model']."
-            )
-            return Finding(action=Refuse(reason))
-        if share > FEW_LOST:
-            verdict += f" {reach}, which widens the interval. A shorter horizon assumes less."
-        return Finding(Diagnostic("censoring", censored, math.nan, verdict, share > FEW_LOST))

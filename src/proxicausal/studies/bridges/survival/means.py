@@ -87,7 +87,7 @@ class Bridge:
 
     def _place(self, block: Block) -> tuple[int, Some]:
         """A block's arm, and its rows' positions within the arm."""
-        arm = int(block.values("treatment")[0]) if len(self.weighted.arms) > 1 else 0
+        arm = self.weighted.cohort.arm_of(block)
         return arm, positions(block, self.weighted.sampled.runs[arm].start)
 
     def leverages(self) -> Array:

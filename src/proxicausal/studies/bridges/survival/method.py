@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ....data import Level, Role, Rows
-from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....results import Diagnostics, Effect
@@ -21,9 +22,10 @@ from ..question import BridgeMethod, Question, proxy_assumptions
 from .cohort import Cohort, ticks_of
 from .curves import GuardedCurves
 from .events import Events, require_event
-from .fit import AtHorizon, CensoringModel, SurvivalFit
+from .fit import SurvivalFit
 from .means import targets_of
 from .result import RESTRICTED_MEAN, Curves, RiskResult
+from .safeguards import CensoringModel, DelayedEntry
 
 # Tables and plots show round times, at most this many.
 SHOWN_TIMES = 50
@@ -44,7 +46,7 @@ class Survival(BridgeMethod):
     name = "survival"
     title = "Proximal survival"
     honours = ("event", "horizon", "entry", "estimand", "by", "contrast", "scale", "n_confounders")
-    safeguards = (CensoringModel(), *GFormula.safeguards)
+    safeguards = (CensoringModel(), DelayedEntry(), *GFormula.safeguards[1:])  # its first is for fixed effects
 
     cause: Level | None = None
     censored: Level | None = None
@@ -59,7 +61,7 @@ class Survival(BridgeMethod):
         if len(cohort.arms) == 1 and question.contrast is None:
             question = replace(question, contrast=_quartiles(cohort))
             notes.append("The doses compared are the quartiles; contrast= sets others.")
-        answer = self.guards(question.safeguards).apply(SurvivalFit.stated(self, cohort.by_arm, question))
+        answer = self.guards(question.safeguards).apply(SurvivalFit.of(self, cohort.by_arm, question))
         fit, effects = answer.fit, _effects(answer)
         given = (
             "treatment, the covariates and the proxies"
@@ -68,9 +70,7 @@ class Survival(BridgeMethod):
         )
         assumptions = [GFormula().model_assumption(fit), f"Censoring is unrelated to the risk, given the {given}."]
         if cohort.delayed:
-            assumptions.append(
-                "The time of entry is unrelated to the risk and to the other columns, given the treatment."
-            )
+            assumptions.append("The time of entry is unrelated to the risk and to the confounder, given the treatment.")
         return RiskResult(
             title=self.title,
             method=self.name,
@@ -113,46 +113,46 @@ def _effects(answer: Answer[SurvivalFit]) -> list[Effect]:
     """The main cause's contrasts and risks, then each other cause's, and then the restricted means."""
     fit, cohort = answer.fit, answer.fit.weighted.cohort
     events, horizon, clock = cohort.events, cohort.horizon, cohort.rows.layout.variable("outcome").name
-    kept = answer.keeping(lambda each: each.at_horizon)
-    comparators = [Answer(each, answer.corrections) for each in fit.comparators()]
+    answers = [
+        answer.keeping(lambda each: each.at_horizon),
+        *(Answer(each, answer.corrections) for each in fit.comparators()),
+    ]
+    thin, found = _thin_groups(fit), []
 
-    def rows(outcome: int, name: str, quantity: str, cause: str | None) -> Iterator[Effect]:
-        def means(of: Answer[AtHorizon], population: int, values: Sequence[int]) -> Estimates:
-            found = of.estimates(lambda each: each.under(outcome, population, values))
-            return found if cause else found.linear(-horizon * np.eye(len(values)), horizon)
+    def means(outcome: int, model: int, population: int, values: Sequence[int]) -> Any:
+        if model == len(answers):
+            return None
+        own = answers[model].estimates(lambda each: each.under(outcome, population, values))
+        return own if outcome < len(events.causes) else own.linear(-horizon * np.eye(len(values)), horizon)
 
-        estimand = replace(fit.estimand, outcome=name, scale=fit.estimand.scale if cause else "difference")
-        contrasts, levels = [], []
-        for i, population in enumerate(estimand.populations):
-            for pair in estimand.pairs_in(population):
-                if reason := fit.averages.unanswerable(i, pair):
-                    contrasts.append(estimand.unanswered(pair, reason, population.group))
-                    continue
-                own, crude, *adjusted = (means(each, i, pair) for each in (kept, *comparators))
-                contrasts.append(estimand.among(pair).effect(own, crude, (0, 1), population.group, *adjusted))
-            if population.group is None and (population.arm is None or len(estimand.pairs) == 1):
-                own, crude, *adjusted = (means(each, i, estimand.arms_in(population)) for each in (kept, *comparators))
-                levels += estimand.among(estimand.arms_in(population)).means(own, crude, None, *adjusted)
-        short = "time event-free" if cause is None else f"risk of {cause}" if len(events.causes) > 1 else "risk"
-        for each in contrasts + levels:
-            text = (
-                label(replace(each, outcome=short)).removeprefix("mean ")
-                if each.is_level
-                else f"{label(each)}, {short}"
-            )
-            extra = {"quantity": quantity, "cause": cause, "time": horizon}
-            yield replace(
-                each,
-                extra=extra,
-                label=text if outcome or each.is_level else None,
-                scale=each.scale if cause or each.is_level else "time-difference",
-            )
+    for k, cause in enumerate([*events.causes, None]):
+        if cause is None:
+            estimand = replace(fit.estimand, outcome=f"{clock} event-free up to {horizon:g}", scale="difference")
+            quantity, short = RESTRICTED_MEAN, f"{clock} event-free"
+        else:
+            event = events.column if events.causes in (["1"], ["True"]) else f"{events.column}={cause}"
+            estimand = replace(fit.estimand, outcome=f"the risk of {event} by {clock}={horizon:g}")
+            quantity, short = "risk", f"risk of {event}"
+        own, crude, adjusted = (partial(means, k, model) for model in range(3))
+        for each in estimand.pairwise_effects(own, crude, adjusted, fit.design.shares == 0):
+            if each.is_level:
+                each = replace(each, label=label(replace(each, outcome=short)).removeprefix("mean " if cause else ""))
+            elif k:
+                each = replace(each, label=f"{label(each)}, {short}", scale=each.scale if cause else "time-difference")
+            if each.group in thin:
+                each = replace(each, inference=Inference(), crude=None, adjusted=None, reason=thin[each.group])
+            found.append(replace(each, extra={"quantity": quantity, "cause": cause, "time": horizon}))
+    return found
 
-    found = []
-    for k, cause in enumerate(events.causes):
-        event = events.column if events.causes in (["1"], ["True"]) else f"{events.column}={cause}"
-        found += rows(k, f"the risk of {event} by {clock}={horizon:g}", "risk", cause)
-    return [*found, *rows(len(events.causes), f"{clock} event-free up to {horizon:g}", RESTRICTED_MEAN, None)]
+
+def _thin_groups(fit: SurvivalFit) -> dict[str, str]:
+    """The subgroups with too few rows in an arm, and the reason to give."""
+    return {
+        population.group: reason
+        for i, population in enumerate(fit.estimand.populations)
+        for pair in fit.estimand.pairs_in(population)
+        if population.group and (reason := fit.averages.unanswerable(i, pair))
+    }
 
 
 def _curves(answer: Answer[SurvivalFit]) -> Curves:
@@ -165,13 +165,8 @@ def _curves(answer: Answer[SurvivalFit]) -> Curves:
         for pair in estimand.pairs_in(population):
             contrast = estimand.unanswered(pair, None).contrast
             contrasts.append(({"contrast": contrast, **among}, [targets.index((i, value)) for value in pair]))
-    thin = [
-        each.group
-        for i, each in enumerate(estimand.populations)
-        if each.group and any(fit.averages.unanswerable(i, pair) for pair in estimand.pairs_in(each))
-    ]
     names = cohort.rows.layout.variable("outcome").name, cohort.events.causes
-    unbounded = (*answer.record.unbounded_groups, *thin)
+    unbounded = (*answer.record.unbounded_groups, *_thin_groups(fit))
     return Curves(
         GuardedCurves(answer.keeping(lambda each: each.curves)),
         *names,

@@ -28,19 +28,23 @@ class ProductLimit:
         period = self.censoring.period[steps]
         return weights[period, np.arange(len(steps))], weights * (np.arange(len(weights))[:, None] < period)
 
+    def _at_risk(self, values: Array, weights: Array) -> Array:
+        """Σ ω v over the rows at risk at each step."""
+        spells, period = self.spells, self.censoring.period
+
+        def reaching(steps: Array) -> Array:
+            own, earlier = self._weights_through(weights, steps)
+            later = np.append(spells.from_each_step(steps, values * own), 0)
+            return later[:-1] - later[self.censoring.last_steps[period] + 1] + (earlier @ values)[period]
+
+        return reaching(spells.last) - (reaching(spells.entered) if spells.delayed else 0)
+
     @cached_property
     def _sums(self) -> tuple[Array, Array, Array]:
         """Each row's ω at its end, and the weight at risk and ending at each step."""
-        spells, period, weights = self.spells, self.censoring.period, self.censoring.weights(slice(None))
-
-        def reaching(steps: Array) -> tuple[Array, Array]:
-            own, earlier = self._weights_through(weights, steps)
-            later = np.append(spells.from_each_step(steps, spells.weight * own), 0)
-            return own, later[:-1] - later[self.censoring.last_steps[period] + 1] + (earlier @ spells.weight)[period]
-
-        own, at_risk = reaching(spells.last)
-        at_risk = at_risk - reaching(spells.entered)[1] if spells.delayed else at_risk
-        ending = np.bincount(spells.last, spells.weight * own * spells.known, len(period))
+        spells, weights = self.spells, self.censoring.weights(slice(None))
+        own, at_risk = self._weights_through(weights, spells.last)[0], self._at_risk(spells.weight, weights)
+        ending = np.bincount(spells.last, spells.weight * own * spells.known, len(at_risk))
         return own, np.where(at_risk > COLLINEAR_SHARE * at_risk.max(), at_risk, 0), ending
 
     @cached_property
@@ -71,6 +75,17 @@ class ProductLimit:
         """The share that outlives any real chance of being followed, and so takes the other rows' later risk."""
         unaccounted = self.censoring.out_of_reach * (1 - self._sums[0] * self.spells.known)
         return max(float(np.average(unaccounted, weights=self.spells.weight)), 0.0)
+
+    def entrants_excess(self, columns: Array) -> tuple[Array, Array]:
+        """Late entrants' mean excess over those at risk, in each row of `columns`; and each row's part in its error."""
+        spells, weights, per_row = self.spells, self.censoring.weights(slice(None)), reciprocal(self._sums[1])
+        means = np.array([self._at_risk(spells.weight * each, weights) for each in columns]) * per_row
+        first, late = np.minimum(spells.entered + 1, len(per_row) - 1), spells.observed & (spells.entered > 0)
+        shares, total = np.bincount(first, spells.weight * late, len(per_row)) * per_row, spells.weight @ late or 1.0
+        held = np.cumsum(np.vstack([shares, means * shares]), axis=1)
+        held = held[:, spells.last] - held[:, spells.entered]
+        excess = (columns - means[:, first]) * late / total
+        return excess @ spells.weight, excess - (columns * held[0] - held[1:]) * spells.observed / total
 
     def influence(self, totals: Array) -> Callable[[Some], Array]:
         """How some rows' weights move Σ w m g through the masses, from its `totals` (one row a g) at each step."""

@@ -67,13 +67,9 @@ class CurvesResult(Result):
     def survival(self, at: Any = None) -> pd.DataFrame:
         """The probability of no event by each time, were everyone given each `treatment`."""
         table = self._incidence({}, range(len(self.curves.causes)), at)
-        turned = {
-            "estimate": "estimate",
-            **{
-                f"{kind}_{a}": f"{kind}_{b}" for kind in ("conf", "band") for a, b in (("low", "high"), ("high", "low"))
-            },
-        }
-        return table.assign(**{new: 1 - table[old] for new, old in turned.items()})
+        ends = ["estimate", "conf_low", "conf_high", "band_low", "band_high"]
+        table[ends] = 1 - table[["estimate", "conf_high", "conf_low", "band_high", "band_low"]].to_numpy()
+        return table
 
     def cumulative_incidence(self, at: Any = None) -> pd.DataFrame:
         """The probability of each `cause` by each time, were everyone given each `treatment`."""
