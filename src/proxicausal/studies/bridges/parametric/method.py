@@ -66,7 +66,7 @@ class TwoStageMethod(BridgeMethod):
 
     title: ClassVar[str]
     scale: ClassVar[str]
-    safeguards = (
+    safeguards: ClassVar[Sequence[Safeguard[Any]]] = (
         *(CountLinks(), CurvedCovariates(), SmallSample(), WeakProxies(), FewUnits(), FewEvents()),
         *(HiddenFactors(), Overidentification(), Ladder(), Overlap(offers_att=False)),
     )

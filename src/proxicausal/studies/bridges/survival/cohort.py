@@ -81,7 +81,7 @@ class Cohort:
 
         def spells(end: float) -> list[Spells]:
             columns = entry, np.minimum(whole, end), (cause >= 0) | (whole >= end), held.weight, held.count
-            return [Spells.of(*(each[run] for each in columns), end) for run in runs]
+            return [Spells.of(end, *(each[run] for each in columns)) for run in runs]
 
         horizon = float(horizon or default_horizon(spells(clock.high)))
         same = {each.name: getattr(rows, each.name) for each in fields(rows) if each.init}

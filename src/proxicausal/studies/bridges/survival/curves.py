@@ -60,7 +60,8 @@ class RiskCurves:
         """Each target's risk of any of the `causes`, at each time."""
         place, known = np.searchsorted(self.ticks, ticks_of(times, self.tick), "right"), self.at_nodes.estimates
         chosen, count = np.eye(len(self.risks))[targets], self.nodes.shape[1]
-        jacobian, between = np.zeros((len(targets) * len(times), len(known.values))), 0.0
+        size = len(targets) * len(times)
+        jacobian, between = np.zeros((size, len(known.values))), np.zeros((size, size))
         for cause in causes:
             ends = self.events[cause, np.append(0, self.nodes[cause])]
             passed = np.clip((self.events[cause, place, None] - ends[:-1]) * reciprocal(np.diff(ends)), 0, 1)
@@ -69,7 +70,7 @@ class RiskCurves:
             for share, rise in zip(passed.T, rises, strict=True):
                 if (bridge := np.minimum.outer(share, share) - np.outer(share, share)).any():
                     step = np.kron(rise, chosen)
-                    between = between + np.kron(step @ known.covariance @ step.T, bridge)
+                    between += np.kron(step @ known.covariance @ step.T, bridge)
         found = known.mapped(self.risks[targets][:, causes][..., place].sum(axis=1).ravel(), jacobian)
         # `carried` allows for an early time's few events, so every time has the main risk's degrees of freedom.
         df = np.reshape(known.df, (-1, len(self.risks)))[count - 1, targets].repeat(len(times))

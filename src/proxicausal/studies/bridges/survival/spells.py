@@ -36,7 +36,7 @@ class Spells:
     count: Array
 
     @classmethod
-    def of(cls, entry: Array, time: Array, known: Array, weight: Array, count: Array, horizon: float) -> "Spells":
+    def of(cls, horizon: float, entry: Array, time: Array, known: Array, weight: Array, count: Array) -> "Spells":
         """`time` rises, and is cut at the horizon."""
         distinct = time[np.append(time[1:] > time[:-1], True)]
         times = np.union1d(distinct[:: -(-len(distinct) // MOST_STEPS)], horizon)
