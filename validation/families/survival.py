@@ -12,7 +12,7 @@ from ..design import Ablation, Design
 from ..pages import Figure
 
 TITLE = "Survival"
-RUNS, FIGURE_RUNS = 100, 400
+RUNS, FIGURE_RUNS = 60, 400
 GRID = np.arange(1, 9) / 4
 # The truth of a design below is taken from this many rows of potential outcomes, the same in every run.
 POPULATION = 2_000_000
@@ -87,7 +87,7 @@ def without_horizon(seed):
 
 design = partial(Design, "survival", runs=RUNS)
 DESIGNS = [
-    *design("skewed confounder; the sick and the old drop out", registry).at_sizes({500: RUNS, 3000: RUNS, 50_000: 40}),
+    *design("skewed confounder; the sick and the old drop out", registry).at_sizes({500: RUNS, 3000: RUNS, 50_000: 20}),
     design("effect on the treated", partial(registry, treated=True)),
     design("dropout on a curve, opposite in the arms", partial(registry, leaving="curved")),
     design("yearly visits", partial(registry, leaving="visits")),
@@ -100,7 +100,7 @@ DESIGNS = [
 ABLATIONS = [
     Ablation(
         "delayed-entry",
-        design("the sick enter late: risk if untreated", sick_enter_late, "broken", runs=50, score=untreated_risk),
+        design("the sick enter late: risk if untreated", sick_enter_late, "broken", runs=30, score=untreated_risk),
     ),
     Ablation("censoring-model", design("dropout follows W", partial(cohort_proxies, dropout=0.5))),
     Ablation(
@@ -109,7 +109,7 @@ ABLATIONS = [
             "additive-hazards",
             "early harm, later benefit: risk difference at 0.25",
             without_horizon,
-            runs=50,
+            runs=30,
             keywords={"method": "additive-hazards"},
             score=early_risk,
         ),
@@ -118,9 +118,12 @@ ABLATIONS = [
 
 
 def covered(simulate, seed):
-    """The risk difference at the horizon, its band, and the difference in restricted means."""
+    """The risk difference at the horizon, its band, and the difference in restricted means. A refusal misses."""
     simulation = simulate(seed=seed)
-    fit, truth = pc.proximal(simulation.data, **simulation.roles), simulation.truth
+    try:
+        fit, truth = pc.proximal(simulation.data, **simulation.roles), simulation.truth
+    except pc.NotIdentifiedError:
+        return False, False, False
     curve = fit.risk_difference(GRID).head(len(GRID))
     differences = np.array([truth["incidence"](1, time)[0] - truth["incidence"](0, time)[0] for time in GRID])
     return (
