@@ -6,15 +6,14 @@ indicators among its covariates, with main effects only.
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from operator import methodcaller
+from functools import cached_property, partial, reduce
+from operator import iadd, methodcaller
 
 import numpy as np
 import pandas as pd
 
 from ..numerics.arrays import COLLINEAR_SHARE, Array
 from ..numerics.fixed_effects import LevelSums, NormalEquations
-from ..numerics.merging import DENSE_RANGE
 from .block import Block
 from .layout import Layout
 from .sampling import Passes
@@ -49,7 +48,7 @@ class Factor:
     @cached_property
     def _places(self) -> Array | None:
         """Small whole numbers are looked up directly, in a tenth of the time."""
-        if not 0 <= self.levels.min() <= self.levels.max() < DENSE_RANGE * len(self.levels) + SMALL_CODES:
+        if not 0 <= self.levels.min() <= self.levels.max() < 2 * len(self.levels) + SMALL_CODES:
             return None
         places = np.zeros(self.levels.max() + 1, dtype=np.intp)
         places[self.levels] = np.arange(len(self.levels))
@@ -78,9 +77,8 @@ class Net:
 
     def of(self, raw: Array, block: Block) -> Array:
         """From the block's raw features."""
-        net = raw.T.copy()
-        for factor, effects in zip(self.factors, self.effects, strict=True):
-            net -= effects.take(factor.codes(block), axis=0).T
+        own = (each.take(factor.codes(block), axis=0) for factor, each in zip(self.factors, self.effects, strict=True))
+        net = np.subtract(raw.T, reduce(iadd, own).T, order="C")
         net[self.flattened] = self.means[self.flattened, None]
         return net.T
 

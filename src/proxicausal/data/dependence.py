@@ -202,5 +202,6 @@ class Cells:
         keys = self.keys(block)
         if len(self.shared) == self.count:
             return scores[:0], KeyedSums.of(keys, scores)
-        joined = self._index.get_indexer(keys) >= 0
-        return scores[~joined], KeyedSums.of(keys[joined], scores[joined])
+        places = self._index.get_indexer(keys)
+        alone, joined = np.flatnonzero(places < 0), np.flatnonzero(places >= 0)
+        return scores.T.take(alone, axis=1).T, KeyedSums.of(places[joined], scores.T.take(joined, axis=1).T)

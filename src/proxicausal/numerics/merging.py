@@ -12,7 +12,7 @@ from .arrays import Array
 Mergeable = TypeVar("Mergeable")
 
 # Counting through a range this many times as long as the keys takes no longer than sorting them.
-DENSE_RANGE = 4
+DENSE_RANGE = 16
 
 
 def merge(first: Any, second: Any) -> Any:
@@ -69,8 +69,11 @@ def _ranked(keys: Array) -> tuple[Array, Array]:
     if keys.dtype != np.int64 or not len(keys) or int(keys.max()) - int(low := keys.min()) > DENSE_RANGE * len(keys):
         return np.unique(keys, return_inverse=True)
     offsets = keys - low
-    present = np.bincount(offsets) > 0
-    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[offsets]
+    present = np.zeros(offsets.max() + 1, dtype=bool)
+    present[offsets] = True
+    distinct, places = np.flatnonzero(present), np.empty(len(present), dtype=np.intp)
+    places[distinct] = np.arange(len(distinct))
+    return distinct + low, places[offsets]
 
 
 def _sum_by_key(keys: Array, values: Array) -> tuple[Array, Array]:
