@@ -71,6 +71,7 @@ DESIGNS = [
     over_time("doubly-robust", "death and dropout", cohort_visits),
     over_time("doubly-robust", "death and dropout", partial(cohort_visits, 50_000), runs=40),
     over_time("doubly-robust", "death and dropout, weak proxies", partial(cohort_visits, strength=0.15), "weak", 200),
+    over_time("doubly-robust", "death and dropout, faint proxies", partial(cohort_visits, strength=0.04), "weak", 200),
     over_time("g-formula", "death and dropout", cohort_visits, runs=200),
     over_time("doubly-robust", "three visits, death and dropout", partial(three_visits, deaths=True), runs=100),
     over_time("g-formula", "three visits, hidden dropout", partial(three_visits, dropout="hidden"), runs=100),
