@@ -21,6 +21,10 @@ ADJUSTED, CRUDE, GUIDE = "#0072B2", "#D55E00", "#888888"
 PALETTE = (ADJUSTED, CRUDE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FIGURE_INCHES = (7.5, 4.2)
 LABEL_CHARACTERS = 36
+# In a map of columns against columns, the colour of a column's own cell.
+ITSELF = "#DDDDDD"
+# Names are left off an axis with more entries than this, where they would overlap.
+MOST_NAMED = 60
 
 
 def plain(text: str, width: int = 80) -> str:

@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from ..equations.links import CLEAR_Z
 from . import plots
-from .selection_plots import ITSELF, MOST_NAMED
+from .plots import ITSELF, MOST_NAMED
 
 if TYPE_CHECKING:
     from ..studies.bridges.pool.result import PoolResult

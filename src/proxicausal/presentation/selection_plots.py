@@ -9,14 +9,12 @@ from matplotlib.patches import Patch
 
 from . import plots
 from .outline import ROWS_SHOWN
+from .plots import ITSELF, MOST_NAMED
 
 if TYPE_CHECKING:
     from ..studies.selection.result import Selection
 
 KINDS = {"Treatment proxy": plots.PALETTE[2], "Outcome proxy": plots.PALETTE[3]}
-ITSELF = "#DDDDDD"
-# Names are left off an axis with more entries than this, where they would overlap.
-MOST_NAMED = 60
 
 
 def proxy_map(result: "Selection", ax: Axes | None) -> Axes:

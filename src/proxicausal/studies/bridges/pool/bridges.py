@@ -1,25 +1,21 @@
 """The default bridge on a set's two halves, fitted both ways round and averaged."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 from scipy import linalg
 
-from ....data import Block, Rows, Variable
+from ....data import Block, Derived, Rows, Variable
 from ....equations.links import score_weights
 from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array
 from ....results.wording import in_words
-from ....safeguards import Answer
 from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.overidentification import Overidentification
-from ..factors import SIDES
-from ..linear.fit import LinearFit
 from ..linear.methods import GFormula
-from ..question import Question
 from .candidates import ROLES, Candidates, Reference
 
 
@@ -32,38 +28,39 @@ class ScoreBridge(GFormula):
     )
 
 
-def scored(rows: Rows, candidates: Candidates, reference: Reference, adjusted: Sequence[int], contrasts: bool) -> Rows:
-    """Rows whose proxies are the two halves' scores, and whose covariates gain the `adjusted` candidates.
+def both_ways(
+    rows: Rows, candidates: Candidates, reference: Reference, adjusted: Sequence[int], contrasts: bool
+) -> Iterator[Rows]:
+    """Rows in which each half's scores are the outcome proxies in turn, and the `adjusted` candidates are covariates.
 
-    With `contrasts`, they also gain what each half's scores leave of its members. That is free of the confounder,
+    With `contrasts`, so is what each half's scores leave of its members. That is free of the confounder,
     so it is a valid covariate, and it takes up the part of the members' faint links that is not along the scores.
     """
     layout, count, gram = rows.layout, reference.loadings.shape[1], rows.role_gram("candidates")
     own = np.pad(candidates.forms[candidates.rows.layout.positions(*ROLES)["candidates"]], [(1, 0), (0, 0)])
     own[0] = -gram[0] @ own
+    names, scores, others = [], [], []
+    for half in reference.halves:
+        weights = score_weights(reference.loadings)[0][half, :count]
+        names += [f"score {k + 1} of {in_words(candidates.named(np.flatnonzero(half).tolist()))}" for k in range(count)]
+        scores.append(own[:, half] @ weights)
+        others.append(own[:, half] @ linalg.null_space(weights.T @ candidates.correlation[np.ix_(half, half)]))
+    forms = np.hstack([*scores, *others * contrasts]).T
+    forms /= np.sqrt(np.vecdot(forms, forms @ gram))[:, None]
+    labels = [f"contrast {k + 1} of the trusted candidates" for k in range(len(forms) - len(names))]
+
     parts, wanted = layout.parts["candidates"], candidates.named(adjusted)
-    reaches = [1, *(_reach(layout.variables[part.name]) for part, kept in parts for _ in kept)]
-    forms: dict[Variable, Array] = {}
-
-    def new(kind: str, half: Array, weights: Array) -> tuple[Variable, ...]:
-        members, found = in_words(candidates.named(np.flatnonzero(half).tolist())), own[:, half] @ weights
-        found /= np.sqrt(np.vecdot(found.T, found.T @ gram))
-        bounds = (reaches @ np.abs(found)).tolist()
-        made = [Variable(f"{kind} {k + 1} of {members}", low=-far, high=far) for k, far in enumerate(bounds)]
-        forms.update(zip(made, found.T, strict=True))
-        return tuple(made)
-
+    reaches = np.abs(forms) @ [1, *(_reach(layout.variables[part.name]) for part, kept in parts for _ in kept)]
+    proxies = tuple(Variable(name, low=-reach, high=reach) for name, reach in zip(names, reaches, strict=False))
+    variables = {**layout.variables, **{each.name: each for each in proxies}}
+    scored = replace(layout, variables=variables, edit=(layout, partial(_combinations, names + labels, forms)))
     roles = {role: layout.roles[role] for role in ("outcome", "treatment", "covariates")}
     roles["covariates"] += tuple(part for part, _ in parts if part.name in wanted)
-    for role, half in zip(SIDES, reference.halves, strict=True):
-        weights = score_weights(reference.loadings)[0][half, :count]
-        roles[role] = new("score", half, weights)
-        if contrasts:
-            others = linalg.null_space(weights.T @ candidates.correlation[np.ix_(half, half)])
-            roles["covariates"] += new("contrast", half, others)
-    variables = {**layout.variables, **{each.name: each for each in forms}}
-    edit = partial(_combinations, [each.name for each in forms], np.array(list(forms.values())))
-    return replace(rows, layout=replace(layout, roles=roles, variables=variables, edit=(layout, edit)))
+    for w, z in permutations([proxies[:count], proxies[count:]]):
+        stated = replace(rows, layout=replace(scored, roles=roles | {"outcome_proxies": w, "treatment_proxies": z}))
+        # As derived columns the contrasts get no curves, which for coarse candidates would give away the scores.
+        added = Derived("contrasts", labels, labels, stated.layout, partial(_columns, labels))
+        yield stated.adding(covariates=added) if labels else stated
 
 
 def _reach(variable: Variable) -> float:
@@ -74,11 +71,8 @@ def _combinations(names: Sequence[str], forms: Array, block: Block) -> dict[str,
     return dict(zip(names, forms @ block.matrix("candidates").T, strict=True))
 
 
-def both_ways(rows: Rows, question: Question) -> list[Answer[LinearFit]]:
-    """Each kind of proxy serves as the other in turn."""
-    roles = rows.layout.roles
-    swapped = replace(rows.layout, roles={**roles, SIDES[0]: roles[SIDES[1]], SIDES[1]: roles[SIDES[0]]})
-    return [ScoreBridge().answer(each, question) for each in (rows, replace(rows, layout=swapped))]
+def _columns(names: Sequence[str], block: Block) -> Array:
+    return np.array([block.column(name) for name in names]).T
 
 
 def averaged(first: Estimates, second: Estimates) -> Estimates:

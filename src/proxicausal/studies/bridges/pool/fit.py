@@ -15,7 +15,7 @@ from ....results.wording import in_words, number, plural
 from ....safeguards import Answer
 from ..linear.fit import LinearFit
 from ..question import Question
-from .bridges import Allowance, PoolCurve, averaged, both_ways, scored
+from .bridges import Allowance, PoolCurve, ScoreBridge, averaged, both_ways
 from .candidates import Candidates, Members, Reference
 from .search import MOST_SCATTER, Search
 
@@ -69,8 +69,8 @@ class PoolFit:
         key = self.trusted.members, self.search.confounders, self.omitted, self.search.tolerance
         if key not in self._fitted:
             adjusted, inexact = self.adjusted(self.trusted), self.search.tolerance > 0
-            rows = scored(self.rows, self.candidates, self.trusted, adjusted, contrasts=inexact)
-            self._fitted[key] = both_ways(rows, self.question)
+            ways = both_ways(self.rows, self.candidates, self.trusted, adjusted, contrasts=inexact)
+            self._fitted[key] = [ScoreBridge().answer(rows, self.question) for rows in ways]
         return self._fitted[key]
 
     @cached_property

@@ -12,9 +12,9 @@ from .search import LIKELY_SAVING, MOST_SCATTER, Search, fewest_members
 
 # A second confounder is fitted if it explains most of the links' variance; less is within a tolerance.
 LEFT_BY_SECOND = 0.5
-# The bias of a step falls as one over the root of the degree, so what is left at the fourth is 1 / (√2 − 1) times
-# what the third and fourth removed. The ladder's splines leave less than polynomials do.
-STEP_REMAINDER = 2
+# A step's bias falls as one over the root of the degree. So what is left at the fourth degree is as much as was removed
+# since the first, which suits a step in a tail, and over twice what was removed since the second, which suits the rest.
+AFTER_FINER_BENDS = 2
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ class Tolerance(Safeguard[PoolFit]):
             return None
         fit, stated = replace(fit, search=search), fit.stated_tolerance is not None
         if search.sets:
-            variance, df = fit.slope[1] * search.tolerance**2, np.inf if stated else search.spare_links
+            link, df = (search.tolerance, np.inf) if stated else (search.unseen_link, search.spare_links)
+            variance = fit.slope[1] * link**2
             fit = replace(fit, allowance=replace(fit.allowance, variance=variance, df=df))
         return Refit(fit, f"links of about {search.tolerance:.3f}, as {'stated' if stated else 'among the candidates'}")
 
@@ -83,9 +84,7 @@ class Tolerance(Safeguard[PoolFit]):
         size = f"correlations of about {scatter:.3f}" if scatter else "no more correlation than chance gives"
         verdict = f"Beyond the confounding, the candidates have {size}."
         if allowed:
-            verdict += (
-                f" The interval allows for {allowed:.3f} between any two columns, treatment and outcome included."
-            )
+            verdict += f" The interval allows for {allowed:.3f} between any two columns."
         hopeless = scatter > MOST_SCATTER and fit.stated_tolerance is None
         diagnostic = Diagnostic("tolerance", scatter, np.nan, verdict, scatter > allowed)
         return Finding(
@@ -149,9 +148,9 @@ class SharpBends(Safeguard[PoolFit]):
         if not fit.search.sets:
             return None
         slope, variance = fit.slope
-        move = slope - fit.candidates.slope(fit.trusted, fit.adjusted(fit.trusted), bends=1)[0]
-        # A move within a fraction of a standard error costs no coverage.
-        if move**2 * STEP_REMAINDER**2 < variance / fit.candidates.n:
+        every, finer = (slope - fit.candidates.slope(fit.trusted, fit.adjusted(fit.trusted), k)[0] for k in (0, 1))
+        # Less than a standard error costs little coverage.
+        if (AFTER_FINER_BENDS * finer) ** 2 < variance / fit.candidates.n:
             return None
-        held = fit.allowing((slope + STEP_REMAINDER * move, variance))
-        return Refit(held, f"bends beyond the first move the effect by {number(move)}")
+        held = fit.allowing((slope + max(AFTER_FINER_BENDS * finer, every, key=abs), variance))
+        return Refit(held, f"bends beyond the first move the effect by {number(finer)}")

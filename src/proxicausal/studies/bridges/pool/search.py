@@ -16,6 +16,8 @@ from .candidates import OUTCOME, TREATMENT, Candidates, Reference
 
 # A valid set fails this often, half by its links to the treatment and the outcome and half by those within it.
 LEVEL = 0.01
+# Three links among the excluded candidates arise together by chance this often.
+KNOT_LEVEL = 0.001
 # The search starts from the whole pool, and from the neighbours of so many candidates that no set holds yet.
 SEEDS = 6
 # Swaps at the least size settle within three or four rounds, or else go round in circles.
@@ -156,6 +158,16 @@ class Search:
         found, df = float(optimize.brentq(excess, 0, 2)), self.spare_links
         return found if 1 + found**2 / np.median(variances) > special.chdtri(df, LEVEL) / df else 0.0
 
+    @property
+    def unseen_link(self) -> float:
+        """The likely size of a link between A and Y: the tolerance, or more if both are more linked than candidates.
+
+        Minor hidden factors make each link's size a product of two scales, and so this one is τ_A τ_Y / τ.
+        """
+        reference = self.sets[0]
+        scales = np.sqrt(np.mean(reference.sizes[reference.inside, TREATMENT:] ** 2, axis=0))
+        return max(self.tolerance, float(scales.prod()) / self.tolerance)
+
     def excluded(self, reference: Reference) -> list[int]:
         return np.flatnonzero(~reference.inside[:TREATMENT]).tolist()
 
@@ -203,10 +215,11 @@ class Search:
         """Three excluded candidates that share a further hidden cause, which may reach A and Y."""
         reference = self.sets[0]
         outside = self.excluded(reference)
-        if not outside:
+        if not (triples := math.comb(len(outside), 3)):
             return ()
+        least = -special.ndtri((KNOT_LEVEL / triples) ** (1 / 3) / 2)
         z, among = np.abs(self.z_scores(reference)[outside]), np.ix_(outside, outside)
-        for three in knots(reference.covariance[among], z[:, outside] > CLEAR_Z, self._rows_for(reference, outside)):
+        for three in knots(reference.covariance[among], z[:, outside] > least, self._rows_for(reference, outside)):
             if np.all(z[three, TREATMENT:].max(axis=0) > FAINT_Z):
                 return tuple(outside[j] for j in three)
         return ()
