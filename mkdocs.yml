@@ -45,6 +45,7 @@ nav:
       - Many negative controls: methods/calibration.md
       - Identification from a graph: methods/identify.md
       - Finding proxies: methods/select-proxies.md
+      - A pool of candidates: methods/pool.md
       - Parallel outcomes: methods/parallel-outcomes.md
       - Instruments: methods/instrumental.md
   - Using it:

@@ -7,6 +7,7 @@ import pandas as pd
 
 import proxicausal as pc
 from benchmarks.baselines import selection as paper_style
+from proxicausal.datasets.pool import candidate_pool
 from proxicausal.datasets.selection import NOISES, linked_treatments, many_treatments, six_treatments
 from proxicausal.datasets.simulation import Simulation
 
@@ -98,6 +99,13 @@ def dominant_weight(seed):
     simulation = modest(1500, seed=seed, size=0.5)
     data = simulation.data.assign(w=np.where(np.arange(1500) == 0, 150, 1))
     return replace(simulation, data=data, roles={**simulation.roles, "weights": "w"})
+
+
+def one_target(n, *, seed, design):
+    """A pool of candidates as treatments, of which only the first is asked about."""
+    pool = candidate_pool(n, design=design, seed=seed)
+    roles = {"outcome": "y", "treatments": ["a", *pool.roles["candidates"]], "targets": "a", "effect": "direct"}
+    return replace(pool, roles=roles, truth={"direct": {"a": pool.effect}})
 
 
 def six(n=3000, **settings):
@@ -272,6 +280,8 @@ ABLATIONS = [
     ablation("agreeing-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
     ablation("modest-effects", "auto", "six effects of 0.07 in twelve", partial(modest, size=0.07)),
     ablation("rival-models", "auto", "five of nine treatments rounded", rounded),
+    ablation("linear-outcome", "auto", "a quadratic confounder", partial(one_target, 1000, design="quadratic"), 50),
+    ablation("tangled-targets", "auto", "a local confounder", partial(one_target, 1000, design="local-confounder"), 50),
     ablation("pooled-sets", "rank", "six treatments, Gaussian", six(), targets=list(PAIR)),
     ablation("powerful-sets", "auto", "four treatments, a back door", graph(4, [(2, 1)], [1, 2], 1000), targets="x1"),
     ablation("cross-check", "rank", "a back door", six(1000, design="back-door"), targets="x2"),

@@ -16,6 +16,8 @@ from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms, residual_form
 
 # Near the centre the bends are a square, a cube and a fourth power. No sample of usual size identifies a fifth.
 BENDS = 3
+# A test for a curve takes the square and the cube, since a further bend costs more power than it adds.
+TESTED_BENDS = 2
 # The bends level off beyond this many standard deviations, so that no far row decides a test.
 REACH = 3
 # A score with a lower first-stage F adds more noise than it removes bias.

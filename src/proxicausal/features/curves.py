@@ -220,7 +220,8 @@ def with_curves(
             extended, room = extended.adding(covariates=part) if labels else extended, room - len(labels)
     if extended is rows:
         return rows
-    screened = np.setdiff1d(np.arange(layout.width("covariates")), list(unscreened))
+    stated = [not isinstance(part, Derived) for part, kept in layout.parts["covariates"] for _ in kept]
+    screened = np.setdiff1d(np.flatnonzero(stated), list(unscreened))
     # The screen knows nothing of fixed effects, and would find terms that stand for them.
     if room > 0 and len(screened) and not rows.absorbed:
         extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], curved, room)

@@ -45,11 +45,14 @@ def both_ways(
         names += [f"score {k + 1} of {in_words(candidates.named(np.flatnonzero(half).tolist()))}" for k in range(count)]
         scores.append(own[:, half] @ weights)
         others.append(own[:, half] @ linalg.null_space(weights.T @ candidates.correlation[np.ix_(half, half)]))
-    forms = np.hstack([*scores, *others * contrasts]).T
+    curved = candidates.curved(reference, adjusted)
+    straight = [j for j in adjusted if j not in curved and not layout.variables[candidates.names[j]].levels]
+    forms = np.hstack([*scores, own[:, straight], *others * contrasts]).T
     forms /= np.sqrt(np.vecdot(forms, forms @ gram))[:, None]
-    labels = [f"contrast {k + 1} of the trusted candidates" for k in range(len(forms) - len(names))]
+    labels = [f"line in {candidates.names[j]}" for j in straight]
+    labels += [f"contrast {k + 1} of the trusted candidates" for k in range(len(forms) - len(names + labels))]
 
-    parts, wanted = layout.parts["candidates"], candidates.named(adjusted)
+    parts, wanted = layout.parts["candidates"], candidates.named([j for j in adjusted if j not in straight])
     reaches = np.abs(forms) @ [1, *(_reach(layout.variables[part.name]) for part, kept in parts for _ in kept)]
     proxies = tuple(Variable(name, low=-reach, high=reach) for name, reach in zip(names, reaches, strict=False))
     variables = {**layout.variables, **{each.name: each for each in proxies}}
@@ -58,8 +61,8 @@ def both_ways(
     roles["covariates"] += tuple(part for part, _ in parts if part.name in wanted)
     for w, z in permutations([proxies[:count], proxies[count:]]):
         stated = replace(rows, layout=replace(scored, roles=roles | {"outcome_proxies": w, "treatment_proxies": z}))
-        # As derived columns the contrasts get no curves, which for coarse candidates would give away the scores.
-        added = Derived("contrasts", labels, labels, stated.layout, partial(_columns, labels))
+        # Derived columns get no curves, which would only take over from the scores' own.
+        added = Derived("candidates", labels, labels, stated.layout, partial(_columns, labels))
         yield stated.adding(covariates=added) if labels else stated
 
 

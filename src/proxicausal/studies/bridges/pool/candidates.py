@@ -9,7 +9,8 @@ import numpy as np
 from scipy import linalg, special
 
 from ....data import Block, Rows
-from ....equations.links import BENDS, BentColumns, Links
+from ....equations.links import BENDS, FAINT_Z, TESTED_BENDS, BentColumns, Links
+from ....features.curves import CURVE_LEVEL
 from ....numerics.arrays import Array, orthonormal_forms, residual_forms
 
 ROLES = ("covariates", "candidates", "treatment", "outcome")
@@ -133,13 +134,33 @@ class Candidates:
 
     def slope(self, reference: Reference, adjusted: Sequence[int], bends: int = BENDS) -> tuple[float, float]:
         """A constant effect in the user's units, up to a term that all sets share; and one row's variance of it."""
-        gram, size = self.columns.gram, len(self.correlation)
-        flat, given = gram.reshape(len(gram) * size, -1), list(adjusted)
-        net = (flat - flat[:, given] @ np.linalg.solve(flat[np.ix_(given, given)], flat[given])).reshape(gram.shape)
         pairs = np.array([[TREATMENT, TREATMENT], [TREATMENT, OUTCOME]])
-        links = Links.of(net, reference.loadings, reference.halves[None], pairs, self.n, bends)
+        links = Links.of(self._net_of(adjusted), reference.loadings, reference.halves[None], pairs, self.n, bends)
         (own, shared), spread = links.values[0], links.spreads[0, 1]
         return float(shared / own * self._unit), float((spread / own * self._unit) ** 2)
+
+    def curved(self, reference: Reference, adjusted: Sequence[int]) -> list[int]:
+        """The `adjusted` candidates that are linked to the outcome, and by their bends too.
+
+        A regression's residual would not tell these from a curve in the confounder, which every candidate reflects.
+        """
+        linked = np.abs(reference.sizes[OUTCOME]) * np.sqrt(self.effective_rows[OUTCOME]) > FAINT_Z
+        own = np.array([j for j in adjusted if linked[j]], dtype=int)
+        squares = np.zeros(len(own))
+        net, pairs = self._net_of(adjusted), np.array([own, own * 0 + OUTCOME])
+        for term in range(1, 1 + TESTED_BENDS):
+            bent = net.copy()
+            bent[0, own] = bent[term, own]
+            bent[:, :, 0, own] = bent[:, :, term, own]
+            links = Links.of(bent, reference.loadings, reference.halves[None], pairs, self.n)
+            squares += (links.values[0] / links.spreads[0]) ** 2 * self.effective_rows[own, OUTCOME]
+        return list(own[squares > special.chdtri(TESTED_BENDS, CURVE_LEVEL / max(len(own), 1))])
+
+    def _net_of(self, variables: Sequence[int]) -> Array:
+        gram, given = self.columns.gram, list(variables)
+        flat = gram.reshape(self.columns.forms.shape[1], -1)
+        net = flat - flat[:, given] @ np.linalg.solve(flat[np.ix_(given, given)], flat[given])
+        return np.asarray(net.reshape(gram.shape))
 
     @cached_property
     def _unit(self) -> float:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ....data import Block
-from ....equations.links import BentColumns, Residuals, knots
+from ....equations.links import TESTED_BENDS, BentColumns, Residuals, knots
 from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import Array
 from ....results import Diagnostic
@@ -17,8 +17,6 @@ from .effects import Structure, StructureSearch
 from .linked_factors import POLICY, LinkedFactors
 from .safeguards import CHANCE
 
-# A square and a cube. A further bend costs more power than it adds.
-TESTED_BENDS = 2
 CURVED = (
     "No valid proxy under a linear model: the outcome depends on the hidden confounding through a curve. For one "
     "treatment, use proximal_pool, with the others as its candidates."
