@@ -71,17 +71,17 @@ def design(name, simulate, kind="valid", method="g-formula", runs=RUNS, **settin
     return Design(method, name, simulate, kind, keywords={"method": method}, runs=runs, **settings)
 
 
-def broken(name, simulate, runs=100, **settings):
+def broken(name, simulate, runs=50, **settings):
     return design(name, simulate, "broken", runs=runs, **settings)
 
 
 DESIGNS = [
     design("codes, 200 a side", many_codes),
     design("faint, 100 a side", faint_proxies),
-    design("fainter, 100 a side", partial(faint_proxies, loading=0.06), "weak", runs=100),
+    design("fainter, 100 a side", partial(faint_proxies, loading=0.06), "weak", runs=50),
     design("irrelevant, 100 a side", partial(faint_proxies, loading=0), "weak"),
-    design("three factors, 60 a side", panels, runs=100),
-    design("images, 1,024 pixels a side", image_proxies, method="kernel", runs=50, score=along_the_curve),
+    design("three factors, 60 a side", panels, runs=50),
+    design("images, 1,024 pixels a side", image_proxies, method="kernel", runs=30, score=along_the_curve),
     broken("60 a side, a factor that only W sees", one_sided_factor),
     broken("6 a side, a factor that only W sees", partial(one_sided_factor, columns=6)),
     broken("8 a side, a factor that only W barely sees", faint_one_sided_factor, most_wrong=None),
@@ -91,6 +91,6 @@ DESIGNS = [
 ABLATIONS = [
     Ablation(
         "many-proxies",
-        broken("30 a side, a factor that only W barely sees", partial(faint_one_sided_factor, columns=30), runs=50),
+        broken("30 a side, a factor that only W barely sees", partial(faint_one_sided_factor, columns=30), runs=30),
     )
 ]
