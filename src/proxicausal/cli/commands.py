@@ -26,6 +26,8 @@ COMMANDS = {
     "identify": "whether a graph allows the effect to be found, and how",
     "compare": "several proximal methods side by side",
     "sensitivity": "how invalid a proxy must be to overturn a linear bridge's answer",
+    "heterogeneity": "whether a proximal effect varies, between subgroups or with modifiers",
+    "policy": "whom to treat, and what that gains",
     "restore-effect": "an effect from one proxy with known errors",
     "no-effect-test": "test for any effect, with categorical proxies",
     "negative-control-test": "look for confounding with only one proxy",

@@ -32,7 +32,7 @@ class Destination:
         names = {"report": given.pop("report"), "plot": given.pop("plot")}
         if names["plot"]:
             names["plot"] = _with_plot_ending(names["plot"])
-        inputs = files_among(given.get("data"), given.get("graph"))
+        inputs = files_among(given.get("data"), given.get("graph"), given.get("rows"))
         outputs = {what: Output.checked(what, name, inputs) for what, name in names.items() if name is not None}
         taken = {identity(STANDARD_OUTPUT): "printed result"}
         for what, output in outputs.items():

@@ -417,7 +417,7 @@ class PooledBridge:
 
     Attributes:
         residual: Its form, whose part in the treatment is minus the effects.
-        instrument: The values of Z's leading direction.
+        instrument: That of Z's leading direction.
         errors: The effects' standard errors, were the residual an outcome.
     """
 
@@ -435,7 +435,7 @@ class PooledBridge:
         of_w, of_z, correlations = canonical_forms(gram, w, z)
         count = np.count_nonzero(correlations**2 * rows > CLEAR_F * z.shape[1])
         residual = y - of_w[:, :count] @ (of_z[:, :count].T @ gram @ y / correlations[:count, None])
-        return cls(residual, net @ of_z[:, :1], np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows))
+        return cls(residual, of_z[:, :1], np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows))
 
 
 def _whitener(sample: Block, centred: Array) -> Array:

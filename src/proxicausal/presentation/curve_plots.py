@@ -13,6 +13,7 @@ from .plots import ADJUSTED, CRUDE, GUIDE, PALETTE, axes, legend_above, plain
 
 if TYPE_CHECKING:
     from ..results import Result
+    from ..results.conditional import ConditionalEffects, Policy
     from ..results.dose_response import DoseResponse, Doses
     from ..results.subgroup_curves import SubgroupCurves
 
@@ -64,6 +65,43 @@ def violations(result: "Result", curves: pd.DataFrame, ax: Axes | None = None) -
         draw(position, color=GUIDE, linewidth=0.8, linestyle="--")
     ax.set_xlabel("Size of the violation, in standard deviations")
     ax.set_ylabel(plain(f"Effect on {main.outcome}, with {wording.level(result.alpha)} interval", 45))
+    legend_above(ax)
+    return ax
+
+
+def effect_curve(result: "ConditionalEffects", modifier: str, ax: Axes | None = None) -> Axes:
+    ax, main, level = axes(ax), result.effects[0], wording.level(result.alpha)
+    table = result.effect_curve(modifier).rename(columns={"value": "treatment"})
+    _fit_height(ax, np.append(table[["estimate", "band_low", "band_high"]], 0))
+    ax.plot(table["treatment"], table["estimate"], color=ADJUSTED, linewidth=2, label="Estimate")
+    ax.axhline(main.inference.estimate, color=CRUDE, linestyle="--", label="Average effect")
+    shade(ax, table, "conf", ADJUSTED, 0.25, f"{level} interval at each value")
+    shade(ax, table, "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
+    ax.axhline(0, color=GUIDE, linewidth=0.8)
+    ax.set(xlabel=plain(modifier), ylabel=plain(f"Effect of {main.treatment} on {main.outcome}", 40))
+    legend_above(ax)
+    return ax
+
+
+def predicted_effects(result: "ConditionalEffects", ax: Axes | None = None) -> Axes:
+    ax, main, rules = axes(ax), result.effects[0], result.conditional.rules
+    above = rules.sums.values[len(rules.cuts) :]
+    ax.step(rules.cuts[1:-2], 1 - above[1:-2], where="post", color=ADJUSTED, label="Predicted out of sample")
+    ax.axvline(main.inference.estimate, color=CRUDE, linestyle="--", label="Average effect")
+    ax.set(xlabel=plain(f"Effect of {main.treatment} on {main.outcome}"), ylabel="Cumulative share of rows")
+    legend_above(ax)
+    return ax
+
+
+def policy_gains(result: "Policy", ax: Axes | None = None) -> Axes:
+    ax, table = axes(ax), result.gains.rename(columns={"share": "treatment"})
+    share, _, gain = (each.inference.estimate for each in result.effects)
+    _fit_height(ax, table[["estimate", "conf_low", "conf_high"]].to_numpy().ravel())
+    ax.plot(table["treatment"], table["estimate"], color=ADJUSTED, linewidth=2, label="In order of predicted benefit")
+    shade(ax, table, "conf", ADJUSTED, 0.2, f"{wording.level(result.alpha)} interval at each share")
+    ax.plot([0, 1], [0, table["estimate"].iloc[-1]], color=CRUDE, linestyle="--", label="At random")
+    ax.plot(share, gain, "o", color="black", label=f"The rule, at a cost of {wording.number(result.cost)}")
+    ax.set(xlabel="Share treated", ylabel=plain(f"Gain in {result.effects[0].outcome} over treating nobody", 40))
     legend_above(ax)
     return ax
 

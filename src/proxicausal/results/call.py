@@ -17,7 +17,7 @@ class Call:
 
     Attributes:
         source: The file, if the data were one.
-        then: A function that was applied to the fit afterwards.
+        then: What was done with the fit afterwards: a function's name, or a call such as "fit.policy()".
         inputs: The files and folders that were read, which no output may replace.
     """
 
@@ -32,7 +32,9 @@ class Call:
         data = "data" if self.source is None else repr(self.source)
         keywords = "".join(f"    {keyword}={_literal(value)},\n" for keyword, value in self.arguments.items())
         fit = f"fit = pc.{self.function}(\n    {data},\n{keywords})"
-        return fit if self.then is None else f"{fit}\npc.{self.then}(fit, {data})"
+        if self.then is None:
+            return fit
+        return f"{fit}\npc.{self.then}(fit, {data})" if self.then.isidentifier() else f"{fit}\n{self.then}"
 
 
 def files_among(*arguments: Any) -> tuple[Path, ...]:

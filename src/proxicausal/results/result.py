@@ -21,7 +21,11 @@ from .papers import PaperTable, inert_label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from .heterogeneity import Heterogeneity
+
 WEIGHT_COLUMNS = ["role", "summary", "column", "weight", "share"]
+
+NO_MODIFIERS = "This fit has no conditional effects. Give proximal the columns to condition on as effect_modifiers."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -39,6 +43,7 @@ class Result(PaperTable):
         record: The safeguards that were on, and what they did.
         tables: Further tables, by title.
         details: Further numbers and names, such as the number of hidden factors assumed.
+        subgroup_correlation: That of the subgroups' main effects, unless each is fitted to its own rows.
     """
 
     title: str
@@ -55,6 +60,7 @@ class Result(PaperTable):
     details: Mapping[str, Any] = field(default_factory=dict)
     dose_response: Curve | None = None
     outcome_bridge: FittedBridge | None = None
+    subgroup_correlation: Array | None = None
     call: Call | None = None
 
     def __post_init__(self) -> None:
@@ -124,6 +130,20 @@ class Result(PaperTable):
         if (arms := self.sample.arms) is None or arms.sums.overlap is None:
             raise DataError("Overlap needs a treatment, covariates or outcome proxies, and ten rows for each of those.")
         return overlap(arms, self.sample.labels, ax)
+
+    def heterogeneity(self) -> "Heterogeneity":
+        """The test that the effect is the same in all the subgroups of `by`."""
+        from .heterogeneity import between_subgroups
+
+        return between_subgroups(self)
+
+    def conditional_effects(self, rows: Data) -> Array:
+        """Only a fit with `effect_modifiers` has them."""
+        raise DataError(NO_MODIFIERS)
+
+    def policy(self, cost: float = 0.0, lower_is_better: bool = False) -> "Result":
+        """Only a fit with `effect_modifiers` has one."""
+        raise DataError(NO_MODIFIERS)
 
     def question(self) -> str:
         """What was asked, as a title."""

@@ -11,6 +11,7 @@ METHODS = Methods(
     {
         "g-formula": ".linear:GFormula",
         "2sls": ".linear:TwoStageLeastSquares",
+        "learned": ".learned:Learned",
         "discrete": ".discrete:Discrete",
         "kernel": ".kernel:Kernel",
         "pmmr": ".kernel:PMMR",
@@ -23,7 +24,7 @@ METHODS = Methods(
         "survival": ".survival:Survival",
         "additive-hazards": ".hazards:AdditiveHazards",
     },
-    implied={"event": "survival"},
+    implied={"event": "survival", "effect_modifiers": "learned"},
 )
 
 __getattr__ = exports(__name__, METHODS.exported)

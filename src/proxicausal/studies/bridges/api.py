@@ -73,7 +73,8 @@ def proximal(
         missing: "drop" the rows with missing cells, or "impute" the cells.
         imputations: How many tables to impute; 20 if not given.
         imputation: The column that numbers the tables of a stack that is imputed already.
-        method: A method's name, or its settings from `pc.bridges`. By default "g-formula", or "survival" given `event`.
+        method: A method's name, or its settings from `pc.bridges`. By default "g-formula", or "survival" given `event`,
+            or "learned" given `effect_modifiers`.
         estimand: "ate" for the average effect, or "att" for the effect on the treated.
         by: Columns whose values define subgroups. They also act as covariates.
         effect_modifiers: Columns along which the effect may vary. They also act as covariates.
@@ -92,7 +93,11 @@ def proximal(
         DataError: The input is wrong.
         NotIdentifiedError: The data cannot answer.
     """
-    chosen: BridgeMethod = METHODS.choose(METHODS.default(event=event) if method is None else method)
+    chosen: BridgeMethod = METHODS.choose(
+        METHODS.default(event=event, effect_modifiers=as_names(effect_modifiers, "effect_modifiers") or None)
+        if method is None
+        else method
+    )
     by = columns_of(data, "by", {"by": by}, **table)
     modifiers = columns_of(data, "effect_modifiers", {"effect_modifiers": effect_modifiers}, **table)
     question = Question(

@@ -29,6 +29,8 @@ MOST_BENDS = 3
 SEEN_LEVEL = 1e-4
 # An index of the covariates that explains less of its variable than this has no products worth fitting.
 LEAST_EXPLAINED = 0.01
+# The name of a derived covariate that was made to multiply the proxies.
+MULTIPLIER = "score of the confounding"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ class Sieve:
         `along_line` also bends the line's own value, covariates and all, as the bridge of 1{Y ≤ t} does.
         Each subgroup of the `by` columns gets a slope of its own, if it is large enough to fix one.
         """
-        rows, groups = factors.rows, _subgroup_forms(factors, by)
+        rows, groups = factors.rows, np.hstack([_subgroup_forms(factors, by), _named(factors, [MULTIPLIER])])
         forms = _score_forms(factors, min(rank, CURVED_FACTORS), groups)
         multipliers = _RoleScores.of(factors, "covariates", np.hstack([groups, forms["covariates"]]), False)
         if along_line := along_line and forms["covariates"].size > 0:
@@ -158,12 +160,14 @@ def _score_forms(factors: Factors, count: int, groups: Array) -> dict[str, Array
     return {"covariates": kept[:, groups.shape[1] :], "outcome_proxies": scores, "treatment_proxies": predictions}
 
 
+def _named(factors: Factors, names: Sequence[str]) -> Array:
+    owners = [part.name in names for part, kept in factors.rows.layout.parts["covariates"] for _ in kept]
+    return factors.forms("covariates")[:, np.array(owners, dtype=bool)]
+
+
 def _subgroup_forms(factors: Factors, by: Sequence[str]) -> Array:
     """The indicators of the subgroups that have, in every arm, the rows for a strong first stage."""
-    rows, parts = factors.rows, factors.rows.layout.parts["covariates"]
-    groups = factors.forms("covariates")[
-        :, np.array([part.name in by for part, kept in parts for _ in kept], dtype=bool)
-    ]
+    rows, groups = factors.rows, _named(factors, by)
     shares, others = factors.gram[0] @ groups, factors.forms("treatment").T @ factors.gram @ groups
     if rows.layout.variable("treatment").levels:
         shares = np.vstack([others, shares - others.sum(axis=0)]).min(axis=0)

@@ -124,6 +124,19 @@ class Averages:
         """The first contrast as a difference, in the outcome's units."""
         return self._combined(estimates, 0, self.main_row()[None])
 
+    def subgroup_correlation(self, own: Estimates) -> Array | None:
+        """Of the subgroups' main contrasts, which share the bridge."""
+        estimand = self.estimand
+        mains = [
+            i
+            for i, each in enumerate(estimand.populations)
+            if each.group and estimand.pairs[0] in estimand.pairs_in(each)
+        ]
+        if not mains:
+            return None
+        found = own.plain().linear(np.kron(np.eye(len(estimand.populations))[mains], self.main_row()))
+        return found.covariance / np.outer(found.std_errors, found.std_errors).clip(np.finfo(float).tiny)
+
     def curve(self, own: Estimates) -> LinearCurve | None:
         treatment = self.design.layout.variable("treatment")
         if treatment.levels:

@@ -39,7 +39,9 @@ class LinearMethod(BridgeMethod):
         raise NotImplementedError
 
     def fit(self, rows: Rows, question: Question) -> Result:
-        answer = self.answer(rows, question)
+        return self.result(rows, self.answer(rows, question))
+
+    def result(self, rows: Rows, answer: Answer[LinearFit]) -> Result:
         fit = answer.fit
         averages, layout = fit.averages, fit.rows.layout
         own = answer.estimates(lambda each: each.estimates)
@@ -53,9 +55,10 @@ class LinearMethod(BridgeMethod):
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit), *fixed_effects_assumed(rows)),
             sample=fit.rows.summary.noting(*averages.notes()),
             alpha=fit.alpha,
-            seed=question.seed,
+            seed=fit.question.seed,
             record=answer.record,
             details=usual_details(answer),
+            subgroup_correlation=averages.subgroup_correlation(own),
             dose_response=averages.curve(own),
             outcome_bridge=FittedBridge(layout, (*BRIDGE_ROLES, "treatment"), LinearBridge.of(fit.design, fit.model)),
         )

@@ -1,0 +1,5 @@
+"""The bridge whose covariates are learned, and its conditional effects."""
+
+from .method import Learned
+
+__all__ = ["Learned"]

@@ -1,0 +1,73 @@
+"""What a learner misses is confounding that no standard error shows."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ....inference.estimates import Estimates
+from ....inference.intervals import Inference
+from ....numerics.arrays import Array
+from ....results import Diagnostic
+from ....results.wording import number
+from ....safeguards import Answer, Finding, Refit, Safeguard, Union
+from ..linear.fit import LinearFit
+from .scores import SURFACE
+
+
+@dataclass(frozen=True)
+class SecondLearner(Safeguard[Any]):
+    """Add the own learner's scores to those of the user's regressor, so that either may be the one that is right."""
+
+    name = "second-learner"
+    source = "Wolpert (1992); van der Laan, Polley and Hubbard (2007)"
+
+    def choose(self, fit: Any) -> Refit[Any] | None:
+        if fit.method.learner is None or not fit.rows.layout.width("covariates"):
+            return None
+        rows = fit.method.scorer(fit.rows.as_stated(), fit.question).by_own_learner(fit.rows)
+        return Refit(LinearFit.stated(fit.method, rows, fit.question, True), "the regressor may have missed something")
+
+
+@dataclass(frozen=True)
+class LearnerBias(Safeguard[LinearFit]):
+    """The sets also hold the answer moved on as far again as the learner's last stage moved it.
+
+    That is the whole bias if each further stage would take away half of what is left.
+    """
+
+    name = "learner-bias"
+    source = "Richardson (1911); simulations of surfaces that products of a few terms miss"
+
+    def check(self, answer: Answer[LinearFit]) -> Finding | None:
+        fit, line = answer.fit, answer.fit.line or answer.fit
+        layout = line.rows.layout
+        parts = tuple(part for part in layout.roles["covariates"] if part.name != SURFACE)
+        if len(parts) == len(layout.roles["covariates"]):
+            return None
+        rows = replace(line.rows, layout=replace(layout, roles={**layout.roles, "covariates": parts}))
+        rougher = line.with_design(
+            replace(line.design.of(rows, True, fit.estimand.populations), pooled=line.design.pooled)
+        )
+        shift = line.averages.targets.T @ line.model.fitted - rougher.averages.targets.T @ rougher.model.fitted
+        before, moved = (fit.averages.main_difference(each.estimates) for each in (fit, Moved(fit, shift)))
+        move = float(moved.values[0] - before.values[0])
+        size = abs(move) / float(before.std_errors[0])
+        trigger = f"the learner's last stage moves the effect by {number(move)}"
+        verdict = f"{trigger.capitalize()}, or {size:.1f} standard errors."
+        diagnostic = Diagnostic("learner", size, math.nan, verdict, size > 1)
+        return Finding(
+            diagnostic, Union(lambda: [Moved(fit, shift)]), trigger, "The interval allows for as much again."
+        )
+
+
+@dataclass(frozen=True)
+class Moved:
+    fit: LinearFit
+    shift: Array
+
+    @property
+    def estimates(self) -> Estimates:
+        return replace(self.fit.estimates, values=self.fit.estimates.values + self.shift)
+
+    def main(self, answer: Answer[Any]) -> Inference:
+        return self.fit.main(answer)
