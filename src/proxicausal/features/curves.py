@@ -224,7 +224,7 @@ def with_curves(
     screened = np.setdiff1d(np.flatnonzero(stated), list(unscreened))
     # The screen knows nothing of fixed effects, and would find terms that stand for them.
     if room > 0 and len(screened) and not rows.absorbed:
-        extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], curved, room)
+        extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], room)
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
 
 
@@ -244,11 +244,9 @@ def score_discounts(rows: Rows) -> Array:
     return 1 + (own - 1) * shares.max()
 
 
-def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, curved: Sequence[Variable], room: int) -> Rows:
+def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: int) -> Rows:
     layout, sample = rows.layout, screening_sample(rows)
-    positions = [j - 1 for j, variable in numeric_covariates(layout).items() if variable in curved]
-    bent = tuple(np.flatnonzero(np.isin(screened, positions)).tolist())
-    screen = CovariateScreen(sample, replace(CovariateTerms.lines(sample, discounts, screened), bent=bent))
+    screen = CovariateScreen(sample, CovariateTerms.lines(sample, discounts, screened))
     treatments = layout.width("treatment") if "treatment" in layout.roles else 0
     targets = sample.matrix(*target_roles(layout))[:, 1:]
     screen, first = screen.fitted_to(targets, treatments), 1 + layout.width("covariates")

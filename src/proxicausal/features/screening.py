@@ -178,14 +178,12 @@ class CovariateTerms:
         trial_splines: Those that the screens test. Unscreened covariates have none, and their only term is 1.
         screened: The positions of the covariates that are columns, if not all.
         discounts: For each of those, what dependence between rows does to the variance of its scores.
-        bent: The columns whose splines are among the covariates already.
     """
 
     trial_splines: AdditiveBlock | None = None
     steps: tuple[Step, ...] = ()
     screened: Array | None = None
     discounts: Array | float = 1.0
-    bent: tuple[int, ...] = ()
 
     @classmethod
     def lines(cls, sample: Block, discounts: Array | float = 1.0, screened: Array | None = None) -> "CovariateTerms":
@@ -193,8 +191,12 @@ class CovariateTerms:
         return cls(AdditiveBlock.fit(columns, sample.weight), (), screened, discounts)
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
-        columns = block["covariates"] if self.screened is None else block["covariates"][:, self.screened]
-        found = columns, block.matrix("covariates") if self.trial_splines else block.matrix()
+        return self.of(block.matrix("covariates"))
+
+    def of(self, matrix: Array) -> tuple[Array, Array]:
+        """From a column of ones and the covariates."""
+        columns = matrix[:, 1:] if self.screened is None else matrix[:, 1 + self.screened]
+        found = columns, matrix if self.trial_splines else matrix[:, :1]
         for step in self.steps:
             found = step(*found)
         return found
@@ -205,7 +207,7 @@ class CovariateTerms:
 
     @property
     def curved(self) -> list[int]:
-        return [*self.bent, *(j for step in self.steps if isinstance(step, Bends) for j in step.curved.tolist())]
+        return [j for step in self.steps if isinstance(step, Bends) for j in step.curved.tolist()]
 
     @property
     def pairs(self) -> list[list[int]]:
@@ -321,8 +323,7 @@ class CovariateScreen:
         self, targets: Array, level: float = SURFACE_LEVEL, most: int = MOST_LANDMARKS
     ) -> "CovariateScreen":
         """With the smooth surface, in the leading curved columns, that best predicts the rest of `targets`."""
-        sample, discount, stated = self.sample, self._discounts.max(), self._stated
-        curved = [j for j in self.terms.nonlinear if j < stated]
+        sample, discount = self.sample, self._discounts.max()
         size = min(MOST_LANDMARKS, int(effective_rows(sample) / discount) // ROWS_A_TERM)
         if not size or not (self.terms.pairs or any(len(each) > 1 for each in self.terms.pieces)):
             return self
@@ -332,7 +333,7 @@ class CovariateScreen:
             left = values - basis @ sample.cross(basis, values)
             return left @ _whitener(sample, left)
 
-        left = net(_leading(sample, targets))
+        left, curved = net(_leading(sample, targets)), self._most_curved(targets)
         if not left.size or not curved:
             return self
 
@@ -348,6 +349,22 @@ class CovariateScreen:
         if level < 1 and found[best] < np.sqrt(-2 * np.log(level)):
             return self
         return self._adding(Surface.fit(sample, self._columns, curved[:best], size * most // MOST_LANDMARKS))
+
+    def _most_curved(self, targets: Array) -> list[int]:
+        """The columns, by how much of the fit beyond the lines is lost when their rows are put in another order."""
+        sample, stated = self.sample, self._stated
+        matrix, slopes = sample.matrix("covariates"), least_squares(sample, self.values, _leading(sample, targets))
+        fitted, losses = self.values[:, matrix.shape[1] :] @ slopes[matrix.shape[1] :], {}
+        places = 1 + (np.arange(stated) if self.terms.screened is None else self.terms.screened)
+        read = self.terms.nonlinear
+        indexed = np.abs(sample.cross(self.centred[:, :stated], self.centred[:, [j for j in read if j >= stated]]))
+        in_indices = np.argsort(-indexed.max(axis=1))[: SMOOTHED[-1]].tolist() if indexed.size else []
+        for j in dict.fromkeys([j for j in read if j < stated][: SMOOTHED[-1]] + in_indices):
+            changed = matrix.copy(order="F")
+            changed[:, places[j]] = np.roll(matrix[:, places[j]], 1)
+            moved = self.terms.of(changed)[1][:, matrix.shape[1] :] @ slopes[matrix.shape[1] :] - fitted
+            losses[j] = float(sample.sum(moved**2).sum())
+        return sorted(losses, key=losses.__getitem__, reverse=True)
 
     def needed(self, targets: Array, first: int) -> list[int]:
         """The terms, from the position `first` on, that are not plainly idle for `targets`."""
