@@ -31,7 +31,7 @@ def curved_covariates(n: int = 4000, *, covariates: int = 20, seed: int = 0) -> 
 
 
 def varying_effect(
-    n: int = 4000, *, variation: float = 1.0, varying_confounding: float = 0.0, seed: int = 0
+    n: int = 4000, *, covariates: int = 10, variation: float = 1.0, varying_confounding: float = 0.0, seed: int = 0
 ) -> Simulation:
     """The effect is 0.25 + `variation` (x7 / 2 + 1{x8 > 0} − 1/2), which `truth["effects"]` holds for each row.
 
@@ -39,7 +39,7 @@ def varying_effect(
     1 + `varying_confounding` tanh x9. Six more covariates act as in `curved_covariates`.
     """
     rng = np.random.default_rng(seed)
-    (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((10, n))
+    (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((covariates, n))
     c, effects = _surface(x), 0.25 + variation * (0.5 * x[6] + (x[7] > 0) - 0.5)
     a = (rng.random(n) < special.expit((1 + 0.8 * np.tanh(x[8])) * u + 0.4 * c)).astype(int)
     y += a * (effects + 0.3 * u) + (1 + varying_confounding * np.tanh(x[8])) * u + c

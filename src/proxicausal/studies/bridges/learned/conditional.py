@@ -6,6 +6,7 @@ on a spline of each modifier, and with the score that the learner made for it fr
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -15,7 +16,7 @@ from scipy import linalg, special
 
 from ....data import Block, Derived, Layout, Role, Rows, without_copies
 from ....equations.iv import LinearIV
-from ....errors import DataError
+from ....errors import DataError, NotIdentifiedError
 from ....features.curves import MOST_KNOTS, numeric_covariates, score_discounts
 from ....features.screening import effective_rows, screening_sample
 from ....features.splines import AdditiveBlock, fit_splines
@@ -192,6 +193,7 @@ def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows,
     """One pass. The first score's bridge has a slope on each modifier's line; the second's, on its bends too.
 
     The first is the less noisy, for predictions. The second keeps out of a curve whatever its spline could show.
+    The bends, and the learner's score, enter only where their instruments are strong.
     """
     factors, source, count = line.factors, line.rows.layout, modifiers.splines.size
     w, z = factors.variates[1][:, : line.rank], factors.net(factors.forms("treatment_proxies"))
@@ -215,18 +217,26 @@ def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows,
     values = values - sample.sum(values) / sample.weight.sum()
     kurtosis = sample.sum(values**4) * sample.weight.sum() / sample.sum(values**2).clip(1 / effective_rows(sample)) ** 2
     usable = (fewest >= FEWEST_SLOPE_ROWS * kurtosis) & independent_columns(sample.gram(values), 1e-4)
-    lines = usable & (np.arange(len(usable)) < len(learned) + modifiers.splines.width)
-    affordable = fewest * line.model.weakest_correlation**2 >= STRONG_F / 2 * line.rank * (1 + usable.sum())
+    position = np.arange(len(usable)) - len(learned)
+    lines = usable & (position < modifiers.splines.width)
 
-    scores, lift = [], np.tensordot(line.averages.main_row(), design.features.lifts, 1)
-    for chosen in (lines, usable if affordable else lines):
+    def bridge(chosen: Array) -> LinearIV:
         forms = []
         for role, own in zip(SIDES, line.forms, strict=True):
             stated, added = np.hsplit(design.plain(role), [source.width(role)])
             forms.append(np.hstack([stated @ line.design.plain(role).T @ own, added[:, np.repeat(chosen, line.rank)]]))
-        model = design.bridge(forms[0], forms[1], forms[1][:, :0])
-        scores.append(EffectScore(design.features, model, lift, _representer(line)))
-    return rows, scores, design.inflation(rows, forms[0].shape[1])
+        return design.bridge(forms[0], forms[1], forms[1][:, :0])
+
+    def if_strong(chosen: Array, otherwise: LinearIV) -> LinearIV:
+        with suppress(NotIdentifiedError):
+            if (found := bridge(chosen)).weakest_correlation ** 2 * fewest >= STRONG_F:
+                return found
+        return otherwise
+
+    lean = if_strong(lines, bridge(lines & (position >= 0)))
+    lift, representer = np.tensordot(line.averages.main_row(), design.features.lifts, 1), _representer(line)
+    scores = [EffectScore(design.features, model, lift, representer) for model in (lean, if_strong(usable, lean))]
+    return rows, scores, design.inflation(rows, scores[1].model.n_endogenous // design.features.copies)
 
 
 def _representer(line: LinearFit) -> Values:
