@@ -40,6 +40,7 @@ nav:
       - Categorical proxies: methods/discrete.md
       - Distributions and quantiles: methods/distribution.md
       - Dose-response curves: methods/kernel.md
+      - Learned covariates, and who benefits: methods/learned.md
       - Many proxies: methods/many-proxies.md
       - One proxy only: methods/negative-control.md
       - Many negative controls: methods/calibration.md

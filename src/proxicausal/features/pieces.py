@@ -61,6 +61,11 @@ def product_values(products: Sequence[Product], columns: Array) -> Array:
     return out
 
 
+def cleared(sample: Block, net: Array, values: Array) -> Array:
+    """What a regression leaves of some `values`, with zeros for rounding error, which would pass for a term."""
+    return net * (sample.sum(net**2) > NEW_SHARE * sample.sum(values**2))
+
+
 @dataclass(frozen=True, eq=False)
 class PieceSearch:
     """On a sample's standardised `columns`.
@@ -83,7 +88,7 @@ class PieceSearch:
         def net(products: Sequence[Product]) -> Array:
             values = product_values(products, self.columns).T
             sizes = np.sqrt(sample.sum(values**2)).clip(np.finfo(float).tiny)
-            return (values - (sample.cross(values, basis) @ basis.T).T) / sizes
+            return cleared(sample, values - (sample.cross(values, basis) @ basis.T).T, values) / sizes
 
         for round_ in range(ROUNDS):
             held = net(chosen)

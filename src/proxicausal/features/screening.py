@@ -18,7 +18,7 @@ from scipy import special
 from ..data import Block, Rows
 from ..numerics.arrays import Array, canonical_forms, orthonormal_forms, row_products, weighted_gram
 from .nystrom import Gaussian, Nystrom, thinned
-from .pieces import PieceSearch, Product, product_values, stepwise
+from .pieces import PieceSearch, Product, cleared, product_values, stepwise
 from .splines import AdditiveBlock
 
 # A needless term costs one degree of freedom, so each column's own terms are let in at this mild
@@ -330,7 +330,7 @@ class CovariateScreen:
         basis = self.values @ _whitener(sample, self.values) / np.sqrt(sample.weight.sum())
 
         def net(values: Array) -> Array:
-            left = values - basis @ sample.cross(basis, values)
+            left = cleared(sample, values - basis @ sample.cross(basis, values), values)
             return left @ _whitener(sample, left)
 
         left, curved = net(_leading(sample, targets)), self._most_curved(targets)
@@ -340,6 +340,8 @@ class CovariateScreen:
         def evidence(smoothed: list[int]) -> float:
             """The normal score of the leading canonical correlation beyond chance."""
             added = net(Surface.fit(sample, self._columns, smoothed, size).features(self._columns[:, smoothed]))
+            if not added.size:
+                return -np.inf
             scores = np.sqrt(self._tests.squares(left, added) / discount) * np.sign(sample.cross(left, added))
             return float(np.linalg.norm(scores, 2) - np.sqrt(scores.shape).sum())
 
@@ -416,7 +418,8 @@ class CovariateScreen:
         stated, indices = np.split(self._columns, [first.width], axis=1)
         second = AdditiveBlock.fit(indices, self.sample.weight)
         owners = np.append(first.owners[first.width :], first.width + second.owners[second.width :])
-        return residuals(self.sample, self.values, np.hstack([first.bends(stated), second.bends(indices)])), owners
+        bends = np.hstack([first.bends(stated), second.bends(indices)])
+        return cleared(self.sample, residuals(self.sample, self.values, bends), bends), owners
 
     def _adding(self, step: Step) -> "CovariateScreen":
         return CovariateScreen(self.sample, replace(self.terms, steps=(*self.terms.steps, step)))

@@ -41,7 +41,7 @@ class Rules:
     sums: Estimates
 
     def value(self, cut: int, cost: float, sign: int) -> Estimates:
-        """The share treated, and the gains over treating everyone and nobody. With `sign` −1, those below are treated."""
+        """The share treated, and the gains over treating everyone and nobody. `sign` −1 treats those below."""
         effect, share = np.eye(2 * len(self.cuts)).reshape(2, len(self.cuts), -1)
         gains = sign * effect - cost * share
         treated, gain = (each[cut] if sign > 0 else each[0] - each[cut] for each in (share, gains))
