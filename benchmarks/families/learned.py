@@ -41,7 +41,7 @@ CASES = [
     ),
     Case(
         "learned, with modifiers",
-        lambda rows, widen=1: varying_effect(rows, covariates=10 * widen),
+        lambda rows, widen=1: varying_effect(rows, covariates=10 * widen, seed=1),
         peer_name="EconML's causal forest, boosted trees",
         peer=causal_forest,
         peer_rows=10_000,

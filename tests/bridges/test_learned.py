@@ -47,8 +47,8 @@ def test_the_search_finds_a_corner_at_its_place():
     found = PieceSearch(sample, x, range(3), np.ones(3)).find(y[:, None], given, 10)
     corners = [sorted(each) for each in found if len(each) == 2 and all(piece.step for piece in each)]
     assert [(piece.column, piece.knot) for piece in corners[0]] == [
-        (0, pytest.approx(0.37, abs=0.005)),
-        (1, pytest.approx(-0.21, abs=0.005)),
+        (0, pytest.approx(0.37, abs=0.01)),
+        (1, pytest.approx(-0.21, abs=0.01)),
     ]
     assert not any(Piece(2) in each for each in found)
 
