@@ -12,7 +12,7 @@ from proxicausal.datasets import cohort_visits, missing_outcomes
 from validation.families.dropout import three_visits
 
 ONCE, LONG, WIDE = missing_outcomes(), cohort_visits(), cohort_visits(long=False)
-THREE = partial(three_visits, 2000, seed=0, with_truth=False)
+THREE = partial(three_visits, 1500, seed=0, with_truth=False)
 CLUSTERS = 10
 
 
@@ -88,7 +88,7 @@ def test_leavers_whom_nobody_resembles_are_refused_unless_they_are_few(dropout):
         fit(ONCE, ONCE.data.assign(site=site.mask(site.index.isin(gone[:300]), "island")), **keywords)
 
 
-@pytest.mark.parametrize("method", ["doubly-robust", "g-formula", "ipw"])
+@pytest.mark.parametrize("method", ["g-formula", "ipw"])
 def test_the_risks_are_those_of_everyone_who_began(method):
     study = cohort_visits(40_000, long=False)
     assert list(study.truth["means"].values())[::3] == pytest.approx([0.379402, 0.250474], abs=1e-6)

@@ -67,7 +67,7 @@ def reweighted(rows: Rows, factor: Callable[[Block], Array]) -> Rows:
     replicates = tuple(WEIGHT + name for name in drawn.replicate_weights)
     changed = replace(layout, sampling=replace(drawn, weights=WEIGHT, replicate_weights=replicates), mean_weight=1.0)
     source = Edited(rows.source, with_weights)
-    kept = Rows(**fields_of(rows) | {"source": source, "layout": changed, "incomplete": {*incomplete, WEIGHT}})
+    kept = replace(Rows(**fields_of(rows)), source=source, layout=changed, incomplete={*incomplete, WEIGHT})
     stored, n, total, squares = kept.reduce(sums).tolist()
     changed = replace(changed, mean_weight=total / n)
     return replace(kept, layout=changed, n=n, effective_n=total**2 / squares, stored_rows=round(stored))

@@ -163,7 +163,7 @@ class Regimes(Problem):
     def require(self, sizes: Array, slopes: int, noun: str = "rows") -> None:
         """Refuse if one of the regimes' `sizes` is too small for bridges of its own."""
         if sizes.min() < 1 + slopes + SPARSE_ROWS - NO_ROWS:
-            arm = f"{self.estimand.treatment}={level_text(self.estimand.values[sizes.argmin()])}"
+            arm = f"{self.estimand.treatment}={level_text(self.estimand.values[int(sizes.argmin())])}"
             raise DataError(
                 f"Only {sizes.min():,.0f} {noun} have {arm}, too few for bridges of their own with {1 + slopes:,} "
                 "coefficients. Use fewer covariates, or merge levels."
