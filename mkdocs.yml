@@ -51,6 +51,7 @@ nav:
       - Instruments: methods/instrumental.md
   - Using it:
       - Tables and files: data.md
+      - Panels, series and surveys: dependent-rows.md
       - Large data: large-data.md
       - Results and reports: results.md
       - The command line: command-line.md
