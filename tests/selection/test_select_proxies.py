@@ -13,7 +13,7 @@ from proxicausal.datasets.selection import linked_treatments, many_treatments, s
 
 MANY_ROWS = 10**9
 # The rows of `exact_covariance` have the right covariances, but their noises are not independent.
-BY_COVARIANCES = {"counts": "times", "method": "structure", "safeguards": ["no-linear-outcome"]}
+BY_COVARIANCES = {"counts": "times", "safeguards": ["no-linear-outcome"]}
 SIGNS = {"Gstm2": 1, "Sirpa": 1, "2010002N04Rik": 1, "Dscam": -1, "Igfbp2": -1, "Irx3": -1}
 
 
@@ -60,7 +60,7 @@ def test_on_population_covariances_the_rank_rules_accept_only_valid_sets(treatme
     for seed in range(graphs):
         simulation = many_treatments(10, seed=seed, treatments=treatments, confounders=confounders, smallest=0.3)
         data = exact_covariance(simulation).assign(times=10**13)
-        sets = select(simulation, data, counts="times", method="rank", n_confounders=confounders).accepted_sets()
+        sets = select(simulation, data, **BY_COVARIANCES, method="rank", n_confounders=confounders).accepted_sets()
         assert all(
             is_valid(simulation, row.term, row.treatment_proxies, row.outcome_proxies) for row in sets.itertuples()
         )
@@ -83,7 +83,9 @@ def test_with_exactly_independent_noises_rule_3_accepts_only_valid_sets_and_is_e
 def test_population_covariances_give_exact_direct_effects_and_the_total_ones_that_they_identify():
     simulation = six_treatments(10, seed=3)
     data = exact_covariance(simulation)
-    direct, total = (select(simulation, data, **BY_COVARIANCES, effect=e) for e in ("direct", "total"))
+    direct, total = (
+        select(simulation, data, **BY_COVARIANCES, method="structure", effect=e) for e in ("direct", "total")
+    )
     assert estimates(direct).to_dict() == pytest.approx(simulation.truth["direct"], abs=1e-5)
     assert estimates(total).dropna().to_dict() == pytest.approx(
         {name: simulation.truth["total"][name] for name in ("x2", "x3", "x5", "x6")}, abs=1e-5
@@ -95,7 +97,7 @@ def test_population_covariances_give_exact_direct_effects_and_the_total_ones_tha
 
 def test_a_collider_directs_its_links_without_non_gaussian_noise():
     simulation = linked_treatments(10, treatments=8, edges=[(1, 3), (2, 3)], causes=[1, 3])
-    fit = select(simulation, exact_covariance(simulation), **BY_COVARIANCES)
+    fit = select(simulation, exact_covariance(simulation), **BY_COVARIANCES, method="structure")
     assert estimates(fit).to_dict() == pytest.approx(simulation.truth["total"], abs=1e-5)
 
 

@@ -168,7 +168,7 @@ class Rule(SelectionMethod):
     max_sets: int = 250_000
 
     honours = ("n_confounders",)
-    safeguards = (*FOR_RULES, CrossCheck())
+    safeguards = (*FOR_RULES, LinearOutcome(), CrossCheck())
 
     def __post_init__(self) -> None:
         _require_level(self.level)

@@ -13,9 +13,11 @@ from ....results import Diagnostic
 from ....results.wording import in_words, p_equals
 from ....safeguards import Refit, Safeguard
 from ..moments import Standardiser
+from ..rules import RuleSearch
+from ..search import TargetEffect
 from .effects import Structure, StructureSearch
 from .linked_factors import POLICY, LinkedFactors
-from .safeguards import CHANCE
+from .safeguards import CHANCE, model_fault, null_fault
 
 CURVED = (
     "No valid proxy under a linear model: the outcome depends on the hidden confounding through a curve. For one "
@@ -67,19 +69,26 @@ def _halves(fit: LinkedFactors) -> Array:
 
 
 @dataclass(frozen=True)
-class LinearOutcome(Safeguard[StructureSearch]):
+class LinearOutcome(Safeguard[StructureSearch | RuleSearch]):
     """Give no effect if the outcome is curved in the confounders, since a line leaves the rest of their effect."""
 
     name = "linear-outcome"
     source = "Ramsey (1969); Hausman, Newey and Powell (1995)"
 
-    def choose(self, fit: StructureSearch) -> Refit[StructureSearch] | None:
-        test = None if fit.obstacle else bend_test(fit.structure)
+    def choose(self, fit: StructureSearch | RuleSearch) -> Refit[StructureSearch | RuleSearch] | None:
+        if isinstance(fit, StructureSearch):
+            structure = None if fit.obstacle else fit.structure
+        else:
+            structure = None if not fit.guide or model_fault(fit.guide.fit) or null_fault(fit.guide) else fit.guide
+        test = structure and bend_test(structure)
         if test is None or test.p_value >= POLICY.possible:
             return None
         verdict = f"The outcome is curved in the hidden confounding ({p_equals(test.p_value)})."
-        note = Diagnostic("linear_outcome", test.statistic, test.p_value, verdict, True)
-        return Refit(replace(fit, withheld=CURVED, notes=(*fit.notes, note)), f"a curve, {p_equals(test.p_value)}")
+        notes = (*fit.notes, Diagnostic("linear_outcome", test.statistic, test.p_value, verdict, True))
+        trigger = f"a curve, {p_equals(test.p_value)}"
+        if isinstance(fit, StructureSearch):
+            return Refit(replace(fit, withheld=CURVED, notes=notes), trigger)
+        return Refit(replace(fit, found=dict.fromkeys(fit.found, TargetEffect(reason=CURVED)), notes=notes), trigger)
 
 
 @dataclass(frozen=True)
