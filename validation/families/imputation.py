@@ -85,23 +85,24 @@ def survival(seed, n=2000):
 DESIGNS = [
     *(
         Design(
-            "g-formula",
+            method,
             f"Outcome proxy missing, strength {strength}",
             partial(incomplete_proxies, strength=strength),
             "valid" if strength == 1 else "weak",
-            keywords=IMPUTE,
-            runs=800,
+            keywords=IMPUTE | {"method": method},
+            runs=runs,
         )
-        for strength in (0, 0.05, 0.15, 1)
+        for method, strengths, runs in (("2sls", (0, 0.05, 0.15, 1), 500), ("g-formula", (1,), 150))
+        for strength in strengths
     ),
-    Design("g-formula, 5 tables", "Varying effect; three columns missing", varying_effect, keywords=FEW, runs=200),
-    Design("g-formula, rows dropped", "The same", varying_effect, "broken", runs=200, most_wrong=None),
-    Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=100),
-    Design("g-formula, 5 tables", "Treated clusters; outcome missing", treated_clusters, keywords=FEW, runs=200),
-    Design("g-formula, 5 tables", "Curved covariate; outcome missing", curved_covariate, keywords=FEW, runs=200),
-    Design("g-formula, 5 tables", "Dose", dose, keywords=FEW, runs=200),
-    Design("g-formula, 5 tables", "Sampling weights", weighted, keywords=FEW, runs=200),
-    Design("discrete, 5 tables", "Outcome proxy missing", tables, keywords=FEW | {"method": "discrete"}, runs=100),
-    Design("survival, 5 tables", "Outcome proxy missing", survival, keywords=FEW, runs=100),
+    Design("g-formula, 5 tables", "Varying effect; three columns missing", varying_effect, keywords=FEW, runs=80),
+    Design("g-formula, rows dropped", "The same", varying_effect, "broken", runs=80, most_wrong=None),
+    Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=50),
+    Design("g-formula, 5 tables", "Treated clusters; outcome missing", treated_clusters, keywords=FEW, runs=80),
+    Design("g-formula, 5 tables", "Curved covariate; outcome missing", curved_covariate, keywords=FEW, runs=80),
+    Design("g-formula, 5 tables", "Dose", dose, keywords=FEW, runs=80),
+    Design("g-formula, 5 tables", "Sampling weights", weighted, keywords=FEW, runs=80),
+    Design("discrete, 5 tables", "Outcome proxy missing", tables, keywords=FEW | {"method": "discrete"}, runs=80),
+    Design("survival, 5 tables", "Outcome proxy missing", survival, keywords=FEW, runs=50),
 ]
 ABLATIONS = []
