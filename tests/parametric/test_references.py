@@ -149,10 +149,10 @@ def test_heart_catheterisation_hazards(rhc, interactions, expected):
     assert (found.estimate, found.std_error) == pytest.approx(expected, abs=1e-6)
 
 
-def test_heart_catheterisation_has_no_constant_hazard_difference(rhc):
+def test_heart_catheterisation_gets_curves_without_a_constant_hazard_difference(rhc):
     roles = {"treatment_proxies": "paco21", "outcome_proxies": "ph1"}
     fit = rhc(outcome="years", event="died", method="additive-hazards", **roles)
-    assert not fit.confidence_set.bounded
+    assert "method='survival'" in fit.diagnostics["curves"].verdict
     assert fit.risk_difference(30 / 365.25).estimate[0] == pytest.approx(0.066, abs=0.014)
 
 
