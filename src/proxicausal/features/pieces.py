@@ -7,10 +7,10 @@ Each round scores every knot from sums in bins, and then judges the best candida
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from ..data import Block
 from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms, row_products
@@ -158,8 +158,10 @@ class PieceSearch:
         return {j: np.unique(self.columns[:, j], return_inverse=True) for j in self.among}
 
     @cached_property
-    def _bins(self) -> tuple[Array, Array, sparse.csc_array]:
+    def _bins(self) -> tuple[Array, Array, Any]:
         """For each searched column, the knot below each bin (NaN if none) and its mean; and the bins' indicators."""
+        from scipy import sparse
+
         weight = self.sample.weight
         count = int(np.clip(self.sample.count.sum() // ROWS_A_BIN, *BIN_RANGE))
         knots, places = np.full((len(self.among), count), np.nan), []
