@@ -238,7 +238,7 @@ def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array
 
 def stepwise(gram: Array, prices: Array, held: int, most: int) -> list[int]:
     """The candidates kept, by Efroymson's (1960) sweeps. The first `held` start in; the targets end `gram`."""
-    count, kept = len(prices), []
+    count, kept = len(prices), list[int]()
     prices = prices * (1 + TIE_BREAK * np.arange(count))
 
     def toggle(j: int) -> None:

@@ -292,7 +292,7 @@ class CovariateScreen:
         x = self.centred[:, :width] @ forms
         hessians = np.array([sample.cross(x, x * each[:, None]) for each in left.T]) / sample.weight.sum()
         sizes, directions = np.linalg.eigh((hessians @ hessians).sum(axis=0) if left.size else np.zeros((0, 0)))
-        noise, found = width * (1 + np.sqrt(left.shape[1])) ** 2 / rows, {}
+        noise, found = width * (1 + np.sqrt(left.shape[1])) ** 2 / rows, dict[str, Array]()
         for i in np.flatnonzero(sizes > CLEAR_CURVATURE * noise)[::-1][:MOST_MODIFIERS]:
             direction = forms @ directions[:, i]
             if np.max(direction**2) < LARGEST_LOADING * direction @ direction:

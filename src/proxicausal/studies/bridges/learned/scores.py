@@ -118,7 +118,8 @@ class Scorer:
         varying = learned(partial(_residual_products, levels, forms), 0)
         rows = self._adding(rows, MULTIPLIER, partial(_columns, varying, slice(-1, None)), weighted=False)
         rows = self._adding(rows, "scores", partial(_plain_scores, levels, varying))
-        if np.allclose(*np.hsplit(levels(self.sample), 2)):
+        plain, with_surface = np.hsplit(levels(self.sample), 2)
+        if np.allclose(plain, with_surface):
             return rows
         return self._adding(rows, SURFACE, partial(_columns, levels, slice(width, None)))
 
