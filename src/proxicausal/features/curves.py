@@ -11,7 +11,8 @@ from scipy import special
 
 from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
-from .screening import BRIDGE_ROLES, CovariateScreen, CovariateTerms, PooledBridge, residuals, screening_sample
+from .covariate_terms import CovariateTerms
+from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, residuals, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.

@@ -7,18 +7,17 @@ one sum, whose bends no test of a single column or pair would find. Such indices
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
 
 from ..data import Block, Rows
 from ..numerics.arrays import Array, canonical_forms, orthonormal_forms, row_products, weighted_gram
-from .nystrom import Gaussian, Nystrom, thinned
-from .pieces import PieceSearch, Product, cleared, product_values, stepwise
+from .covariate_terms import KNOT_RANGE, ROWS_A_TERM, Bends, CovariateTerms, Indices, Pieces, Step, Surface
+from .pieces import PieceSearch, cleared, product_values, stepwise
 from .splines import AdditiveBlock
 
 # A needless term costs one degree of freedom, so each column's own terms are let in at this mild
@@ -26,11 +25,8 @@ from .splines import AdditiveBlock
 LEVEL = 0.01
 # Beyond this many, further covariates inside the kernel blur it more than they add.
 MOST_MODIFIERS = 4
-# Each kind of chosen term is limited to its strongest: this many, and one for this many rows.
-MOST_TERMS, ROWS_A_TERM = 40, 40
-# A chosen spline has n^¼ knots, within this range, at evenly spaced quantiles. Each tail, where it is
-# a line, holds the rows of two terms, but a share within the last range.
-KNOT_EXPONENT, KNOT_RANGE, TAIL_RANGE = 0.25, (4, 8), (0.005, 0.04)
+# Each kind of chosen term is limited to its strongest: this many, if the rows can bear them.
+MOST_TERMS = 40
 # An index is left out if it explains less than the first share of a variance beyond chance, or if
 # one earlier column holds more than the second share of its own.
 SMALLEST_INDEX, SAME_COLUMN = 0.05, 0.8
@@ -42,8 +38,8 @@ MOST_SEARCHED, MOST_TARGETS = 40, 8
 LARGEST_LOADING, CLEAR_CURVATURE = 0.45, 2
 # A pair's product gets a spline once it takes this many hinges and steps.
 PIECES_FOR_BENDS = 3
-# A kernel is tried on this many of the leading columns. Its landmarks are drawn from this many candidates each.
-SMOOTHED, CANDIDATES_A_LANDMARK = (2, 3, 4, 6, 8), 5
+# A kernel is tried on this many of the leading columns.
+SMOOTHED = (2, 3, 4, 6, 8)
 # A smooth surface has at most this many terms, and is taken at this level of a bound that is far from tight.
 MOST_LANDMARKS, SURFACE_LEVEL = 100, 0.5
 # A term that was found through the proxies is kept if it reaches this level in what else it may predict.
@@ -91,139 +87,6 @@ class ScoreScreen:
         """The positions of the χ² statistics that are significant at `level`, the largest first."""
         order = np.argsort(-statistics)[: self.most]
         return order[statistics[order] > special.chdtri(df, level)]
-
-
-@dataclass(frozen=True)
-class Indices:
-    """Further columns: combinations of the earlier terms, with mean 0 and variance 1."""
-
-    labels: tuple[str, ...]
-    coefficients: Array
-
-    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
-        return np.vstack([columns.T, self.coefficients.T @ terms.T]).T, terms
-
-
-@dataclass(frozen=True)
-class Bends:
-    """Further terms: the bends of the `curved` columns, and the products of some `pairs` with their bends.
-
-    Attributes:
-        kept: Which of the features of `splines` are terms.
-    """
-
-    curved: Array
-    pairs: Array
-    splines: AdditiveBlock
-    kept: Array
-
-    @classmethod
-    def fit(cls, sample: Block, columns: Array, curved: Array, pairs: Array) -> "Bends":
-        """The more rows there are, the more closely the splines follow their columns."""
-        bent, rows = _bent(columns, curved, pairs), sample.count.sum()
-        knots = int(np.clip(min(rows**KNOT_EXPONENT, 2 + rows / ROWS_A_TERM / bent.shape[1]), *KNOT_RANGE))
-        tail = np.clip(2 * ROWS_A_TERM / rows, *TAIL_RANGE)
-        splines = AdditiveBlock.fit(bent, sample.weight, tuple(np.linspace(tail, 1 - tail, knots)))
-        # Bends within one level of a category may rest on a handful of rows, or in one arm on none.
-        indicators = np.all((columns == columns.min(axis=0)) | (columns == columns.max(axis=0)), axis=0)
-        may_bend = np.append(np.ones(len(curved), dtype=bool), ~indicators[pairs].any(axis=1))
-        is_product = np.arange(splines.width) >= len(curved)
-        return cls(curved, pairs, splines, np.append(is_product, may_bend[splines.owners[splines.width :]]))
-
-    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
-        return columns, np.vstack([terms.T, self.splines(_bent(columns, self.curved, self.pairs)).T[self.kept]]).T
-
-
-def _bent(columns: Array, curved: Array, pairs: Array) -> Array:
-    return np.vstack([columns.T[curved], columns.T[pairs[:, 0]] * columns.T[pairs[:, 1]]]).T
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """Further terms: products of lines, hinges and steps."""
-
-    products: Sequence[Product]
-
-    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
-        return columns, np.vstack([terms.T, product_values(self.products, columns)]).T
-
-
-@dataclass(frozen=True)
-class Surface:
-    """Further terms: Gaussian kernel features of a few columns, for joint effects that no product follows."""
-
-    smoothed: list[int]
-    features: Nystrom
-
-    @classmethod
-    def fit(cls, sample: Block, columns: Array, smoothed: list[int], most: int) -> "Surface":
-        points = columns[:, smoothed]
-        rows, counts = thinned(points, sample.weight, CANDIDATES_A_LANDMARK * most)
-        return cls(smoothed, Nystrom.fit(Gaussian(np.sqrt(len(smoothed))), points[rows], most, 0, counts))
-
-    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
-        return columns, np.vstack([terms.T, self.features(columns[:, self.smoothed]).T]).T
-
-
-Step: TypeAlias = Indices | Bends | Pieces | Surface
-
-
-@dataclass(frozen=True)
-class CovariateTerms:
-    """The columns X and the terms (1, X), with what each step adds.
-
-    An index is no term itself. The others span it, or so nearly that its coefficient would explode.
-
-    Attributes:
-        trial_splines: Those that the screens test. Unscreened covariates have none, and their only term is 1.
-        screened: The positions of the covariates that are columns, if not all.
-        discounts: For each of those, what dependence between rows does to the variance of its scores.
-    """
-
-    trial_splines: AdditiveBlock | None = None
-    steps: tuple[Step, ...] = ()
-    screened: Array | None = None
-    discounts: Array | float = 1.0
-
-    @classmethod
-    def lines(cls, sample: Block, discounts: Array | float = 1.0, screened: Array | None = None) -> "CovariateTerms":
-        columns = cls(screened=screened)(sample)[0]
-        return cls(AdditiveBlock.fit(columns, sample.weight), (), screened, discounts)
-
-    def __call__(self, block: Block) -> tuple[Array, Array]:
-        return self.of(block.matrix("covariates"))
-
-    def of(self, matrix: Array) -> tuple[Array, Array]:
-        """From a column of ones and the covariates."""
-        columns = matrix[:, 1:] if self.screened is None else matrix[:, 1 + self.screened]
-        found = columns, matrix if self.trial_splines else matrix[:, :1]
-        for step in self.steps:
-            found = step(*found)
-        return found
-
-    @property
-    def index_labels(self) -> list[str]:
-        return [label for step in self.steps if isinstance(step, Indices) for label in step.labels]
-
-    @property
-    def curved(self) -> list[int]:
-        return [j for step in self.steps if isinstance(step, Bends) for j in step.curved.tolist()]
-
-    @property
-    def pairs(self) -> list[list[int]]:
-        return [pair for step in self.steps if isinstance(step, Bends) for pair in step.pairs.tolist()]
-
-    @property
-    def pieces(self) -> list[list[int]]:
-        """The columns of each product of lines, hinges and steps."""
-        products = (each for step in self.steps if isinstance(step, Pieces) for each in step.products)
-        return [[piece.column for piece in each] for each in products]
-
-    @property
-    def nonlinear(self) -> list[int]:
-        """The columns that some term beyond the lines reads, the most read first."""
-        reads = Counter([*(j for each in self.pieces + self.pairs for j in each), *self.curved])
-        return [j for j, _ in reads.most_common()]
 
 
 class CovariateScreen:

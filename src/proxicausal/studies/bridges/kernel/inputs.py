@@ -10,7 +10,8 @@ import numpy as np
 
 from ....data import Block, Layout, Variable
 from ....data.layout import Part
-from ....features.screening import CovariateTerms, least_squares, residuals
+from ....features.covariate_terms import CovariateTerms
+from ....features.screening import least_squares, residuals
 from ....features.transforms import Warp, tail_imbalance
 from ....numerics.arrays import Array
 

@@ -7,15 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ....data import Block
+from ....features.covariate_terms import CovariateTerms
 from ....features.nystrom import Gaussian, Nystrom, thinned
-from ....features.screening import (
-    CovariateScreen,
-    CovariateTerms,
-    effective_rows,
-    least_squares,
-    residuals,
-    standardised,
-)
+from ....features.screening import CovariateScreen, effective_rows, least_squares, residuals, standardised
 from ....numerics.arrays import Array, row_products
 from ....numerics.ridge import RidgePath, select_penalty
 from .inputs import KernelInputs, Points, stretch

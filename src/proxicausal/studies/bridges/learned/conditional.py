@@ -84,12 +84,12 @@ class EffectScore:
 
         gram, crosses = rows.reduce(sums, self.features.width)
         runs = linalg.block_diag(*(np.ones((end - start,) * 2) for start, end in pairwise([0, *ends])))
-        inverse = np.linalg.pinv(gram * runs, hermitian=True)
-        (levels, slopes), gradients = np.vsplit(crosses @ inverse, [2])
+        inverse = np.linalg.pinv(gram / rows.n * runs, hermitian=True)
+        (levels, slopes), gradients = np.vsplit(crosses / rows.n @ inverse, [2])
 
         def scores(block: Block) -> Array:
             h, (values, _, influence) = columns(block), self.parts(block)
-            return h * (values - (h * slopes) @ runs) @ inverse * rows.n + influence @ gradients
+            return h * (values - (h * slopes) @ runs) @ inverse + influence @ gradients
 
         found = rows.sandwich(scores, self.features.width)
         return Estimates(slopes, found.covariance, found.df), levels

@@ -10,7 +10,8 @@ import numpy as np
 from ....data import Block, Folds, Rows
 from ....data.rows import CACHED_CELLS
 from ....errors import DataError
-from ....features.screening import CovariateScreen, CovariateTerms, standardised
+from ....features.covariate_terms import CovariateTerms
+from ....features.screening import CovariateScreen, standardised
 from ....numerics.arrays import Array, weighted_gram
 from ....numerics.ridge import RidgePath, select_penalty
 
