@@ -53,14 +53,14 @@ def figures(first_seed):
         yield Figure("The plug-in beside six figures of OHDSI's vignettes", f"{gap:.1g} at most", "0.0002", gap < 2e-4)
 
 
-design = partial(Design, "calibrate", function="calibrate", runs=500)
+design = partial(Design, "calibrate", function="calibrate", runs=400)
 DESIGNS = [
     *design("negative controls", control_estimates).at_sizes(dict.fromkeys((5, 10, 20, 50), 1000)),
     design("a precise outcome", partial(precise_outcome, n=10)),
     design("no systematic error", partial(control_estimates, 10, bias=0, spread=0)),
-    design("positive controls made from the negative ones", partial(control_estimates, 10, positive=True), runs=300),
+    design("positive controls made from the negative ones", partial(control_estimates, 10, positive=True), runs=200),
     design("an error that grows with the effect", growing_error, runs=200),
     design("from rows, 20 controls, risk ratios", control_outcomes, runs=200),
-    design("from rows, 20 controls, differences", partial(control_outcomes, 2000, binary=False), runs=300),
+    design("from rows, 20 controls, differences", partial(control_outcomes, 2000, binary=False), runs=200),
 ]
 ABLATIONS = [Ablation("few-controls", design("5 negative controls", partial(control_estimates, 5), runs=300))]

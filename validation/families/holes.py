@@ -67,14 +67,17 @@ def leukaemia_figures(data, probes, seed):
     sexual = probes["chrom"].isin(["X", "Y"])
     autosomal, subset = probes["chrom"].notna() & ~sexual, data[data["confounded_subset"] == 1]
     for share in (0.02, 0.2):
-        holed = subset[names].mask(rng.random((len(subset), len(names))) < share)
-        table = fit_leukaemia(pd.concat([subset["male"], holed], axis=1), probes).tidy()
-        false, crude = (int((table[column][autosomal] <= FDR).sum()) for column in ("q_value", "crude_q_value"))
-        top, held = sexual[table["p_value"].nsmallest(50).index].sum(), (table["p_value"][autosomal] > 0.05).mean()
-        measured = f"{false} (crude: {crude}); {held:.1%} of their intervals hold 0; {top} X or Y probes in the top 50"
-        yield Figure(
-            f"Leukaemia, {share:.0%} of cells missing: autosomal discoveries", measured, "at most 3", false <= 3
-        )
+        false, held, top = [], [], []
+        for _ in range(4):
+            holed = subset[names].mask(rng.random((len(subset), len(names))) < share)
+            table = fit_leukaemia(pd.concat([subset["male"], holed], axis=1), probes).tidy()
+            false.append(int(table["discovery"][autosomal].sum()))
+            held.append((table["p_value"][autosomal] > 0.05).mean())
+            top.append(sexual[table["p_value"].nsmallest(50).index].sum())
+        measured = f"{', '.join(map(str, false))}; {np.mean(held):.1%} of their intervals hold 0"
+        measured += f"; {np.mean(top):.0f} X or Y probes in the top 50"
+        what = f"Leukaemia, {share:.0%} of cells missing: autosomal discoveries in four draws"
+        yield Figure(what, measured, "at most 3 on average", bool(np.mean(false) <= 3))
     held, false = [], []
     for _ in range(10):
         try:

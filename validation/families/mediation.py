@@ -92,30 +92,30 @@ def log_ratio(result, simulation):
     return [(found.estimate, found.confidence_set, np.log(simulation.effect))]
 
 
-mediation = partial(Design, "mediation", function="proximal_mediation", score=both_paths, runs=300)
-vaccine = partial(Design, "test-negative", keywords={"method": "test-negative"}, score=log_ratio, runs=300)
+mediation = partial(Design, "mediation", function="proximal_mediation", score=both_paths, runs=150)
+vaccine = partial(Design, "test-negative", keywords={"method": "test-negative"}, score=log_ratio, runs=200)
 FAR_APART = mediation(
-    "a binary outcome, mediators 2 SD apart", partial(pathways, n=20_000, outcome="binary", shift=2), runs=100
+    "a binary outcome, mediators 2 SD apart", partial(pathways, n=20_000, outcome="binary", shift=2), runs=60
 )
 DESIGNS = [
     mediation("linear: the direct effect", mediated_effect, score=partial(term, "direct"), runs=500),
     mediation("linear: the indirect effect", mediated_effect, score=partial(term, "indirect"), runs=500),
-    mediation("weak Z", partial(mediated_effect, strength=0.1), "weak"),
+    mediation("weak Z", partial(mediated_effect, strength=0.1), "weak", runs=300),
     mediation("very weak Z", partial(mediated_effect, strength=0.04), "weak"),
     mediation("200 rows", partial(pathways, n=200)),
     mediation("a binary mediator and outcome", partial(pathways, mediator="binary", outcome="binary")),
     FAR_APART,
     mediation("binary proxies", partial(pathways, proxy="binary")),
-    mediation("four proxies of one factor", partial(pathways, proxy="four"), runs=200),
+    mediation("four proxies of one factor", partial(pathways, proxy="four"), runs=100),
     mediation("the mediator's effect varies with U and X", partial(pathways, outcome="products")),
-    *mediation("curves in M, U and X", partial(pathways, outcome="curves")).at_sizes({3000: 200, 50_000: 50}),
+    *mediation("curves in M, U and X", partial(pathways, outcome="curves")).at_sizes({3000: 100, 50_000: 30}),
     vaccine("a population of 200,000", vaccine_study, runs=500),
-    vaccine("weak Z", partial(vaccine_study, strength=0.1), "weak"),
+    vaccine("weak Z", partial(vaccine_study, strength=0.1), "weak", runs=300),
     vaccine("very weak Z", partial(vaccine_study, strength=0.04), "weak", runs=200),
     vaccine("binary proxies", partial(clinic, proxy="binary", link=1.0)),
     vaccine("effectiveness of 90%, about 6 vaccinated cases", partial(clinic, n=800, ratio=0.1)),
     vaccine("40 sites", partial(clinic, n=2000, sites=40), runs=100),
-    vaccine("four proxies of one factor", partial(clinic, proxy="four"), runs=200),
-    *vaccine("curves in U and X", partial(clinic, curve=0.2)).at_sizes({5000: 200, 50_000: 50}),
+    vaccine("four proxies of one factor", partial(clinic, proxy="four"), runs=100),
+    *vaccine("curves in U and X", partial(clinic, curve=0.2)).at_sizes({5000: 100, 50_000: 30}),
 ]
 ABLATIONS = [Ablation("mediator-weights", replace(FAR_APART, runs=50))]

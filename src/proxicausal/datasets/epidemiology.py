@@ -64,7 +64,8 @@ def vaccine_study(
         strength: Scales how well Z reflects U; 0 makes it irrelevant.
         ratio: The risk ratio.
     """
-    rng, parts = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    parts: list[pd.DataFrame] = []
     while sum(map(len, parts)) < n:
         u, data = _confounded(rng, size := min(int(n / LEAST_TESTED), 10**6), 1, strength)
         draw = rng.random(size)

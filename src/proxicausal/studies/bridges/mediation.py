@@ -249,7 +249,7 @@ class MediationFit(RegimeFit):
         if self.line:
             return self.line.leverage
         sizes, features = self.problem.sizes, self.space.features
-        forms = (self.problem.followers[0] * self.rows.n / sizes)[:, [0, 1, sizes.argmin(), 1]]
+        forms = (self.problem.followers[0] * self.rows.n / sizes)[:, [0, 1, int(sizes.argmin()), 1]]
         tilt = self.problem.tilt[:, 0] / self.space.mean(self.problem.tilt[:, 0])
         if self.tilted and tilt @ self.space.gram @ tilt > self.rows.n / sizes.min():
             forms[:, 2] = tilt

@@ -149,15 +149,12 @@ class NegativesFit(RegimeFit):
         return [problem.solved["logistic", on_proxies]]
 
     def effects(self, *estimates: Estimates) -> list[Effect]:
-        ratios, shares = [], []
+        ratios = []
         for pair in self.estimand.pairs:
             own, crude, *adjusted = (self._ratio(each, pair) for each in estimates)
             row = self.estimand.unanswered(pair, None)
             ratios.append(replace(row, inference=own, crude=crude, adjusted=next(iter(adjusted), None)))
-            own, crude, *adjusted = map(_one_minus, (own, crude, *adjusted))
-            names = {"term": "effectiveness", "scale": "effectiveness"}
-            shares.append(replace(row, inference=own, crude=crude, adjusted=next(iter(adjusted), None), **names))
-        return ratios + shares
+        return [*ratios, *map(_effectiveness, ratios)]
 
     def _ratio(self, estimates: Estimates, pair: tuple[int, int]) -> Inference:
         logged = replace(self.estimand, scale="difference").compare(estimates, pair)
@@ -196,6 +193,14 @@ def _weight(member: Array, eta: Dual, linear: Dual) -> Dual:
 def _weighted_cases(positives: Array, block: Block, features: Array, *predictors: Dual) -> list[Dual]:
     arms = positives.shape[1]
     return list(map(_weight, positives.T @ features.T, predictors[:arms], predictors[arms:]))
+
+
+def _effectiveness(ratio: Effect) -> Effect:
+    own, (crude, adjusted) = (
+        _one_minus(ratio.inference),
+        (each and _one_minus(each) for each in (ratio.crude, ratio.adjusted)),
+    )
+    return replace(ratio, term="effectiveness", scale="effectiveness", inference=own, crude=crude, adjusted=adjusted)
 
 
 def _one_minus(ratio: Inference) -> Inference:

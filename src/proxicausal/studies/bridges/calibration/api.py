@@ -151,7 +151,7 @@ def _result(
     for row in found[wanted].to_dict("records"):
         effect, numbers = replace(template, term=row["term"], outcome=row["term"]), (row["estimate"], row["std_error"])
         if math.isfinite(sum(numbers)):
-            crude = fit.on_scale(wald(*np.array(numbers)[:, None], alpha)[0])
+            crude = fit.on_scale(wald(np.array([row["estimate"]]), np.array([row["std_error"]]), alpha)[0])
             effects.append(replace(effect, inference=fit.calibrated(*numbers), crude=crude))
         else:
             effects.append(replace(effect, reason=NO_ESTIMATE))

@@ -1,6 +1,6 @@
 """The estimates to calibrate and those of the controls: read from a table, or fitted to rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Unpack
 
@@ -64,9 +64,7 @@ def _frame(names: Mapping[str, str], chunk: Chunk) -> pd.DataFrame:
     for keyword, name in names.items():
         column = chunk.columns[name]
         if keyword == "term":
-            values = (
-                np.append(column.labels.astype(object), None)[column.codes] if isinstance(column, Coded) else column
-            )
+            values = np.array([*column.labels.tolist(), None])[column.codes] if isinstance(column, Coded) else column
             columns[keyword] = np.array([None if pd.isna(each) else level_text(each) for each in values.tolist()])
         elif isinstance(column, Coded):
             text = [label for label in column.labels.tolist() if not looks_numeric(label)] or column.labels.tolist()
@@ -132,7 +130,7 @@ def _mean(scale: str, predictors: Array) -> tuple[Array, Array]:
     return mean, mean if scale == "ratio" else mean * (1 - mean)
 
 
-def _newton_sums(scale: str, active: Sequence[int], coefficients: Array, block: Block) -> tuple[Array, Array]:
+def _newton_sums(scale: str, active: Array, coefficients: Array, block: Block) -> tuple[Array, Array]:
     design = block.matrix(*DESIGN)
     mean, slopes = _mean(scale, design @ coefficients.T)
     grams = [weighted_gram(design, block.weight * slope) for slope in slopes.T]

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ....data import Block, Layout, Rows
+from ....errors import DataError
 from ....numerics.arrays import Array
 from .factor_analysis import LEAST_NOISE
 
@@ -21,6 +22,8 @@ RIDGE = 1e-10
 NO_INFORMATION = 1e6
 # An outcome needs this many degrees of freedom for its noise, or a third of what complete ones have.
 LEAST_DF = 5
+# Each outcome has a Gram matrix of its own. This many entries in all take about 3 GB with their inverses.
+MAX_ENTRIES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,11 @@ class Filling:
     def refitted(self, rows: Rows, stretched: bool) -> "Filling":
         """One pass: each outcome's regression on (D, f) in the rows that have it."""
         given, size = len(self.coefficients), len(self.coefficients) + self.loadings.shape[1]
+        if len(self.noise) * size**2 > MAX_ENTRIES:
+            raise DataError(
+                f"{len(self.noise):,} outcomes with holes, each regressed on {size:,} columns and factors, are too "
+                "many. Use fewer covariates, a smaller n_confounders, or only the complete outcomes."
+            )
         whole, lacking, doubts, crosses, squares, cells = rows.reduce(self._sums, size**2)
         whole = whole.reshape(size, size) + RIDGE * rows.n * np.eye(size)
         grams = whole - lacking.reshape(-1, size, size)

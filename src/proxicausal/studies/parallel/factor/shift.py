@@ -89,7 +89,7 @@ class CrudeSlopes:
         loadings = self.model.loadings
         scoring = loadings / self.noise[:, None] @ self.score_noise
         ratios, chance = residuals.design_effects(contrast, scoring, loadings, shift)
-        lost, short = 1.0, 1.0
+        lost = short = np.ones(len(ratios))
         if residuals.filling and residuals.filling.losses:
             both = residuals.filling.losses.factors(contrast, 1 - 1 / self.problem.variance(shift))
             lost, short = (each[residuals.used] for each in both)
