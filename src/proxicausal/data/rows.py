@@ -49,6 +49,7 @@ class Rows:
         ways, cells: How the rows depend on each other; see `Sampling`.
         imputations, between: How many imputed tables the rows stack, and the weight of the variance between them.
         absorbed: Fixed effects, for a method that asked for them. Blocks stay as they are; see `net`.
+        screens: Whether curved covariates are searched for further terms, which can make an estimate jump.
     """
 
     source: Source
@@ -65,6 +66,7 @@ class Rows:
     imputations: int = 1
     between: float = 0.0
     absorbed: Absorbed | None = None
+    screens: bool = True
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

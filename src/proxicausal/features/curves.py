@@ -224,7 +224,7 @@ def with_curves(
     stated = [not isinstance(part, Derived) for part, kept in layout.parts["covariates"] for _ in kept]
     screened = np.setdiff1d(np.flatnonzero(stated), list(unscreened))
     # The screen knows nothing of fixed effects, and would find terms that stand for them.
-    if room > 0 and len(screened) and not rows.absorbed:
+    if room > 0 and len(screened) and rows.screens and not rows.absorbed:
         extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], room)
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
 

@@ -69,6 +69,8 @@ def sensitivity(fit: Result, data: Data = None) -> Sensitivity:
 
     def refit(held: Sequence[str], changed: Rows) -> Effect:
         safeguards = [name for name in fit.record.safeguards if name not in held]
+        # A path is moved to pass through the reported estimate, and must be smooth to be searched.
+        changed = replace(changed, screens=False)
         return method.fit(changed, replace(question, n_confounders=count, safeguards=safeguards)).effects[0]
 
     def path(violation: ForbiddenEffect) -> Path:
