@@ -102,6 +102,6 @@ def figures(first_seed):
     yield Figure("Regret of the rule", f"{regret:.4f}", "at most 0.012", regret <= 0.012)
     names = "Coverage of the slopes", "Coverage of a curve's band", "Coverage of the rule's gain", "Power of the test"
     yield from (Figure(name, f"{share:.1%}") for name, share in zip(names, shares, strict=True))
-    for name, variation in (("Size of the test", 0.0), ("The same, where the confounding varies", 0.5)):
+    for name, variation in (("Size of the test", 0.0), ("Size of the test, where the confounding varies", 0.5)):
         size = np.mean([rejects(seed, variation) for seed in seeds])
-        yield Figure(name, f"{size:.1%}", "at most 8%", size <= 0.08)
+        yield Figure(f"{name}, {RUNS} runs", f"{size:.1%}", "at most 8%", size <= 0.08)
