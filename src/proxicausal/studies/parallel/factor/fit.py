@@ -61,8 +61,12 @@ class SparseEffectsFit(ParallelFit):
         return None if self.moderated and self.calibrate and plain else super().leverage
 
     def on(self, rows: Rows) -> "SparseEffectsFit":
-        models = NestedFactorModels.of_observed(rows, self.question.n_confounders)
-        return replace(self, rows=rows, models=models, factors=models.counts(self.question.n_confounders)[0])
+        """The `rows` had their holes filled for fewer covariates, so that is done afresh."""
+        holed = replace(rows, layout=replace(rows.layout, edit=None)) if rows.summary.holes else rows
+        models = NestedFactorModels.of_observed(holed, self.question.n_confounders)
+        return replace(
+            self, rows=models.residuals.rows, models=models, factors=models.counts(self.question.n_confounders)[0]
+        )
 
     @cached_property
     def shift(self) -> Shift:

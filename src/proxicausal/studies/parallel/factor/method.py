@@ -101,7 +101,9 @@ class Factor(ParallelMethod):
         )
         answers = {
             label: guards.apply(
-                SparseEffectsFit(rows, question, models, contrast, stated, *settings, curvature=curvature)
+                SparseEffectsFit(
+                    models.residuals.rows, question, models, contrast, stated, *settings, curvature=curvature
+                )
             )
             for label, contrast in _contrasts(layout, question)
         }
