@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import listing
 from ..errors import DataError
 from ..numerics.arrays import Array
 from .simulation import Simulation
@@ -47,7 +46,7 @@ def candidate_pool(n: int = 2000, *, design: str = "linear", candidates: int = 9
         seed: Fixes the draws.
     """
     if design not in DESIGNS:
-        raise DataError(f"design is {design!r}; choose from {listing(DESIGNS)}.")
+        raise DataError(f"design is {design!r}; choose from {', '.join(DESIGNS)}.")
     rng, places = np.random.default_rng(seed), np.arange(candidates)
     loadings, (u, v) = rng.uniform(0.8, 1.2, candidates), rng.standard_normal((2, n))
     signals = np.repeat(u[:, None], candidates, axis=1)

@@ -20,9 +20,9 @@ LEAST_RANGE = 0.2
 
 def agreement(result: "PoolResult", ax: Axes | None) -> Axes:
     """One row a candidate. A dot marks a link that chance and the tolerance do not explain."""
-    main, table, trusted = result.effects[0], result.agreement(), len(result.details["trusted"])
+    table, trusted = result.agreement(), len(result.details["trusted"])
     names = list(table.candidate.unique())
-    columns = [str(main.treatment), str(main.outcome), *names]
+    columns = list(table.other[:2]) + names  # each candidate's rows begin with the treatment and the outcome
     links, z = (
         table.pivot(index="candidate", columns="other", values=each).loc[names, columns].to_numpy()
         for each in ("link", "statistic")

@@ -80,7 +80,7 @@ class LinearOutcome(Safeguard[StructureSearch | RuleSearch]):
             structure = None if fit.obstacle else fit.structure
         else:
             structure = None if not fit.guide or model_fault(fit.guide.fit) or null_fault(fit.guide) else fit.guide
-        test = structure and bend_test(structure)
+        test = bend_test(structure) if structure else None
         if test is None or test.p_value >= POLICY.possible:
             return None
         verdict = f"The outcome is curved in the hidden confounding ({p_equals(test.p_value)})."
