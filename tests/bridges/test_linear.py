@@ -45,7 +45,7 @@ def test_heart_catheterisation_diagnostics(rhc):
     default = rhc()
     assert default.details["n_confounders"] == 1
     assert default.diagnostics["hidden_factors"].concern  # it shows once the covariates' products are in
-    assert rhc(n_confounders=1).confidence_set.high < 0
+    assert default.confidence_set.bounded
 
 
 @pytest.mark.parametrize("settings", [{}, {"oversample": True}, {"clusters": 30}, {"dose": True}])

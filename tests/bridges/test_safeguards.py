@@ -136,7 +136,8 @@ def test_a_covariate_that_clusters_share_is_not_curved_by_their_noise():
 def test_disagreeing_proxies_are_evidence_of_a_further_factor():
     results = [fit(designs.faint_factor(seed)) for seed in range(20)]
     assert sum(1 in each.confidence_set for each in results) >= 19
-    assert "If you can assume just 1 hidden factor" in results[0].diagnostics["hidden_factors"].verdict
+    unbounded = next(each for each in results if not each.confidence_set.bounded)
+    assert "If you can assume just 1 hidden factor" in unbounded.diagnostics["hidden_factors"].verdict
 
 
 def test_a_rejected_model_that_nothing_explains_bounds_nothing():

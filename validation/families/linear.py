@@ -125,6 +125,16 @@ def faint_factor(seed, n=2000):
     return pc.datasets.Simulation({"y": a + u + 1.2 * v + y, "a": a, **proxies}, roles, 1.0)
 
 
+def doubtful_modifier(seed, n=3000):
+    """A second factor at the edge of detection changes the effect three times as much as the outcome."""
+    rng = np.random.default_rng(seed)
+    u, v, y, *noise = rng.standard_normal((7, n))
+    a = rng.random(n) < special.expit(0.8 * u + 0.4 * v - 1.5)
+    proxies = dict(zip(("z1", "z2", "w1", "w2"), u + np.outer([0.2, -0.2, 0.2, -0.2], v) + noise, strict=True))
+    roles = ROLES | {"treatment_proxies": ["z1", "z2"], "outcome_proxies": ["w1", "w2"]}
+    return pc.datasets.Simulation({"y": a * (1 + 3 * v) + u + v + y, "a": a, **proxies}, roles, 1.0)
+
+
 def skewed_costs(seed, n=1000):
     """The treatment does nothing; most rows cost nothing, a few cost very much, and one in sixteen is treated."""
     rng = np.random.default_rng(seed)
@@ -244,6 +254,7 @@ DESIGNS += [
         {2_000: 400, 50_000: 100}
     ),
     *FAINT.at_sizes({2_000: 400, 50_000: 100}),
+    own("a faint second factor that changes the effect", doubtful_modifier, "weak"),
     SEPARATED,
     own("two factors, one Z", partial(linear_proxies, outcome_proxies=2, second_factor=0.0), "broken"),
     *BAD_PROXY.at_sizes({2_000: 400, 50_000: 100}),

@@ -263,10 +263,17 @@ class Design:
             self.gram, self._outcome, forms[:, independent_columns(forms.T @ self.gram @ forms)]
         )
 
-    def bridge(self, outcome_proxies: Array, treatment_proxies: Array, distrusted: Array) -> LinearIV:
-        """Fit the bridge in some forms of W, with some forms of Z as their instruments and some as covariates."""
+    def bridge(
+        self, outcome_proxies: Array, treatment_proxies: Array, distrusted: Array, common: Sequence[int] = ()
+    ) -> LinearIV:
+        """Fit the bridge in some forms of W, with some forms of Z as their instruments and some as covariates.
+
+        The forms of W at the positions `common` get no product with the treatment.
+        """
         exogenous = np.hstack([self._exogenous[0], self._lifted(distrusted)])
-        forms = exogenous, self._lifted(outcome_proxies), self._lifted(treatment_proxies)
+        own, shared = np.delete(outcome_proxies, list(common), 1), outcome_proxies[:, list(common)]
+        endogenous = np.hstack([self._lifted(own), self.features.lifts[0] @ shared])
+        forms = exogenous, endogenous, self._lifted(treatment_proxies)
         try:
             return LinearIV.solve(self.gram, self._outcome, *forms)
         except NotIdentifiedError as error:

@@ -38,6 +38,8 @@ class LinearFit(BridgeFit):
         line: The fit at the foot of that ladder.
         left_out: A treatment proxy that is a covariate, not an instrument.
         first: The fit on the columns as the user gave them, if this is another.
+        faint: The last factor is one that the data leave in doubt. They cannot then show how its slope
+            differs between arms, so it gets one for all.
     """
 
     averages: Averages
@@ -48,6 +50,7 @@ class LinearFit(BridgeFit):
     line: "LinearFit | None" = None
     left_out: int | None = None
     first: "LinearFit | None" = None
+    faint: bool = False
     _other_ranks: dict[int, "LinearFit"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -74,7 +77,7 @@ class LinearFit(BridgeFit):
     def forms(self) -> tuple[Array, Array]:
         """Those of W in the bridge, and those of Z that are their instruments."""
         m, k = map(self.rows.layout.stated_width, SIDES)
-        directions = np.eye(m) if self.rank == m else self.factors.directions[:, : self.rank]
+        directions = np.eye(m) if self.rank == m and not self.faint else self.factors.directions[:, : self.rank]
         instruments = np.delete(np.eye(k), [] if self.left_out is None else self.left_out, 1)
         if self.ladder:
             directions, instruments = self.ladder[0].forms(directions, instruments)
@@ -85,8 +88,8 @@ class LinearFit(BridgeFit):
         directions, instruments = self.forms
         inflation = self.design.inflation(self.rows, directions.shape[1])
         distrusted = self.design.plain("treatment_proxies")[:, [] if self.left_out is None else [self.left_out]]
-        model = replace(self.design.bridge(directions, instruments, distrusted), judges_strength=not self.ladder)
-        return self.batch.add(model, self.design, inflation)
+        model = self.design.bridge(directions, instruments, distrusted, [self.rank - 1] if self.faint else [])
+        return self.batch.add(replace(model, judges_strength=not self.ladder), self.design, inflation)
 
     @property
     def model(self) -> LinearIV:
@@ -119,7 +122,8 @@ class LinearFit(BridgeFit):
 
     def with_rank(self, rank: int) -> "LinearFit":
         if rank not in self._other_ranks:
-            self._other_ranks[rank] = replace(self, rank=rank, line=self.line and self.line.with_rank(rank))
+            line = self.line and self.line.with_rank(rank)
+            self._other_ranks[rank] = replace(self, rank=rank, line=line, faint=rank > self.rank)
         return self._other_ranks[rank]
 
     def with_design(self, design: Design) -> "LinearFit":
