@@ -16,7 +16,7 @@ _SHARED_READINGS = {
     "cluster": Reading("identifier"),
     "strata": Reading("identifier"),
     "absorb": Reading("identifier"),
-    "time": Reading("number"),
+    "time": Reading("number", periods=True),
     "subset": Reading("number"),
 }
 

@@ -136,7 +136,7 @@ class ShiftedTable:
         positions = {self.time: header.position(self.time, "time")}
         positions |= {name: header.position(name, "cluster") for name in self.units}
         # "NA" may be Namibia; if it is a missing unit, its rows are dropped anyway.
-        readings = {self.time: Reading("number")} | dict.fromkeys(
+        readings = {self.time: Reading("number", periods=True)} | dict.fromkeys(
             self.units, Reading("identifier", real=frozenset({"na"}))
         )
         return Timeline.of(gathered(self.table.select(positions, readings), BLOCK_ROWS[1]), self.time, self.units)

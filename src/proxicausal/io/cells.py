@@ -15,7 +15,7 @@ from ..errors import DataError
 from ..numerics.arrays import Array
 from .chunks import Cells, Chunk, Coded, Column, Reading
 from .names import listing, loosely
-from .spelling import DATE_PATTERN, Spelling, is_text, matches, number_pattern
+from .spelling import DATE_PATTERN, Spelling, is_text, matches, number_pattern, period_starts
 from .vectors import is_vector, read_vectors
 
 MISSING_MARKS = ("", ".", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "\\n")
@@ -225,6 +225,9 @@ def _spelled_values(name: str, labels: pa.Array, reading: Reading, spelling: Spe
             f"Column {name!r} holds numbers but also {stray}. Correct those cells or declare them missing "
             f"in codes{cure}."
         )
+    elif reading.periods and (starts := period_starts(lower)) is not None:
+        values[present] = starts
+        return _Days(values)
     elif len(cells) > FEW_AMOUNTS and _share_a_unit(cells):
         raise DataError(f"Column {name!r} holds numbers with a unit, such as {cells[0].as_py()!r}. Remove it{cure}.")
     elif matches(cells, DATE_PATTERN).mean() > 0.5:

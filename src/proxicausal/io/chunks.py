@@ -26,6 +26,7 @@ class Reading:
         typed: Text is text because its source says so. If not, it is what its cells spell.
         missing, real: Values, as `loosely` gives them, that the user has declared so.
         all_real: No other value is to be taken for a code for missing.
+        periods: Text such as "2020Q1" or "2020-03" is the date on which that period starts.
     """
 
     kind: Literal["auto", "number", "category", "identifier", "vector"] = "auto"
@@ -33,6 +34,7 @@ class Reading:
     missing: frozenset[str | float] = frozenset()
     real: frozenset[str | float] = frozenset()
     all_real: bool = False
+    periods: bool = False
 
     @property
     def spells_values(self) -> bool:

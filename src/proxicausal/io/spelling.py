@@ -26,6 +26,12 @@ _FULL_DATE = (
     rf"^{_MONTH} \d\d?,? \d{{4}}){_TIME}"
 )
 DATE_PATTERN = rf"{_FULL_DATE}|^(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]?{_MONTH}[- ]?)\d\d{_TIME}"
+# As pandas, Stata and R write quarters and months, with the months in each.
+_PERIODS = {
+    r"^(?P<year>\d{4})[- :]?q(?P<part>[1-4])$": 3,
+    r"^q(?P<part>[1-4])[- ](?P<year>\d{4})$": 3,
+    r"^(?P<year>\d{4})[-/m](?P<part>0?[1-9]|1[012])$": 1,
+}
 
 
 def number_pattern(decimal: str) -> str:
@@ -37,6 +43,17 @@ def number_pattern(decimal: str) -> str:
 
 def matches(cells: pa.Array | pa.ChunkedArray, pattern: str) -> Array:
     return np.asarray(arrow.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def period_starts(cells: pa.Array) -> Array | None:
+    """The first day of each, counted from 1970, if these cells in lower case are all quarters or all months."""
+    for pattern, months in _PERIODS.items():
+        if matches(cells, pattern).all():
+            found = arrow.extract_regex(cells, pattern)
+            year, part = (np.asarray(found.field(name).cast(pa.int64())) for name in ("year", "part"))
+            starts = (12 * (year - 1970) + months * (part - 1)).astype("datetime64[M]")
+            return np.asarray(starts.astype("datetime64[D]").astype(float))
+    return None
 
 
 def is_text(kind: pa.DataType) -> bool:
