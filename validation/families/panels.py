@@ -31,6 +31,17 @@ def unbalanced(seed, units=300, spread=3.0):
     return pc.datasets.Simulation(pd.DataFrame(columns | {"unit": unit, "period": period}), roles, 1.0)
 
 
+def lasting(seed, units=2500, periods=4, shift=0.0):
+    """Half of U's variance lasts as long as the unit. The unit's own pull on the treatment may `shift` its proxies."""
+    rng = np.random.default_rng(seed)
+    unit = np.repeat(np.arange(units), periods)
+    (mean, pull), (u, z, w, y) = rng.standard_normal((2, units))[:, unit], rng.standard_normal((4, len(unit)))
+    u = u + mean
+    a = rng.random(len(unit)) < special.expit(u + pull - 1)
+    columns = {"y": a * (1 + u / 2) + u + pull + y, "a": a, "z": u + shift * pull + z, "w": u + shift * pull + w}
+    return pc.datasets.Simulation(pd.DataFrame(columns | {"unit": unit}), ROLES | {"absorb": "unit"}, 1.0)
+
+
 def staggered(seed, states=40, years=12):
     """States adopt a policy one after another, sooner where U has been high; errors persist."""
     rng = np.random.default_rng(seed)
@@ -64,6 +75,7 @@ def lagged(units, periods, **keywords):
 
 
 UNNAMED = design("2sls", "100 × 30, no cluster named", panel_proxies, cluster=None)
+LASTING = design("g-formula", "the effect varies with a lasting confounder", lasting, 100)
 DESIGNS = [
     design("2sls", "100 × 30, common shocks, two-way clusters", panel_proxies, 1000),
     design("g-formula", "100 × 30, common shocks, two-way clusters", panel_proxies),
@@ -71,6 +83,8 @@ DESIGNS = [
     design("g-formula", "workers, firms and years", partial(worker_panel, 20_000), 100),
     design("g-formula", "unbalanced, varying effect", unbalanced),
     design("g-formula", "unbalanced, varying effect", partial(unbalanced, units=5000), 100),
+    LASTING,
+    design("g-formula", "the same, with shifts that go with the treatment", partial(lasting, shift=1.0), 100),
     design("g-formula", "staggered adoption in 40 states", staggered),
     Design("2sls", "twins, two readings", twins, function="instrumental"),
     design("2sls", "lead and lag, 500 × 5, pooled", lagged(500, 5)),
@@ -78,7 +92,7 @@ DESIGNS = [
     replace(design("2sls", "the same, U less persistent", lagged(60, 30, persistence=0.5), absorb="unit"), kind="weak"),
     design("2sls", "lead and lag, 200 × 100, units absorbed", lagged(200, 100), 200, absorb="unit"),
 ]
-ABLATIONS = [Ablation("absorbed-clusters", UNNAMED)]
+ABLATIONS = [Ablation("absorbed-clusters", UNNAMED), Ablation("lasting-confounder", LASTING)]
 
 
 def figures(first_seed):

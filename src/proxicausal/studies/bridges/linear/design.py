@@ -43,6 +43,7 @@ class Features(Interacted):
     If `by_arm`, each block holds one arm, where every feature is 0 or an entry of m.
     With fixed effects, m holds the `proxies` net of them: a proxy's own shift in a level cannot be told
     from the confounder's, and in a product it would be noise that no fixed effect removes.
+    If `whole`, only the treatment proxies are net, so that the first stage is still that within levels.
     """
 
     size: int
@@ -51,9 +52,10 @@ class Features(Interacted):
     by_arm: bool = False
     additive: int = 0
     proxies: Net | None = field(default=None, compare=False)
+    whole: bool = False
 
     @classmethod
-    def of(cls, rows: Rows, interact: bool) -> "Features":
+    def of(cls, rows: Rows, interact: bool, whole: bool = False) -> "Features":
         layout = rows.layout
         size = 1 + layout.width(*ROLES)
         features = cls(
@@ -62,7 +64,8 @@ class Features(Interacted):
             layout.width("treatment"),
             rows.split_by is not None,
             layout.width("treatment") - layout.stated_width("treatment"),
-            rows.net(*ROLES[1:3]) if interact else None,
+            rows.net(*ROLES[1 + whole : 3]) if interact else None,
+            whole,
         )
         if features.width > MAX_FEATURES:
             raise DataError(
@@ -149,16 +152,16 @@ class Design:
     feature_means: Array | None = None
 
     @classmethod
-    def of(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
-        design, everyone = cls._of_fitted(rows, interact, populations), rows.everyone()
+    def of(cls, rows: Rows, interact: bool, populations: Sequence[Population], whole: bool = False) -> "Design":
+        design, everyone = cls._of_fitted(rows, interact, populations, whole), rows.everyone()
         if everyone is rows:
             return design
-        whole = cls._of_fitted(everyone, interact, populations)
-        return replace(design, means=whole.means, shares=whole.shares)
+        averaged = cls._of_fitted(everyone, interact, populations, whole)
+        return replace(design, means=averaged.means, shares=averaged.shares)
 
     @classmethod
-    def _of_fitted(cls, rows: Rows, interact: bool, populations: Sequence[Population]) -> "Design":
-        features = Features.of(rows, interact)
+    def _of_fitted(cls, rows: Rows, interact: bool, populations: Sequence[Population], whole: bool) -> "Design":
+        features = Features.of(rows, interact, whole)
         if not interact:
             gram, net = rows.role_gram(*ROLES, "treatment"), rows.net(*ROLES, "treatment")
             means = gram[:1, : features.size]

@@ -126,9 +126,14 @@ class LinearFit(BridgeFit):
             self._other_ranks[rank] = replace(self, rank=rank, line=line, faint=rank > self.rank)
         return self._other_ranks[rank]
 
-    def with_design(self, design: Design) -> "LinearFit":
+    def with_design(self, design: Design, **changes: Any) -> "LinearFit":
         averages = replace(self.averages, design=design)
-        return replace(self, averages=averages, batch=Batch(split_if_large(self.rows), averages))
+        return replace(self, averages=averages, batch=Batch(split_if_large(self.rows), averages), **changes)
+
+    def with_whole_proxies(self, whole: bool) -> "LinearFit":
+        """With fixed effects: the treatment multiplies the outcome proxies as they are, or net of those."""
+        design = replace(Design.of(self.rows, True, self.estimand.populations, whole), pooled=self.design.pooled)
+        return self.with_design(design, line=self.line and self.line.with_whole_proxies(whole))
 
     def sampled_as(self, rows: Rows) -> "LinearFit":
         return replace(self, rows=rows, batch=Batch(rows, self.averages), factors=replace(self.factors, rows=rows))
@@ -147,8 +152,8 @@ class LinearFit(BridgeFit):
 
     def _averages_on(self, rows: Rows, dose_bends: Callable[[Array], Array] | None) -> tuple[Rows, Averages]:
         rows = split_if_large(rows)
-        design = replace(Design.of(rows, self.design.interacts, self.estimand.populations), pooled=self.design.pooled)
-        return rows, Averages(design, self.estimand, dose_bends)
+        design = Design.of(rows, self.design.interacts, self.estimand.populations, self.design.features.whole)
+        return rows, Averages(replace(design, pooled=self.design.pooled), self.estimand, dose_bends)
 
     @property
     def form(self) -> str:

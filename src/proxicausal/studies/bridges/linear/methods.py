@@ -22,9 +22,11 @@ from ..question import BridgeMethod, Question, proxy_assumptions
 from .curved_dose import CurvedDose
 from .design import BRIDGE_ROLES, LinearBridge
 from .fit import LinearFit
+from .lasting_confounder import LastingConfounder
 from .sparse_levels import SparseLevels
 
 INTERVALS = (SmallSample(), WeakProxies(), FewUnits(), FewEvents())
+FOR_FIXED_EFFECTS = (AbsorbedClusters(), LastingConfounder())
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class GFormula(LinearMethod):
     safeguards = (
         AbsorbedClusters(),
         SparseLevels(),
+        LastingConfounder(),
         CurvedCovariates(),
         *INTERVALS,
         HiddenFactors(),

@@ -17,7 +17,7 @@ from ....results import Diagnostics, Effect
 from ....results.estimand import Estimand
 from ....results.wording import label, plural
 from ....safeguards import Answer
-from ..linear.methods import GFormula, moved_by_proxies, usual_details
+from ..linear.methods import FOR_FIXED_EFFECTS, GFormula, moved_by_proxies, usual_details
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .cohort import Cohort, ticks_of
 from .curves import GuardedCurves
@@ -46,7 +46,11 @@ class Survival(BridgeMethod):
     name = "survival"
     title = "Proximal survival"
     honours = ("event", "horizon", "entry", "estimand", "by", "contrast", "scale", "n_confounders")
-    safeguards = (CensoringModel(), DelayedEntry(), *GFormula.safeguards[1:])  # its first is for fixed effects
+    safeguards = (
+        CensoringModel(),
+        DelayedEntry(),
+        *(each for each in GFormula.safeguards if each not in FOR_FIXED_EFFECTS),
+    )
 
     cause: Level | None = None
     censored: Level | None = None
