@@ -191,3 +191,27 @@ def test_sorting_is_not_dependence(keys, binary):
     data = pd.DataFrame({"y": y > 2 if binary else y, "a": a, "z": u + z, "w": u + w, "x": x, "site": site})
     roles = {name: Role(column) for name, column in ROLES.items()} | {"covariates": Role.covariates(["x", "site"])}
     assert prepare(data.sort_values(keys.split()), roles, categorical="site").summary.row_order is None
+
+
+def test_large_clusters_that_stand_together_are_noticed_and_nearly_allowed_for():
+    rng, cluster, ratios = np.random.default_rng(0), np.arange(3000) // 100, []
+    for _ in range(8):
+        u, a, z, w, y = rng.standard_normal((5, 30))[:, cluster] / 2 + rng.standard_normal((5, 3000))
+        data = pd.DataFrame({"y": a + 2 * u + y, "a": a + u, "z": u + z, "w": u + w, "cluster": cluster})
+        found, named = (pc.proximal(data, **ROLES, method="2sls", cluster=each) for each in (None, "cluster"))
+        assert found.sample.row_order
+        ratios.append(found.effects[0].inference.std_error / named.effects[0].inference.std_error)
+    assert np.mean(ratios) > 0.8
+
+
+@pytest.mark.parametrize(("spelling", "parts"), [("{}Q{}", 4), ("Q{1} {0}", 4), ("{}m{}", 12), ("{}-{:02}", 12)])
+def test_quarters_and_months_may_be_text(spelling, parts, tmp_path):
+    data = pc.datasets.proxy_series(100).data
+    periods = [spelling.format(1990 + t // parts, 1 + t % parts) for t in range(100)]
+    data.assign(period=periods).sample(frac=1, random_state=0).to_csv(tmp_path / "series.csv")
+    common = {**ROLES, "covariates": "lag(a)", "method": "2sls"}
+    found, numbered = (
+        pc.proximal(tmp_path / "series.csv", **common, time="period"),
+        pc.proximal(data, **common, time="day"),
+    )
+    pd.testing.assert_frame_equal(found.tidy(), numbered.tidy())

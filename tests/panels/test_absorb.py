@@ -156,8 +156,35 @@ def test_a_long_chain_of_levels_is_solved_exactly():
     rng = np.random.default_rng(0)
     first = np.repeat(np.arange(300), 3)
     second, values = first + np.tile([0, 0, 1], 300), rng.standard_normal((900, 1))
-    sums = [np.bincount(codes, values[:, 0])[:, None] for codes in (second, first)]
-    effects = NormalEquations.of([second, first], np.ones(900)).solve(sums, (values**2).sum(axis=0))
+    effects = [np.bincount(codes, values[:, 0])[:, None] for codes in (second, first)]
+    NormalEquations.of([second, first], np.ones(900)).solve(effects, (values**2).sum(axis=0))
     left = (values - effects[0][second] - effects[1][first]).reshape(300, 3)
     half = (values[::3, 0] - values[1::3, 0]) / 2
     np.testing.assert_allclose(left, np.column_stack([half, -half, np.zeros(300)]), atol=1e-7)
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_an_effect_may_vary_with_the_confounders_mean_in_a_level(estimand):
+    rng = np.random.default_rng(0)
+    unit = np.repeat(np.arange(8000), 3)
+    u, z, w, y = rng.standard_normal((4, len(unit)))
+    u += rng.standard_normal(8000)[unit]
+    a, effect = u + rng.logistic(size=len(u)) > 2, 1 + u
+    data = pd.DataFrame({"y": a * effect + u + y / 2, "a": a, "z": u + z / 2, "w": u + w / 2, "unit": unit})
+    roles = ROLES | {"covariates": None, "absorb": "unit", "estimand": estimand}
+    truth = effect[a].mean() if estimand == "att" else effect.mean()
+    estimate, error, low, high = main(pc.proximal(data, **roles))
+    within = main(pc.proximal(data, **roles, safeguards=["no-lasting-confounder"]))
+    assert abs(estimate - truth) < 3 * error
+    assert abs(within[0] - truth) > 5 * within[1]
+    assert low < min(truth, within[0]) < max(truth, within[0]) < high
+
+
+def test_the_order_of_the_rows_does_not_displace_the_absorbed_clusters():
+    rng = np.random.default_rng(0)
+    u, a, z, w, y = (rng.standard_normal((5, 15, 200)).cumsum(1) / 2 + rng.standard_normal((5, 15, 1))).reshape(5, -1)
+    data = pd.DataFrame({"y": a + 2 * u + y, "a": a + u, "z": u + z, "w": u + w, "unit": np.arange(3000) % 200})
+    roles = ROLES | {"covariates": None, "absorb": "unit", "method": "2sls"}
+    found = pc.proximal(data, **roles)
+    assert list(found.adjustments.name[:2]) == ["row-order", "absorbed-clusters"]
+    assert main(found)[1] > main(pc.proximal(data, **roles, cluster="unit"))[1]

@@ -115,9 +115,10 @@ class Absorbed:
         """Those to cluster by where no dependence is named."""
         return [each for each in self.factors if len(each.levels) >= FEWEST_CLUSTERS][:2]
 
-    def cluster_neighbours(self, block: Block) -> bool:
-        """Whether the rows stand in runs of one of those clusters. In runs of two, half the steps are within one."""
-        return any(np.mean(np.diff(block.column(each.alias)) == 0) > 1 / 3 for each in self.clusters)
+    def allows_for_order(self, block: Block) -> bool:
+        """Whether those clusters are two, or the rows stand in runs of one; in pairs, half the steps are in one."""
+        runs = (np.mean(np.diff(block.column(each.alias)) == 0) > 1 / 3 for each in self.clusters)
+        return len(self.clusters) > 1 or any(runs)
 
     def coefficients(self, clusters: Collection[str]) -> int:
         """The degrees of freedom that the effects cost. Those nested in the clusters cost none."""
@@ -130,10 +131,9 @@ class Absorbed:
         uncorrelated with every net feature, so it changes no coefficient and leaves no equation singular.
         """
         squares, *by_level = rows.reduce(partial(_sums, features, self.factors, self.weights))
-        sums, weight = [by_level.pop(0).totals() for _ in self.factors], self.equations.sizes[0].sum()
-        effects, means = self.equations.solve(sums, squares), sums[0].sum(axis=0) / weight
-        left = squares - sum(np.einsum("lj,lj->j", *pair) for pair in zip(effects, sums, strict=True))
-        explained = left <= COLLINEAR_SHARE * squares
+        effects = [each.totals() for each in by_level]
+        means = effects[-1].sum(axis=0) / self.equations.sizes[0].sum()
+        explained = self.equations.solve(effects, squares) <= COLLINEAR_SHARE * squares
         effects[0] -= means
         for each in effects:
             each[:, explained] = 0

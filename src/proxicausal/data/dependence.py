@@ -5,7 +5,6 @@ covariance of their sum is Σ s s'. A pass gives `sums`, which merge, and `piece
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -181,27 +180,30 @@ class Replicates(Dependence):
 
 @dataclass(frozen=True)
 class Cells:
-    """The rows that share both of two clusters. Only the `shared` cells, which have several rows, need keeping."""
+    """The rows that share both of two clusters.
+
+    Attributes:
+        shared, sizes: The keys of the cells that have several rows, and how many each has.
+    """
 
     columns: tuple[str, ...]
-    count: int = 0
-    shared: Array | None = None
+    count: int
+    shared: pd.Index
+    sizes: Array
 
-    def keys(self, block: Block) -> Array:
-        first, second = map(block.column, self.columns)
+    @staticmethod
+    def keys(columns: tuple[str, ...], block: Block) -> Array:
+        first, second = map(block.column, columns)
         return np.asarray(scramble(first, 0) ^ scramble(second, 1))
 
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.shared)
-
     def split(self, block: Block, scores: Array) -> tuple[Array, KeyedSums | None]:
-        """The scores of the rows that are alone in their cells, and the sums of the others."""
-        if self.shared is None or not len(self.shared):
+        """The sums of the cells that lie wholly in this block, and those that must wait for other blocks."""
+        if not len(self.shared):
             return scores, None
-        keys = self.keys(block)
-        if len(self.shared) == self.count:
-            return scores[:0], KeyedSums.of(keys, scores)
-        places = self._index.get_indexer(keys)
+        places = self.shared.get_indexer(self.keys(self.columns, block))
         alone, joined = np.flatnonzero(places < 0), np.flatnonzero(places >= 0)
-        return scores.T.take(alone, axis=1).T, KeyedSums.of(places[joined], scores.T.take(joined, axis=1).T)
+        counted = np.vstack([np.ones(len(joined)), scores.T.take(joined, axis=1)])
+        cells, sums = KeyedSums.of(places[joined], counted.T).totals()
+        whole = sums[:, 0] == self.sizes[cells]
+        waiting = KeyedSums(((cells[~whole], sums[~whole, 1:]),))
+        return np.hstack([scores.T.take(alone, axis=1), sums[whole, 1:].T]).T, waiting

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from ..errors import DataError
 from ..io.chunks import Chunk, Source, is_missing
@@ -14,7 +15,7 @@ from ..numerics.arrays import COLLINEAR_SHARE, Array
 from ..numerics.merging import KeyedSums
 from .block import Block
 from .dependence import PSU_BITS, Cells, Clusters, Dependence, Replicates, SamplingUnits, Series, Strata
-from .keywords import ROW_ORDER, TableKeywords
+from .keywords import TableKeywords
 from .layout import Layout
 from .profile import PLACE, Profile, SamplingColumns
 from .rows import BLOCK_ROWS, Rows
@@ -75,10 +76,6 @@ def with_design(rows: Rows, everyone: Source, profile: Profile, keywords: TableK
         return _with_replicates(rows, keywords.get("replicate_scale"))
     if columns.strata or (columns.subset and len(columns.cluster) == 1 and not keywords.get("time")):
         return _with_strata(rows, everyone, keywords.get("lonely") or "refuse")
-    if keywords.get("time") == ROW_ORDER and not columns.cluster:
-        step = -(-rows.stored_rows // (MOST_PERIODS * rows.imputations))
-        starts = _distinct(rows, lambda block: block.places // step)[0] * step
-        return _depending(rows, [_series(None, starts)])
     counts = {name: len(profile.distinct(name)) for name in columns.cluster}
     ways: dict[str, Dependence] = {name: Clusters(count - 1, name) for name, count in counts.items()}
     if columns.time:
@@ -93,15 +90,21 @@ def with_design(rows: Rows, everyone: Source, profile: Profile, keywords: TableK
         if isinstance(way, Clusters):
             _require_clusters(counts[name], name)
     if len(ways) < 2:
-        return _depending(rows, list(ways.values()))
-    keys, sizes = _distinct(rows, Cells(columns.cluster).keys)
+        return depending(rows, list(ways.values()))
+    keys, sizes = _distinct(rows, partial(Cells.keys, columns.cluster))
     if len(keys) == max(counts.values()):  # one lies within the other, which is then all that matters
-        return _depending(rows, [ways[min(counts, key=counts.__getitem__)]])
-    rows = _depending(rows, sorted(ways.values(), key=lambda way: way.df))
-    return replace(rows, cells=Cells(columns.cluster, len(keys), keys[sizes > 1]))
+        return depending(rows, [ways[min(counts, key=counts.__getitem__)]])
+    rows = depending(rows, sorted(ways.values(), key=lambda way: way.df))
+    return replace(rows, cells=Cells(columns.cluster, len(keys), pd.Index(keys[sizes > 1]), sizes[sizes > 1]))
 
 
-def _depending(rows: Rows, ways: list[Dependence]) -> Rows:
+def row_series(rows: Rows) -> Series:
+    """The rows in the order in which they stand."""
+    step = -(-rows.stored_rows // (MOST_PERIODS * rows.imputations))
+    return _series(None, _distinct(rows, lambda block: block.places // step)[0] * step)
+
+
+def depending(rows: Rows, ways: list[Dependence]) -> Rows:
     clusters = [way for way in ways if isinstance(way, Clusters)]
     named = [
         f"by {way.column.rstrip()} ({way.df + 1:,.0f})" if isinstance(way, Clusters) else "by time" for way in ways

@@ -18,6 +18,7 @@ from ..numerics.merging import KeyedSums
 from .absorbed import Absorbed, Factor, weight_of
 from .block import Block
 from .copies import checking_order, without_copies
+from .dependence import Cells
 from .designs import with_design
 from .layout import Layout
 from .profile import Profile, SamplingColumns
@@ -161,8 +162,13 @@ def net_of_effects(rows: Rows, levels: Levels, roles: Mapping[str, Role], modifi
 
 
 def clustered_by(rows: Rows, factors: Sequence[Factor]) -> Rows:
-    """The rows as if these absorbed columns had been given as `cluster`."""
+    """The rows as if these absorbed columns had been given as `cluster`. Their order may be one of the two ways."""
+    order = rows.ways
     sampling = replace(rows.layout.sampling, cluster=tuple(each.alias for each in factors))
     keys = {each.alias: KeyedSums.of(each.levels.to_numpy(), np.empty((len(each.levels), 0))) for each in factors}
     rows = replace(rows, layout=replace(rows.layout, sampling=sampling))
-    return with_design(rows, rows.source, Profile(keys=keys), {}).with_arm_clusters("treatment")
+    rows = with_design(rows, rows.source, Profile(keys=keys), {}).with_arm_clusters("treatment")
+    if not order:
+        return rows
+    each_row = Cells((), rows.stored_rows, pd.Index([]), np.empty(0))
+    return replace(rows, ways=tuple(sorted((*rows.ways, *order), key=lambda way: way.df)), cells=each_row)

@@ -13,14 +13,14 @@ from .arms import described
 from .copies import without_copies
 from .designs import parallel_series, with_design
 from .first_pass import FirstPass, first_pass, refuse_codes, stacked, variables_of
-from .keywords import TableKeywords
+from .keywords import ROW_ORDER, TableKeywords
 from .layout import Layout
 from .panels import Levels, crowded_covariates, net_of_effects
 from .plan import Plan, limit_wide
 from .profile import Profile
 from .reporting import require_rows, sample_summary
 from .roles import Columns, Role, as_names, is_treatment
-from .row_order import row_order_evidence
+from .row_order import in_row_order, row_order_evidence
 from .rows import Rows
 from .short_panels import refuse_short_panels
 from .stacks import Imputation
@@ -79,7 +79,9 @@ def prepare(
     rows = _with_roles(rows, plan)
     refuse_short_panels(plan.packed, plan.request, rows, plan.effects)
     rows = net_of_effects(rows, levels, plan.roles, modifiers) if levels else without_copies(rows, plan.roles)
-    if evidence := row_order_evidence(rows, plan.roles):
+    if keywords.get("time") == ROW_ORDER and not rows.sampling.clustered:
+        rows = in_row_order(rows, plan.roles)
+    elif evidence := row_order_evidence(rows, plan.roles):
         rows = replace(rows, summary=replace(rows.summary, row_order=evidence))
     return _with_arms(rows, plan, main_treatment)
 

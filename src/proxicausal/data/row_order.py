@@ -6,10 +6,13 @@ mean follow the sorted columns, so what they and a slow trend explain is taken o
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ..numerics.arrays import COLLINEAR_SHARE, Array
+from .block import Block
+from .designs import depending, row_series
 from .roles import Role, is_outcome
 from .rows import Rows
 from .summary import RowOrderEvidence
@@ -20,12 +23,18 @@ MOST_ROWS, MOST_CELLS = 2**14, 2**20
 COLUMNS_A_ROLE = 3
 # With fewer sums than this, their correlation is not judged.
 FEWEST_SUMS = 32
+# Rows that occur more often than this on average are the cells of a table, listed in the order of their values.
+MOST_COPIES = 10
 # Values are cut at this many standard deviations, so that a few large products do not hide the rest.
 CLIP = 1.5
 # Independent rows pass this z in under one table of a thousand, over all lengths of sums.
 PLAIN_Z = 3.75
 # A smaller correlation of neighbouring sums would widen an interval by under 5%.
 PLAIN_CORRELATION = 0.05
+# Long runs count once they would multiply a variance by this; what sorting leaves stays below.
+PLAIN_DESIGN_EFFECT = 1.5
+# Cosines that see this share of a variance give 92% coverage. Fewer than the second would widen a set by over 18%.
+LEAST_SEEN, FEWEST_COSINES = 0.8, 8
 # A column that is correlated this much with its next row may have been sorted on.
 SLOW_CORRELATION = 0.5
 # Such a column may bend at these standard scores, which are about the normal's octiles.
@@ -39,14 +48,52 @@ SORTED_SHARE = 0.75
 
 
 def row_order_evidence(rows: Rows, roles: Mapping[str, Role]) -> RowOrderEvidence | None:
-    """The first outcome gives the residual; without one, the first column does."""
+    tabulated = rows.n > MOST_COPIES * rows.stored_rows
+    if rows.sampling.clustered or tabulated or (first := _first_rows(rows, roles)) is None:
+        return None
+    block, given, columns, outcome = first
+    if rows.absorbed and rows.absorbed.allows_for_order(block):
+        return None
+    # Most tables pass a first look, which takes out nothing.
+    if not _evidence(columns, given[:1], given[:0]):
+        return None
+    everything = np.vstack([given, columns[1:]])
+    if _is_sorted(outcome, everything):
+        return None
+    curved, explained = _sorting_terms(given, columns[1:])
+    if columns.shape[1] < 2 * (len(curved) + len(explained)):
+        return None
+    return _evidence(columns, curved, explained)
+
+
+def in_row_order(rows: Rows, roles: Mapping[str, Role]) -> Rows:
+    """The rows as a series. Long runs, such as clusters make, put their variance in the slowest cosines alone.
+
+    So the cosines are halved for as long as they would see too little of it.
+    """
+    series = row_series(rows)
+    if first := _first_rows(rows, roles):
+        _, given, columns, _ = first
+        found = _autocorrelations(_factors(columns, given, given[:0]), columns.shape[1] // FEWEST_COSINES)
+        scores = found[0] * found[1:].mean(axis=0)
+        # The mean of the first ν cosines gives lag k a weight of about sinc(νk / T).
+        lags = np.arange(1, 1 + len(scores)) * rows.imputations / rows.stored_rows
+        while series.df >= 2 * FEWEST_COSINES:
+            if 1 + 2 * scores @ np.sinc(series.df * lags) > LEAST_SEEN * (1 + 2 * scores.sum()):
+                break
+            series = replace(series, df=series.df // 2)
+    return depending(rows, [series])
+
+
+def _first_rows(rows: Rows, roles: Mapping[str, Role]) -> tuple[Block, Array, Array, Array] | None:
+    """With one row a column: their covariates; their other columns, an outcome first; and that outcome as it is."""
     covariates = [keyword for keyword, role in roles.items() if role.covariate]
     others = [keyword for keyword in roles if keyword not in covariates and rows.layout.width(keyword)]
     others.sort(key=lambda keyword: not is_outcome(keyword))
-    if rows.sampling.clustered or rows.stored_rows < FEWEST_SUMS or not others:
+    if rows.stored_rows < FEWEST_SUMS or not others:
         return None
     block = rows.head(min(MOST_ROWS, MOST_CELLS // (1 + rows.layout.width(*covariates, *others))))
-    if len(block) < FEWEST_SUMS or (rows.absorbed and rows.absorbed.cluster_neighbours(block)):
+    if len(block) < FEWEST_SUMS:
         return None
     given, columns = block.matrix(*covariates).T, np.vstack([block[role].T[:COLUMNS_A_ROLE] for role in others])
     columns[np.isnan(columns)] = 0
@@ -59,16 +106,7 @@ def row_order_evidence(rows: Rows, roles: Mapping[str, Role]) -> RowOrderEvidenc
     if not fresh.all():
         fresh[1:] |= np.diff(given).any(axis=0)
         given, columns, outcome = given[:, fresh], columns[:, fresh], outcome[fresh]
-    # Most tables pass a first look, which takes out nothing.
-    if len(columns) < 2 or not _correlation(_products(columns, given[:1], given[:0])):
-        return None
-    everything = np.vstack([given, columns[1:]])
-    if _is_sorted(outcome, everything):
-        return None
-    curved, explained = _sorting_terms(given, columns[1:])
-    if columns.shape[1] < 2 * (len(curved) + len(explained)):
-        return None
-    return _correlation(_products(columns, curved, explained))
+    return (block, given, columns, outcome) if len(columns) > 1 else None
 
 
 def _net(values: Array, given: Array) -> Array:
@@ -81,11 +119,16 @@ def _standard(values: Array) -> Array:
     return np.asarray(centred / np.sqrt(np.vecdot(centred, centred) / values.shape[1] + COLLINEAR_SHARE)[:, None])
 
 
-def _products(columns: Array, given: Array, explained: Array) -> Array:
-    """The outcome's residual times each other column net of `given`. All arrays have one row a column."""
-    levers, everything = _net(columns[1:], given), np.vstack([given, explained])
-    residual = _net(columns[:1], np.vstack([everything, levers]))
-    return _net(_standard(residual).clip(-CLIP, CLIP) * _standard(levers).clip(-CLIP, CLIP), everything)
+def _factors(columns: Array, given: Array, explained: Array) -> Array:
+    """The outcome's residual, and then each other column net of `given`. All arrays have one row a column."""
+    levers = _net(columns[1:], given)
+    residual = _net(columns[:1], np.vstack([given, explained, levers]))
+    return _standard(np.vstack([residual, levers])).clip(-CLIP, CLIP)
+
+
+def _evidence(columns: Array, given: Array, explained: Array) -> RowOrderEvidence | None:
+    factors, everything = _factors(columns, given, explained), np.vstack([given, explained])
+    return _correlation(_net(factors[:1] * factors[1:], everything)) or _long_runs(_net(factors, everything))
 
 
 def _sorting_terms(given: Array, levers: Array) -> tuple[Array, Array]:
@@ -124,6 +167,31 @@ def _correlation(products: Array) -> RowOrderEvidence | None:
             best = RowOrderEvidence(length, float(correlation), float(statistic))
         length, sums = 2 * length, sums[:, 1::2] + sums[:, :-1:2]
     return best
+
+
+def _autocorrelations(values: Array, lags: int) -> Array:
+    """Of each row of `values`, from lag 1 on."""
+    count = values.shape[1]
+    size = 1 << (count + lags).bit_length()  # so that no lag wraps round
+    spectrum = np.abs(np.fft.rfft(_standard(values), size)) ** 2
+    return np.asarray(np.fft.irfft(spectrum, size)[:, 1 : 1 + lags] / count)
+
+
+def _long_runs(factors: Array) -> RowOrderEvidence | None:
+    """A faint correlation that lasts for many rows, as in large clusters, which products are too noisy to show.
+
+    The product of two unrelated series has the product of their autocorrelations (Bartlett 1935).
+    """
+    count = factors.shape[1]
+    found = _autocorrelations(factors, count // FEWEST_SUMS)
+    residual, levers = found[0], found[1:][found[1:, 0] < SLOW_CORRELATION]
+    if not len(levers):
+        return None
+    lever = levers[np.argmax(levers @ residual)]
+    total = float(lever @ residual)
+    statistic = total / np.sqrt(lever @ lever / count + COLLINEAR_SHARE)
+    plain = 1 + 2 * total > PLAIN_DESIGN_EFFECT and statistic > PLAIN_Z
+    return RowOrderEvidence(1, float(lever[0] * residual[0]), float(statistic)) if plain else None
 
 
 def _is_sorted(outcome: Array, others: Array) -> bool:

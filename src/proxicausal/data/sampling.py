@@ -10,7 +10,7 @@ from scipy import special
 from ..numerics.arrays import Array, dominating
 from ..numerics.merging import Mergeable
 from .block import Block
-from .dependence import Cells, Clusters, Dependence, Strata
+from .dependence import Cells, Clusters, Dependence, Series, Strata
 from .profile import SamplingColumns
 
 # Uneven weights can leave less than one effective row a coefficient.
@@ -77,6 +77,11 @@ class Sampling:
     def clustered(self) -> bool:
         """Whether the rows depend on each other in any way."""
         return bool(self.ways)
+
+    @property
+    def is_named(self) -> bool:
+        """Whether a column says how they do; their mere order does not."""
+        return any(not isinstance(way, Series) or way.column for way in self.ways)
 
     @property
     def has_clusters(self) -> bool:

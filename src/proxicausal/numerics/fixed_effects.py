@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import NotIdentifiedError
 from .arrays import Array
+from .merging import merge
 
 # A column's equations are solved to this share of its size, which leaves eight digits even in a sparse network.
 TOLERANCE = 1e-11
@@ -36,34 +37,37 @@ def singletons(factors: Sequence[Array], counts: Array | None) -> Array:
     return marked
 
 
-@dataclass(frozen=True)
+@dataclass
 class LevelSums:
-    """Rows summed by level, as a summary that merges. They wait until they rival the levels in number."""
+    """Rows summed by level, as a summary that merges. They wait until they rival the levels in number.
+
+    The sums may be the largest array of a fit, so they are handed on and not copied. That spends the summary.
+    """
 
     levels: int
     waiting: tuple[tuple[Array, Array], ...]
-    summed: Array | float = 0.0
+    summed: Array | None = None
 
     def merge(self, other: "LevelSums") -> "LevelSums":
-        joined = LevelSums(self.levels, self.waiting + other.waiting, _added(self.summed, other.summed))
-        crowded = sum(len(codes) for codes, _ in joined.waiting) > self.levels / 2
+        summed = merge(self._spend(), other._spend())
+        joined = LevelSums(self.levels, self.waiting + other.waiting, summed)
+        crowded = summed is not None or sum(len(codes) for codes, _ in joined.waiting) > self.levels / 2
         return LevelSums(self.levels, (), joined.totals()) if crowded else joined
 
     def totals(self) -> Array:
         """One row a level."""
-        if not self.waiting:
-            return np.asarray(self.summed)
-        codes, totals = (
-            np.concatenate([codes for codes, _ in self.waiting]),
-            np.empty((self.waiting[0][1].shape[1], self.levels)),
-        )
-        for j, total in enumerate(totals):
-            total[:] = np.bincount(codes, np.concatenate([values[:, j] for _, values in self.waiting]), self.levels)
-        return np.add(totals.T, self.summed, out=totals.T)
+        if (summed := self._spend()) is None:
+            summed = np.zeros((self.levels, self.waiting[0][1].shape[1]))
+        totals = np.require(summed, requirements="CW")
+        width = totals.shape[1]
+        for codes, values in self.waiting:
+            np.add.at(totals.reshape(-1), (codes * width + np.arange(width)[:, None]).ravel(), values.T.ravel())
+        return totals
 
-
-def _added(first: Array | float, second: Array | float) -> Array | float:
-    return first if np.isscalar(second) else first + second
+    def _spend(self) -> Array | None:
+        """A second use raises an error, where it would otherwise count rows twice."""
+        summed: Array | None = vars(self).pop("summed")
+        return summed
 
 
 @dataclass(frozen=True)
@@ -88,14 +92,18 @@ class NormalEquations:
         shared = {(i, j): sparse.csr_array((weight, (factors[i], factors[j]))) for i, j in pairs}
         return cls([np.bincount(codes, weight)[:, None] for codes in factors], shared)
 
-    def solve(self, sums: Sequence[Array], squares: Array) -> list[Array]:
-        """Each factor's effects, from its D'Wf (a row a level, a column a variable) and each variable's f'Wf."""
-        effects = [np.empty(each.shape) for each in sums]
+    def solve(self, sums: Sequence[Array], squares: Array) -> Array:
+        """Overwrite each factor's D'Wf (a row a level, a column a variable) with its effects, to save memory.
+
+        `squares` holds each variable's f'Wf, and the answer is what the effects leave of it.
+        """
+        left = squares.copy()
         for start in range(0, len(squares), COLUMNS_AT_ONCE):
             some = slice(start, start + COLUMNS_AT_ONCE)
-            for own, found in zip(effects, self._solve([each[:, some] for each in sums], squares[some]), strict=True):
+            for own, found in zip(sums, self._solve([each[:, some] for each in sums], squares[some]), strict=True):
+                left[some] -= np.einsum("lj,lj->j", found, own[:, some])
                 own[:, some] = found
-        return effects
+        return left
 
     def _solve(self, sums: Sequence[Array], squares: Array) -> list[Array]:
         means = sums[0] / self.sizes[0]

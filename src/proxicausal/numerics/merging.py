@@ -1,6 +1,6 @@
 """Summaries of blocks of rows, and how two of them become one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeVar
@@ -50,7 +50,7 @@ class KeyedSums:
     @classmethod
     def of(cls, keys: Array, values: Array) -> "KeyedSums":
         """`values` has one row a key."""
-        return cls((_sum_by_key(keys, values),))
+        return cls((_sum_by_key([keys], [values]),))
 
     def merge(self, other: "KeyedSums") -> "KeyedSums":
         joined = KeyedSums(self.parts + other.parts)
@@ -61,7 +61,7 @@ class KeyedSums:
         """The distinct keys in rising order, and the sum for each."""
         if len(self.parts) == 1:
             return self.parts[0]
-        return _sum_by_key(*(np.concatenate(pieces) for pieces in zip(*self.parts, strict=True)))
+        return _sum_by_key(*zip(*self.parts, strict=True))
 
 
 def _ranked(keys: Array) -> tuple[Array, Array]:
@@ -76,11 +76,12 @@ def _ranked(keys: Array) -> tuple[Array, Array]:
     return distinct + low, places[offsets]
 
 
-def _sum_by_key(keys: Array, values: Array) -> tuple[Array, Array]:
-    distinct, position = _ranked(keys)
-    sums = np.empty((values.shape[1], len(distinct)))
-    for total, column in zip(sums, values.T, strict=True):
-        total[:] = np.bincount(position, column, len(distinct))
+def _sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> tuple[Array, Array]:
+    """Parts are joined a column at a time, so that they are never all copied."""
+    distinct, position = _ranked(np.concatenate(keys))
+    sums = np.empty((values[0].shape[1], len(distinct)))
+    for total, *pieces in zip(sums, *(each.T for each in values), strict=True):
+        total[:] = np.bincount(position, np.concatenate(pieces) if pieces[1:] else pieces[0], len(distinct))
     return distinct, sums.T
 
 

@@ -31,7 +31,9 @@ class AbsorbedClusters(Safeguard[HasEffects]):
 
     def choose(self, fit: HasEffects) -> Refit[HasEffects] | None:
         rows = fit.rows
-        if rows.absorbed is None or rows.sampling.clustered or not (factors := rows.absorbed.clusters):
+        if rows.absorbed is None or rows.sampling.is_named:
+            return None
+        if not (factors := rows.absorbed.clusters[: 2 - len(rows.ways)]):
             return None
         trigger = f"no cluster was named, so errors are clustered by {in_words([each.name for each in factors])}"
         return Refit(fit.sampled_as(clustered_by(rows, factors)), trigger)
