@@ -11,6 +11,7 @@ from ..errors import DataError
 from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
+from ..threads import blas_threads
 from .absorbed import Absorbed, Net
 from .block import Block
 from .dependence import Cells, Dependence
@@ -26,6 +27,8 @@ BLOCK_CELLS = 2**18
 BLOCK_ROWS = (1024, 2**16)
 # A table of no more numbers than this (16 MB) is encoded once and kept between passes.
 CACHED_CELLS = 2**21
+# Threads repay their waiting only on blocks this wide, in a pass of this many products: about a quarter of a second.
+THREADED_WIDTH, THREADED_PRODUCTS = 256, 10**10
 
 
 def block_rows(width: int) -> int:
@@ -102,7 +105,11 @@ class Rows:
         `width` is how many numbers `summarise` makes for each row, if more than the roles hold.
         """
         own_width = 1 + self.layout.width(*self.layout.roles)
-        size = block_rows(max(width or 0, own_width)) * (2 if self.split_by else 1)
+        width = max(width or 0, own_width)
+        with blas_threads(wide=width >= THREADED_WIDTH and self.stored_rows * width**2 >= THREADED_PRODUCTS):
+            return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1))
+
+    def _reduce(self, summarise: Callable[[Block], Mergeable], size: int) -> Mergeable:
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
         if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)

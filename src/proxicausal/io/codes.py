@@ -1,5 +1,6 @@
 """The values and labels that surveys and registries put where there is no answer."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from .names import NAMES_SHOWN
 _USUAL_CODE = re.compile(
     r"-[1-9]|-10{2,}|-9\d|-999\.25|-3276[78]|32767|65535|-?(9+[5-8]?|99+\d|8+|7+|66+|555+)(\.9+|\.8+)?"
 )
+# A code that was stored in 32 bits is off by at most this share.
+SINGLE_PRECISION = 2**-24
 NO_ANSWER = re.compile(
     r"missing|unknown|unsure|refus(ed|al)|declined|inapplicable|undisclosed|non.?response|prefer not|"
     r"\b(dk|n/?a|nk|niu|iap|skip(ped)?)\b|no (answer|response|reply|data|information)|^refuse$|(not|n.?t) "
@@ -21,7 +24,8 @@ NO_ANSWER = re.compile(
 
 def is_usual_code(value: float) -> bool:
     """As 9, 98, 777, 999.9, −1 and −99 are."""
-    return _USUAL_CODE.fullmatch(str(_as_typed(value))) is not None
+    typed = _as_typed(value)
+    return _USUAL_CODE.fullmatch(str(typed)) is not None and math.isclose(typed, value, rel_tol=SINGLE_PRECISION)
 
 
 def _as_typed(value: Any) -> Any:

@@ -18,6 +18,7 @@ from ..results import Call, Result
 from ..results.call import files_among
 from ..safeguards import Safeguard, SafeguardNames, Safeguards
 from ..safeguards.row_order import RowOrder
+from ..threads import blas_threads
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -127,7 +128,8 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
             if value is not None or signature.parameters[keyword].default is not None:
                 _check_keyword(keyword, value)
         try:
-            result = function(*args, **kwargs)
+            with blas_threads():
+                result = function(*args, **kwargs)
         except np.linalg.LinAlgError as error:
             raise NotIdentifiedError(
                 f"The equations are singular on these data ({error}). Some columns are nearly copies of "
