@@ -96,6 +96,10 @@ class Fates:
     recorded: float = 0.0
     gap: float = 0.0
 
+    @property
+    def stayed(self) -> Array:
+        return np.asarray(self.present - self.died - self.left)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cohort(Rows):

@@ -8,40 +8,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..data import Block, Layout, Rows, Sandwich
-from ..data.cohort import DIED, LAST, LEFT, Cohort, Remaining
+from ..data.cohort import Cohort, Remaining
 from ..data.reweighting import FACTOR, fields_of, reweighted
 from ..errors import NotIdentifiedError
-from ..numerics.arrays import Array, row_products, weighted_gram
+from ..numerics.arrays import Array, weighted_gram
 from ..numerics.newton import newton
+from .leaving import RIDGE, Step, with_further_terms
 
-# A standard normal prior on each standardised slope. It lets the weights exist however few leave, and moves
-# each weighted sum by about one row.
-RIDGE = 1.0
+# A strong curve can hide a fainter one, so the search is repeated, this many times at most.
+SEARCHES = 3
 # Nobody stands for the leavers once a sum is off by both this many rows and this share of its standard error.
 UNMATCHED_ROWS, UNMATCHED_ERRORS = 10, 0.25
-
-
-@dataclass(frozen=True)
-class Step:
-    """One period's model: 1 / P(stay) = 1 + exp(γ'V), with V = 1 and the history so far in each arm."""
-
-    period: int
-    roles: tuple[str, ...]
-    treatment: str
-    coefficients: Array
-
-    def features(self, block: Block) -> Array:
-        arms = block.matrix(self.treatment).copy()
-        if block.layout.variable(self.treatment).levels:
-            arms[:, 0] -= arms[:, 1:].sum(axis=1)
-        return np.column_stack([np.ones(len(block)), row_products(arms, block.matrix(*self.roles))])
-
-    def parts(self, block: Block) -> tuple[Array, Array, Array]:
-        """V; the odds of leaving, in the rows that stayed; and who left. The dead do neither."""
-        features, ends = self.features(block), block.column(LAST) == self.period
-        left = ends & block.column(LEFT)
-        stayed = (block.column(LAST) >= self.period) & ~left & ~(ends & block.column(DIED))
-        return features, np.exp(features @ self.coefficients * stayed) * stayed, left
 
 
 @dataclass(frozen=True)
@@ -55,17 +32,27 @@ class StayingWeights:
     steps: Sequence[Step] = ()
 
     @classmethod
-    def fit(cls, cohort: Cohort) -> "StayingWeights":
+    def fit(cls, cohort: Cohort, curved: bool) -> "StayingWeights":
+        """If `curved`, each period's model takes the curves and products that its leavers show."""
         model = cls(cohort.layout)
         for t in np.flatnonzero(cohort.fates.left).tolist():
             treatment = next(role for role in cohort.visits[t] if role.endswith("treatment"))
             history = [role for visit in cohort.visits[: t + 1] for role in visit if role != treatment]
             roles = (*history, *["outcome"] * cohort.fates.traced)
-            model = replace(model, steps=[*model.steps, model._solved(cohort, Step(t, roles, treatment, np.zeros(0)))])
+            step = model._solved(cohort, Step(t, roles, treatment))
+            for _ in range(SEARCHES * curved):
+                if (larger := with_further_terms(cohort, step)) is step:
+                    break
+                step = model._solved(cohort, larger)
+            model = replace(model, steps=[*model.steps, step])
         return model
 
+    @property
+    def curves(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps if step.curves for name in step.curves.names))
+
     def _solved(self, cohort: Cohort, step: Step) -> Step:
-        fates, labels = cohort.fates, self.layout.labels(*step.roles)
+        fates, labels = cohort.fates, [*self.layout.labels(*step.roles), *(step.curves.labels if step.curves else ())]
         size = 1 + (1 + len(labels)) * (1 + self.layout.width(step.treatment))
         ridge, left = _ridge(size), fates.left[step.period]
 
@@ -73,8 +60,7 @@ class StayingWeights:
             sums = cohort.reduce(partial(_balance, self, replace(step, coefficients=point)), size)
             return (sums[0] + ridge * point) / cohort.n, (sums[1] + np.diag(ridge)) / cohort.n, None
 
-        stayed = fates.present[step.period] - fates.died[step.period] - left
-        root = newton(evaluate, math.log(left / stayed) * np.eye(1, size)[0])
+        root = newton(evaluate, math.log(left / fates.stayed[step.period]) * np.eye(1, size)[0])
         unmatched = np.abs(ridge * root.point)
         if not root.converged or unmatched.max() > max(UNMATCHED_ROWS, UNMATCHED_ERRORS * math.sqrt(cohort.n)):
             worst = unmatched[1:].reshape(-1, 1 + len(labels))[:, 1:].max(axis=0).argmax()

@@ -183,9 +183,9 @@ def _rarer_share(variable: Variable, column: int) -> float:
     return min(share, 1 - share) if variable.two_valued else 1.0
 
 
-def numeric_covariates(layout: Layout) -> dict[int, Variable]:
-    """Those with more than two values, by their positions in `block.matrix("covariates", ...)`."""
-    encoded = enumerate((part for part, kept in layout.parts["covariates"] for _ in kept), 1)
+def numeric_covariates(layout: Layout, roles: Sequence[str] = ("covariates",)) -> dict[int, Variable]:
+    """Those with more than two values, by their positions in `block.matrix(*roles, ...)`."""
+    encoded = enumerate((part for role in roles for part, kept in layout.parts[role] for _ in kept), 1)
     return {j: part for j, part in encoded if isinstance(part, Variable) and not part.levels and not part.two_valued}
 
 

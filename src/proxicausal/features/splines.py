@@ -1,7 +1,7 @@
 """Natural cubic splines, column by column."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,8 +66,12 @@ class AdditiveBlock:
 
     def of_columns(self, start: int, end: int) -> "AdditiveBlock":
         """The splines of a run of the columns."""
-        own = (self.curved >= start) & (self.curved < end)
-        return AdditiveBlock(end - start, self.curved[own] - start, self.knots[own], self.forms[own], self.kept[own])
+        own = self.only((self.curved >= start) & (self.curved < end))
+        return replace(own, width=end - start, curved=own.curved - start)
+
+    def only(self, own: Array) -> "AdditiveBlock":
+        """With the bends of just some of the `curved` columns."""
+        return AdditiveBlock(self.width, self.curved[own], self.knots[own], self.forms[own], self.kept[own])
 
     def bends(self, columns: Array) -> Array:
         x = columns.T[self.curved][:, None]

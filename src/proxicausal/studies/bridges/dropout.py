@@ -12,14 +12,16 @@ from ...data.reweighting import reweighted
 from ...equations.staying import Stayers, StayingWeights
 from ...errors import DataError
 from ...results import Diagnostic, Diagnostics, Result
-from ...results.wording import with_interval
+from ...results.wording import in_words, with_interval
+from ...safeguards import Safeguards
+from ...safeguards.curved_covariates import CurvedCovariates
 from ...safeguards.rules import UNFITTABLE
 
 # The accounts under which those who left still count.
 MODELLED = ("observed", "hidden")
 ASSUMPTIONS = {
     "observed": "Who stays depends only on what was recorded before leaving, the proxies included, and its log odds "
-    "are linear in that within each arm.",
+    "follow the fitted model within each arm.",
     "hidden": "Who stays may depend on the confounder so far, the treatments, the covariates and the treatment "
     "proxies, but given those not on the outcome proxies or on anything later. The outcome bridge is right.",
     "drop": "Those who left are like those who stayed.",
@@ -35,7 +37,9 @@ TRACED = " It may depend on the outcome too, which is recorded for all who left;
 CLEAR_GAP, MATERIAL_SHIFT = 4, 0.5
 
 
-def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], periods: Sequence[str] = ()) -> Result:
+def for_the_cohort(
+    cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], guards: Safeguards, periods: Sequence[str] = ()
+) -> Result:
     """What `fit` gives under one account, with the answer under the other. `periods` has a name for each."""
     fates = cohort.fates
     if dropout == "hidden" and fates.died.any() and fates.left.any():
@@ -49,7 +53,7 @@ def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], 
     if dropout != "drop" and not fates.died.any():
         _refuse_unmarked_deaths(cohort)
     # Its refusal serves both accounts: no bridge reaches people who have nobody like them.
-    weights = None if dropout == "drop" else StayingWeights.fit(cohort)
+    weights = None if dropout == "drop" else StayingWeights.fit(cohort, CurvedCovariates.name in guards)
 
     def under(account: str) -> Result:
         if account == "drop":
@@ -63,6 +67,8 @@ def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], 
     result, left, details = under(dropout), int(fates.left.sum()), {}
     gone = "left, or lack a cell of a later visit" if periods else f"lack {cohort.layout.variable('outcome').name}"
     verdict, concern = f"{left:,} of the {fates.present[0]:,} rows {gone}. {REMEDIES[dropout]}.", dropout == "drop"
+    if dropout == "observed" and weights and weights.curves:
+        verdict += f" Who stays follows a curve in {in_words(weights.curves)}, which the weights have."
     if dropout in MODELLED and not fates.died.any():
         (other,) = set(MODELLED) - {dropout}
         verdict += f" If they left for {other} reasons (dropout={other!r}), "
