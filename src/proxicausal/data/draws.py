@@ -20,16 +20,19 @@ COARSE_SPREAD = 5
 HEAP_SHARE = 0.05
 
 
-def draw_numbers(known: Array, values: Array, weight: Array, wanted: Array, rng: np.random.Generator) -> Array:
+def draw_numbers(
+    known: Array, values: Array, weight: Array, wanted: Array, rng: np.random.Generator, times: int = 1
+) -> Array:
     """The prediction plus the residual of a row with a like prediction (Schenker and Taylor 1996).
 
     Counts, scales and columns with a floor take such a row's own value, and a column keeps its sign.
+    The draws are made several `times`, one set after another.
     """
     centre, mean = weight @ known / weight.sum(), weight @ values / weight.sum()
     known, wanted = known - centre, wanted - centre
     solver = np.linalg.inv(known.T * weight @ known + RIDGE * np.eye(known.shape[1])) @ (known.T * weight)
     slopes = solver @ (values - mean)
-    fitted, predicted = mean + known @ slopes, mean + wanted @ slopes
+    fitted, predicted = mean + known @ slopes, np.tile(mean + wanted @ slopes, times)
     matched = values[_donors(fitted, weight, predicted, DONORS / len(values), rng)]
     whole = np.array_equal(values, np.rint(values))
     heaped = max(np.sum(values == values.min()), np.sum(values == values.max())) > max(HEAP_SHARE * len(values), 1)
@@ -44,13 +47,13 @@ def draw_numbers(known: Array, values: Array, weight: Array, wanted: Array, rng:
 
 def _donors(fitted: Array, weight: Array, predicted: Array, reach: float, rng: np.random.Generator) -> Array:
     """For each prediction, a row whose fitted value is within the share `reach` of it in rank, drawn by weight."""
-    # Rows that the model cannot tell apart are all equally near.
+    # Rows that the model cannot tell apart are all equally near, and suffice if they are several.
     scale = 1e9 / (np.ptp(fitted) or 1)
     fitted, predicted = (np.rint((each - fitted.min()) * scale) for each in (fitted, predicted))
     order = np.argsort(fitted, kind="stable")
     shares = np.append(0, np.cumsum(weight[order])) / weight.sum()
-    low, high = (shares[np.searchsorted(fitted[order], predicted, side)] for side in ("left", "right"))  # type: ignore[call-overload]
-    reach = reach * (low == high)
+    start, end = (np.searchsorted(fitted[order], predicted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    low, high, reach = shares[start], shares[end], reach * (end - start < DONORS)
     places = rng.uniform(np.maximum(low - reach, 0), np.minimum(high + reach, 1))
     return np.asarray(order[np.searchsorted(shares[1:-1], places, "right")])
 

@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from scipy import special
 
 from ..errors import DataError
 from ..io.chunks import Chunk, Coded, Column, is_missing
 from ..numerics.arrays import Array, row_products
 from .draws import draw_levels, draw_numbers
 from .filters import outside
+from .outcome_model import OutcomeModel
 from .profile import FEW_VALUES, SamplingColumns
 from .stacks import Imputation, Stack, numbers_of, order_by, require_room, sort_key
 from .variables import MAGNITUDES
@@ -33,6 +35,8 @@ MOST_PAIRED = 15
 FACTOR_REACH = 2
 # The rows that a regression needs beyond its coefficients, and that an arm needs to have a mean of its own.
 SPARE_ROWS = 5
+# A column is drawn with a model of the outcome when that shows a curve in it at this level, as a fit would ask.
+CURVE_LEVEL = 0.01
 
 
 @dataclass(eq=False)
@@ -47,6 +51,7 @@ class _Variable:
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 1.0)  # no draw acts as a predictor beyond the values seen
     knots: Array | tuple[()] = ()
+    curved: bool = False  # the outcome bends in it, or it modifies another column's slope
 
     @classmethod
     def of(cls, name: str, column: Column, role: str | None) -> "_Variable":
@@ -68,8 +73,15 @@ class _Variable:
     @property
     def encoded(self) -> Array:
         if self.levels is None:
-            return ((self.values.clip(*self.ends) - self.centre) / self.scale)[:, None]
+            return self._scores(self.values)
         return (self.values[:, None] == np.arange(1, len(self.levels))) * 1.0
+
+    def _scores(self, values: Array) -> Array:
+        return ((values.clip(*self.ends) - self.centre) / self.scale)[:, None]
+
+    def with_bends(self, values: Array) -> Array:
+        scores = self._scores(values)
+        return np.hstack([scores, scores**2, np.maximum(scores - self.knots, 0)])
 
     @property
     def raw(self) -> Array:
@@ -122,15 +134,50 @@ class _Chain:
         for each in incomplete:
             each.values[each.missing] = self.rng.choice(each.values[~each.missing], each.missing.sum())
         encoded = {name: each.encoded for name, each in self.variables.items()}
-        chained = len(incomplete) > 1 or self.groups
-        for table in range(count):
-            for each in incomplete * (1 if not chained else FURTHER_ROUNDS if table else FIRST_ROUNDS):
-                self._redraw(each, encoded)
+
+        def advance(rounds: int) -> None:
+            chained = len(incomplete) > 1 or self.groups or incomplete[0].curved
+            for each in incomplete * (rounds if chained else 1):
+                weight = self.weight * self.rng.exponential(size=self.clusters.max() + 1)[self.clusters]
+                (self._redraw_by_outcome if each.curved else self._redraw)(each, encoded, weight)
+                self._keep_shared(each)
                 encoded[each.name] = each.encoded
+
+        advance(FIRST_ROUNDS)
+        # Curves are sought in a whole table, since the complete rows show false ones if the outcome selects them.
+        for each in incomplete:
+            tests = [model.curvature() for _, model in self._outcome_models(each, encoded)]
+            each.curved = bool(tests) and special.chdtrc(*np.sum(tests, axis=0)[::-1]) < CURVE_LEVEL
+        if any(each.curved for each in incomplete):
+            advance(FIRST_ROUNDS)
+        for table in range(count):
+            if table:
+                advance(FURTHER_ROUNDS)
             yield table
 
-    def _redraw(self, target: _Variable, encoded: Mapping[str, Array]) -> None:
-        weight = self.weight * self.rng.exponential(size=self.clusters.max() + 1)[self.clusters]
+    def _outcome_models(self, target: _Variable, encoded: Mapping[str, Array]) -> Iterator[tuple[Array, OutcomeModel]]:
+        """With its rows, one for each arm that can bear it. A bridge needs only the proxies' covariances."""
+        outcome, given = self._of_role("outcome"), [*self.roles.get("covariates", ()), *self.roles["treatment"]]
+        if outcome is None or target.levels is not None or target.name not in given or "event" in self.roles:
+            return
+        lines, *further = self._predictors(target, encoded, outcome)
+        plain = np.hstack([each for name, each in encoded.items() if name not in (target.name, outcome.name)])
+        for rows in (np.flatnonzero(arm & (self.weight > 0)) for arm in self._arms(target)):
+            if len(rows) >= 2 * lines.shape[1] + ROWS_A_COEFFICIENT * (2 + len(target.knots)):
+                partners = plain[rows, : None if len(rows) >= 2 * ROWS_A_COEFFICIENT * plain.shape[1] else 0]
+                others = np.hstack([each[rows] for each in _affordable(lines, further, len(rows))])
+                values = encoded[outcome.name][rows, 0]
+                yield rows, OutcomeModel(values, others, partners, target.values[rows], target.with_bends)
+
+    def _redraw_by_outcome(self, target: _Variable, encoded: Mapping[str, Array], weight: Array) -> None:
+        models = list(self._outcome_models(target, encoded))
+        if len(models) < len(self._arms(target)):
+            self._redraw(target, encoded, weight)
+        for rows, model in models:
+            if (wanted := target.missing[rows]).any() and np.ptp(model.outcome):
+                target.values[rows[wanted]] = model.draw(wanted, weight[rows], self.rng)
+
+    def _redraw(self, target: _Variable, encoded: Mapping[str, Array], weight: Array) -> None:
         lines, *further = self._predictors(target, encoded)
         seen, size = ~target.missing & (self.weight > 0), lines.shape[1]
         if seen.sum() < size + SPARE_ROWS:
@@ -146,14 +193,11 @@ class _Chain:
                     f"Column {target.name!r} is missing in all of one treatment arm, or nearly, so imputing it there "
                     "would assume the answer. Leave out that column, or that arm."
                 )
-            known, terms = arm & seen if (arm & seen).sum() >= 2 * size + SPARE_ROWS else seen, [lines]
-            for more in further:
-                if ROWS_A_COEFFICIENT * sum(each.shape[1] for each in [*terms, more]) <= known.sum():
-                    terms.append(more)
+            known = arm & seen if (arm & seen).sum() >= 2 * size + SPARE_ROWS else seen
+            terms = _affordable(lines, further, known.sum())
             old, new = (np.hstack([each[rows] for each in terms]) for rows in (known, wanted))
             draw = draw_numbers if target.levels is None else draw_levels
             target.values[wanted] = draw(old, target.values[known], weight[known], new, self.rng)
-        self._keep_shared(target)
 
     def _arms(self, target: _Variable) -> list[Array]:
         treatment = self._of_role("treatment")
@@ -164,9 +208,11 @@ class _Chain:
     def _of_role(self, role: str) -> _Variable | None:
         return next((self.variables[name] for name in self.roles.get(role, ()) if name in self.variables), None)
 
-    def _predictors(self, target: _Variable, encoded: Mapping[str, Array]) -> list[Array]:
+    def _predictors(
+        self, target: _Variable, encoded: Mapping[str, Array], omitted: _Variable | None = None
+    ) -> list[Array]:
         """Lines; a dose's bends; products that stand in for a fit by arm; other bends; and all pairs' products."""
-        others = [each for each in self.variables.values() if each is not target]
+        others = [each for each in self.variables.values() if each not in (target, omitted)]
         nothing = np.empty((len(target.values), 0))
         plain = np.hstack([nothing, *(encoded[each.name] for each in others)])
         lines = [plain, *(_mean_of_others(np.hstack([plain, encoded[target.name]]), each) for each in self.groups)]
@@ -175,7 +221,7 @@ class _Chain:
             lines.append(encoded[event.name] * encoded[outcome.name])
         dose = treatment if treatment in others and treatment and treatment.levels is None else None
         partner = outcome if target is treatment else dose
-        products = [] if partner is None else [plain * encoded[partner.name][:, :1]]
+        products = [] if partner is None or partner is omitted else [plain * encoded[partner.name][:, :1]]
         bends = {each: np.maximum(encoded[each.name] - each.knots, 0) for each in others if each.levels is None}
         paired = combinations(others if plain.shape[1] <= MOST_PAIRED else (), 2)
         tamed = {each: encoded[each.name].clip(-FACTOR_REACH, FACTOR_REACH) for each in others}
@@ -191,6 +237,14 @@ class _Chain:
             repeated = ~target.missing & (first != np.arange(len(group)))
             if repeated.sum() >= SPARE_ROWS and (target.values[first] == target.values)[repeated].all():
                 target.values[:] = target.values[first]
+
+
+def _affordable(lines: Array, further: Sequence[Array], rows: int) -> list[Array]:
+    terms = [lines]
+    for more in further:
+        if ROWS_A_COEFFICIENT * sum(each.shape[1] for each in [*terms, more]) <= rows:
+            terms.append(more)
+    return terms
 
 
 def impute(
