@@ -193,6 +193,27 @@ def test_the_imputer_keeps_slopes_by_arm_curves_and_the_kind_of_each_column():
     assert filled.x.corr(filled.kind) == pytest.approx(data.x.corr(data.kind == "q"), abs=0.03)
 
 
+@pytest.mark.parametrize("shape", [lambda x, z: x**2, lambda x, z: x * z])
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_missing_covariate_keeps_the_outcomes_curve_in_it(shape, binary):
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.uniform(-2, 2, (3, 3000))
+    y = 1.0 * (shape(x, z) + noise > 1) if binary else shape(x, z) + noise / 4
+    gone = rng.random(3000) < expit((y - y.mean()) / y.std() - 0.5)
+    data = pd.DataFrame({"y": y, "a": np.arange(3000) % 2, "z": z, "x": np.where(gone, np.nan, x)})
+    found = imputed(data, {"outcome": "y", "treatment": "a", "covariates": ["x", "z"]})
+    kept, whole = np.corrcoef(found.y, shape(found.x, found.z)), np.corrcoef(y, shape(x, z))
+    assert kept == pytest.approx(whole, abs=0.025)
+
+
+def test_a_joint_test_allows_for_few_tables():
+    tables = [table.assign(z2=STUDY.truth["w"].to_numpy()[::-1] + table.z) for table in completed(count=3)]
+    fit = pc.proximal(stacked(tables), **ROLES | {"treatment_proxies": ["z", "z2"]}, method="2sls", imputation="m")
+    test = fit.diagnostics["overidentification"]
+    assert stats.chi2.sf(test.statistic, 1) < test.p_value < stats.f.sf(test.statistic, 1, 2)
+    assert fit.table_one().iloc[0, 4:6].tolist() == STUDY.data.a.value_counts().sort_index().tolist()
+
+
 def test_the_imputer_keeps_what_clusters_share_and_follows_the_weights():
     rng, site = np.random.default_rng(0), np.arange(3000) // 20
     data = pd.DataFrame({"site": site, "size": rng.standard_normal(150)[site], "x": rng.standard_normal(3000)})

@@ -9,7 +9,7 @@ import pytest
 import proxicausal as pc
 from proxicausal.cli import main as command_line
 from proxicausal.datasets import cohort_visits, missing_outcomes
-from validation.families.dropout import three_visits
+from validation.families.dropout import curved_leaving, three_visits
 
 ONCE, LONG, WIDE = missing_outcomes(), cohort_visits(), cohort_visits(long=False)
 THREE = partial(three_visits, 1500, seed=0, with_truth=False)
@@ -35,6 +35,7 @@ def means(result):
         (ONCE, {}),
         (ONCE, {"dropout": "hidden", "estimand": "att"}),
         (ONCE, {"dropout": "hidden", "method": "doubly-robust"}),
+        (curved_leaving(1500, seed=0), {"method": "2sls"}),
         (WIDE, {"method": "ipw"}),
         (THREE(deaths=True), {"method": "g-formula", "safeguards": ["own-slopes"]}),
         (THREE(dropout="hidden"), {"method": "g-formula"}),
@@ -69,6 +70,15 @@ def test_each_account_is_right_on_its_own_design_and_shows_the_other(dropout):
     assert abs(result.details["with_other_dropout"].estimate - 1) > 0.03
     assert result.diagnostics["dropout"].concern
     assert (result.n_rows, result.n_dropped) == (40_000, 0)
+
+
+@pytest.mark.parametrize(("product", "term"), [(False, "curve in x"), (True, "x × other")])
+def test_the_weights_follow_curves_and_products(product, term):
+    study = curved_leaving(10_000, seed=0, product=product)
+    result = fit(study, safeguards="default")
+    assert result.effects[0].inference.estimate == pytest.approx(1, abs=0.05)
+    assert term in result.diagnostics["dropout"].verdict
+    assert fit(study, dropout="drop").effects[0].inference.estimate < 0.92
 
 
 def test_the_keyword_changes_nothing_where_no_outcome_is_missing():
@@ -202,3 +212,10 @@ def test_the_command_line_reads_a_long_file(tmp_path, capsys):
 def test_bad_input_is_named(study, change, keywords, message):
     with pytest.raises(pc.DataError, match=message):
         fit(study, change and change(study.data), **keywords)
+
+
+def test_the_legend_stays_in_the_figure_beside_long_labels():
+    ax = fit(LONG, LONG.data.rename(columns={"a": "current_smoker"}), treatment="current_smoker").plot()
+    ax.figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    assert 0 <= legend.x0 < legend.x1 <= ax.figure.bbox.x1

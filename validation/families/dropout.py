@@ -47,6 +47,16 @@ def three_visits(n=6000, *, seed, dropout="observed", deaths=False, with_truth=T
     return Simulation(data.assign(y=np.where(known, y[data.person], np.nan)), roles, with_truth and _effect(deaths))
 
 
+def curved_leaving(n=3000, *, seed, product=False):
+    """People leave where the effect is largest: at both ends of a covariate, or where two have the same sign."""
+    roles, rng = missing_outcomes(1).roles, np.random.default_rng(seed)
+    x, other, u, z, w, y = rng.standard_normal((6, n))
+    a, shape = rng.random(n) < expit(0.6 * u + 0.3 * x), x * other if product else x**2 - 1
+    y = np.where(rng.random(n) < expit(1.2 - 0.8 * shape.clip(-3, 3)), a * (1 + shape / 2) + u + y / 2, np.nan)
+    data = pd.DataFrame({"y": y, "a": a * 1, "z": u + 0.6 * z, "w": u + 0.6 * w, "x": x, "other": other})
+    return Simulation(data, roles | {"covariates": ["x", "other"]}, 1.0)
+
+
 def once(method, dropout, name="", kind="valid", runs=300, **settings):
     simulate = partial(missing_outcomes, dropout=dropout, **settings)
     label = f"outcomes missing for {dropout} reasons{name}"
@@ -68,6 +78,7 @@ DESIGNS = [
         )
     ),
     once("2sls", "observed", runs=200),
+    Design("g-formula", "leaving at both ends of a covariate", curved_leaving, runs=100),
     over_time("doubly-robust", "death and dropout", cohort_visits),
     over_time("doubly-robust", "death and dropout", partial(cohort_visits, 50_000), runs=40),
     over_time("doubly-robust", "death and dropout, weak proxies", partial(cohort_visits, strength=0.15), "weak", 200),

@@ -52,15 +52,17 @@ def treated_clusters(seed, n=1200):
     return with_holes(pc.datasets.Simulation(columns, ROLES | {"cluster": "site"}, 1.0), seed, ["y"], "w")
 
 
-def curved_covariate(seed, n=2000):
-    """Age raises the treatment and the outcome at both its ends, and the outcome has holes."""
+def curved_covariate(seed, n=2000, hole="y"):
+    """Age raises the treatment and the outcome at both its ends, and the outcome or age has holes."""
     rng = np.random.default_rng(seed)
     u, z, w, y = rng.standard_normal((4, n))
     age = rng.uniform(20, 80, n)
     bend = ((age - 50) / 20) ** 2
     a = rng.random(n) < expit(bend + 0.8 * u - 0.7)
     columns = {"y": a + 2 * u + 1.5 * bend + y, "a": a, "z": u + z, "w": u + w, "age": age}
-    return with_holes(pc.datasets.Simulation(columns, ROLES | {"covariates": "age"}, 1.0), seed, ["y"], "w")
+    return with_holes(
+        pc.datasets.Simulation(columns, ROLES | {"covariates": "age"}, 1.0), seed, [hole], "w" if hole == "y" else "y"
+    )
 
 
 def dose(seed, n=1000):
@@ -97,9 +99,12 @@ DESIGNS = [
     ),
     Design("g-formula, 5 tables", "Varying effect; three columns missing", varying_effect, keywords=FEW, runs=80),
     Design("g-formula, rows dropped", "The same", varying_effect, "broken", runs=80, most_wrong=None),
-    Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=50),
+    Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=200),
     Design("g-formula, 5 tables", "Treated clusters; outcome missing", treated_clusters, keywords=FEW, runs=80),
     Design("g-formula, 5 tables", "Curved covariate; outcome missing", curved_covariate, keywords=FEW, runs=80),
+    Design(
+        "g-formula, 5 tables", "Curved covariate missing", partial(curved_covariate, hole="age"), keywords=FEW, runs=80
+    ),
     Design("g-formula, 5 tables", "Dose", dose, keywords=FEW, runs=80),
     Design("g-formula, 5 tables", "Sampling weights", weighted, keywords=FEW, runs=80),
     Design("discrete, 5 tables", "Outcome proxy missing", tables, keywords=FEW | {"method": "discrete"}, runs=80),

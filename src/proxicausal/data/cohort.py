@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..errors import DataError, NotIdentifiedError
-from ..io.chunks import Chunk, Coded, Column, is_missing
+from ..io.chunks import Chunk, Coded, Column, Edited, is_missing
 from ..io.tables import Data
 from ..numerics.arrays import Array
 from .block import Block
@@ -17,7 +17,7 @@ from .keywords import TableKeywords
 from .layout import Variable
 from .patterns import matching
 from .prepare import prepare
-from .reweighting import Edited, fields_of
+from .reweighting import fields_of
 from .roles import Columns, Role, as_names
 from .rows import Rows
 

@@ -1,42 +1,18 @@
 """Rows in which a few computed columns take the place of many of the table's."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ..io.chunks import Chunk, Coded, Source
+from ..io.chunks import Chunk, Coded, Edited, Source
 from ..io.streams import KEPT_CELLS, KEPT_ROWS, FileSource
 from ..numerics.arrays import Array
-from ..numerics.merging import Mergeable, Moments
+from ..numerics.merging import Moments
 from .block import Block
 from .layout import Derived, Layout, Variable
 from .rows import Rows, block_rows
-
-
-@dataclass(frozen=True)
-class _Computing:
-    """The usable rows of a source, with the `computed` columns and without the `dropped` ones."""
-
-    source: Source
-    layout: Layout
-    incomplete: Collection[str]
-    computed: Callable[[Block], Mapping[str, Array]]
-    dropped: frozenset[str]
-    notes: Sequence[str] = ()
-
-    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
-        size = min(chunk_rows, block_rows(len(self.layout.variables)))
-        return self.source.reduce(partial(_summarise_usable, self._narrow, summarise), size)
-
-    def head(self, size: int) -> Chunk:
-        return self._narrow(self.source.head(size))
-
-    @property
-    def _narrow(self) -> Callable[[Chunk], Chunk]:
-        return partial(_narrowed, self.layout, self.incomplete, self.computed, self.dropped)
 
 
 def _narrowed(
@@ -46,6 +22,7 @@ def _narrowed(
     dropped: Collection[str],
     chunk: Chunk,
 ) -> Chunk:
+    """The usable rows, with the `computed` columns and without the `dropped` ones."""
     block = Block.from_chunk(layout, chunk, incomplete)
     columns: dict[str, Array | Coded] = {}
     for name in block.names:
@@ -56,10 +33,6 @@ def _narrowed(
     return Chunk({**columns, **computed(block)}, block.row_numbers)
 
 
-def _summarise_usable(narrow: Callable[[Chunk], Chunk], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
-    return summarise(narrowed) if len(narrowed := narrow(chunk)) else None
-
-
 def with_computed(rows: Rows, parts: Mapping[str, Derived], fitted: Callable[[Block], Array]) -> Rows:
     """Each of these roles holds just its part's columns, as plain numbers, which are computed once if memory allows.
 
@@ -68,7 +41,8 @@ def with_computed(rows: Rows, parts: Mapping[str, Derived], fitted: Callable[[Bl
     layout, names = rows.layout, [label for part in parts.values() for label in part.labels]
     dropped = frozenset(layout.inputs(*parts))
     variables = {name: each for name, each in layout.variables.items() if name not in dropped}
-    source: Source = _Computing(rows.source, layout, rows.incomplete, partial(_named, names, fitted), dropped)
+    edit = partial(_narrowed, layout, rows.incomplete, partial(_named, names, fitted), dropped)
+    source: Source = Edited(rows.source, edit, most_rows=block_rows(len(layout.variables)))
     if rows.stored_rows <= min(KEPT_ROWS, KEPT_CELLS // (len(variables) + len(names))):
         source = FileSource(source.reduce(_listed, KEPT_ROWS), partial(iter, ()), rows.stored_rows)
     narrow = replace(layout, roles={}, variables=variables, edit=None, computed=(*layout.computed, *parts.values()))

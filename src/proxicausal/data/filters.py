@@ -1,42 +1,26 @@
 """Rows that are left out although nothing is missing in them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from ..io.chunks import Chunk, Coded, Source
+from ..io.chunks import Chunk, Coded, Edited, Source
 from ..io.names import fold
 from ..numerics.arrays import Array
-from ..numerics.merging import Mergeable
 
 _YES_OR_NO = {"yes": 1, "y": 1, "t": 1, "true": 1, "no": 0, "n": 0, "f": 0, "false": 0}
 
 
-@dataclass(frozen=True)
-class Without:
+def without(source: Source, unwanted: Callable[[Chunk], Array]) -> Edited:
     """A source without the rows that `unwanted` marks."""
+    return Edited(source, partial(_others, unwanted))
 
-    source: Source
-    unwanted: Callable[[Chunk], Array]
 
-    @property
-    def notes(self) -> Sequence[str]:
-        return self.source.notes
-
-    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
-        return self.source.reduce(partial(_summarise_others, self.unwanted, summarise), chunk_rows)
-
-    def head(self, size: int) -> Chunk:
-        chunk = self.source.head(size)
-        return chunk[~self.unwanted(chunk)]
-
-    def dropped(self, counts: str | None, chunk_rows: int) -> int:
-        """How many rows are left out, each counted as often as it occurs."""
-        return round(self.source.reduce(partial(_count, self.unwanted, counts), chunk_rows))
+def how_many(source: Source, marked: Callable[[Chunk], Array], counts: str | None, chunk_rows: int) -> int:
+    """The rows that are `marked`, each counted as often as it occurs."""
+    return round(source.reduce(partial(_count, marked, counts), chunk_rows))
 
 
 def never_at_risk(names: Sequence[str], chunk: Chunk) -> Array:
@@ -67,9 +51,8 @@ def outside(subset: str, chunk: Chunk) -> Array:
     return np.asarray(values == 0)
 
 
-def _summarise_others(unwanted: Callable[[Chunk], Array], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
-    gone = unwanted(chunk)
-    return None if gone.all() else summarise(chunk[~gone] if gone.any() else chunk)
+def _others(unwanted: Callable[[Chunk], Array], chunk: Chunk) -> Chunk:
+    return chunk[~gone] if (gone := unwanted(chunk)).any() else chunk
 
 
 def _count(unwanted: Callable[[Chunk], Array], counts: str | None, chunk: Chunk) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import DataError
 from ..io.chunks import Source
 from ..numerics.arrays import Array
-from .filters import Without, never_at_risk, numbered, outside
+from .filters import never_at_risk, numbered, outside, without
 from .imputer import impute
 from .layout import Layout, Variable
 from .missing_codes import refuse_no_answer_levels, refuse_shared_levels, refuse_spikes
@@ -51,9 +51,9 @@ def first_pass(plan: Plan, lone: Array | None = None) -> FirstPass:
     readings, unsettled = first_readings(request), set(request.readings)
     while True:
         source = everyone = (plan.stack or plan.table).select(request.positions, readings)
-        source = Without(source, partial(outside, sampling.subset)) if sampling.subset else source
-        source = source if lone is None else Without(source, partial(numbered, lone))
-        source = Without(source, partial(never_at_risk, plan.at_risk)) if plan.at_risk else source
+        source = without(source, partial(outside, sampling.subset)) if sampling.subset else source
+        source = source if lone is None else without(source, partial(numbered, lone))
+        source = without(source, partial(never_at_risk, plan.at_risk)) if plan.at_risk else source
         blocks = FIRST_PASS_BLOCKS if len(readings) <= MOST_BATCHED_COLUMNS else 1
         profile = source.reduce(summarise, blocks * block_rows(len(readings))) or Profile()
         # A column that is text in only some parts of a file is read again, as text throughout.

@@ -157,11 +157,13 @@ class _Chain:
 
     def _outcome_models(self, target: _Variable, encoded: Mapping[str, Array]) -> Iterator[tuple[Array, OutcomeModel]]:
         """With its rows, one for each arm that can bear it. A bridge needs only the proxies' covariances."""
-        outcome, given = self._of_role("outcome"), [*self.roles.get("covariates", ()), *self.roles["treatment"]]
+        outcome, given = self._of_role("outcome"), [*self.roles.get("covariates", ()), *self.roles.get("treatment", ())]
         if outcome is None or target.levels is not None or target.name not in given or "event" in self.roles:
             return
         lines, *further = self._predictors(target, encoded, outcome)
-        plain = np.hstack([each for name, each in encoded.items() if name not in (target.name, outcome.name)])
+        plain = lines[
+            :, : sum(each.shape[1] for name, each in encoded.items() if name not in (target.name, outcome.name))
+        ]
         for rows in (np.flatnonzero(arm & (self.weight > 0)) for arm in self._arms(target)):
             if len(rows) >= 2 * lines.shape[1] + ROWS_A_COEFFICIENT * (2 + len(target.knots)):
                 partners = plain[rows, : None if len(rows) >= 2 * ROWS_A_COEFFICIENT * plain.shape[1] else 0]

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from ..errors import DataError
-from ..io.chunks import Table
+from ..io.chunks import Edited, Table
 from ..io.names import listing
 from ..io.vectors import owners
-from .filters import Without, outside
+from .filters import how_many, never_at_risk, outside
 from .first_pass import FirstPass
 from .layout import Variable, level_text
 from .plan import Plan
@@ -37,11 +37,16 @@ def sample_summary(plan: Plan, first: FirstPass, variables: Mapping[str, Variabl
         labels=_labels(plan.table, plan.request),
     )
     if sampling.subset:
-        left_out = Without(first.everyone, partial(outside, sampling.subset)).dropped(sampling.counts, BLOCK_ROWS[1])
+        left_out = how_many(first.everyone, partial(outside, sampling.subset), sampling.counts, BLOCK_ROWS[1])
         summary = summary.noting(f"Rows outside the subset {sampling.subset.rstrip()!r}: {left_out:,}.")
     if plan.at_risk:
-        assert isinstance(first.source, Without)
-        unexposed = first.source.dropped(sampling.counts, block_rows(len(plan.request.positions)))
+        assert isinstance(first.source, Edited)  # whose last edit left them out
+        unexposed = how_many(
+            first.source.source,
+            partial(never_at_risk, plan.at_risk),
+            sampling.counts,
+            block_rows(len(plan.request.positions)),
+        )
         summary = replace(summary, n_dropped=summary.n_dropped + unexposed, n_no_person_time=unexposed)
     return summary
 

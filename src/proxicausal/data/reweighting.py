@@ -1,42 +1,18 @@
 """Rows whose weights are multiplied by a function of their own values."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from ..io.chunks import Chunk, Source
+from ..io.chunks import Chunk, Edited
 from ..numerics.arrays import Array
-from ..numerics.merging import Mergeable
 from .block import Block
 from .rows import Rows
 
 # The columns that hold the factor, and its product with the sampling weight. No table's can have these names.
 FACTOR, WEIGHT = "\0factor", "\0weight"
-
-
-@dataclass(frozen=True)
-class Edited:
-    """A source whose chunks pass through `edit`."""
-
-    source: Source
-    edit: Callable[[Chunk], Chunk]
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return self.source.notes
-
-    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
-        return self.source.reduce(partial(_summarise_edited, self.edit, summarise), chunk_rows)
-
-    def head(self, size: int) -> Chunk:
-        return self.edit(self.source.head(size))
-
-
-def _summarise_edited(edit: Callable[[Chunk], Chunk], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
-    return summarise(edit(chunk))
 
 
 def fields_of(rows: Rows) -> dict[str, Any]:

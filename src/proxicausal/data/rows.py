@@ -142,6 +142,10 @@ class Rows:
             return pooled_sandwich(self, self.sampling, scores, width, self.imputations, self.between)
         return self.sampling.covariance(self, scores, width)
 
+    def joint_df(self, df: Array) -> Array | None:
+        """The degrees of freedom for a joint test of some scores: only imputed tables leave so few that they matter."""
+        return df if self.imputations > 1 else None
+
     def score_covariance(self, scores: Callable[[Block], Array], width: int | None = None) -> Array:
         """The covariance of an estimate whose influence values are `scores`."""
         return self.sandwich(scores, width).covariance

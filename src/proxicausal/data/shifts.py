@@ -1,18 +1,16 @@
 """Leads and lags, such as "lead(ozone)" and "lag(deaths, 2)", as further columns of a table."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import DataError
-from ..io.chunks import Chunk, Coded, Column, Reading, Source, Table, is_missing
+from ..io.chunks import Chunk, Coded, Column, Edited, Reading, Source, Table, is_missing
 from ..io.names import Header, listing
 from ..numerics.arrays import Array
-from ..numerics.merging import Mergeable
 from .rows import BLOCK_ROWS
 from .stacks import gathered
 from .terms import SHIFT, names_in_term
@@ -155,7 +153,7 @@ class ShiftedTable:
         columns = {name: _taken(whole.columns[name], partners) for name, partners in moved.items()}
         within = f", within {listing(self.units)}" if self.units else ""
         note = f"Leads and lags count steps of {self.timeline.step} in {self.time!r}{within}."
-        return ShiftedSource(source, columns, (*source.notes, note))
+        return Edited(source, partial(_with_shifted, columns), [note])
 
 
 def with_shifts(table: Table, wanted: Iterable[str], time: Sequence[str], cluster: Sequence[str]) -> Table:
@@ -181,24 +179,10 @@ def shifted_columns(table: Table) -> dict[str, int]:
     return {text.strip(): shift.position for text, shift in shifts.items()}
 
 
-@dataclass(frozen=True)
-class ShiftedSource:
-    """A source in which some `columns` of the whole table take the place of its own."""
-
-    source: Source
-    columns: Mapping[str, Column]
-    notes: Sequence[str]
-
-    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
-        return self.source.reduce(partial(_summarise_shifted, self.columns, summarise), chunk_rows)
-
-    def head(self, size: int) -> Chunk:
-        return _summarise_shifted(self.columns, lambda chunk: chunk, self.source.head(size))
-
-
-def _summarise_shifted(columns: Mapping[str, Column], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
+def _with_shifted(columns: Mapping[str, Column], chunk: Chunk) -> Chunk:
+    """These `columns` of the whole table take the place of the chunk's own."""
     rows = chunk.row_numbers
-    return summarise(replace(chunk, columns={**chunk.columns, **{name: each[rows] for name, each in columns.items()}}))
+    return replace(chunk, columns={**chunk.columns, **{name: each[rows] for name, each in columns.items()}})
 
 
 def _taken(column: Column, rows: Array) -> Column:

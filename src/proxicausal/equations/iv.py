@@ -197,7 +197,12 @@ def iv_inference(
             start += 1 + spare
         if spare > 1:
             others = slice(start, start := start + spare - 1)
-            overidentification = chi_square(sandwich.mean[others], sandwich.covariance[others, others], rows.units)
+            overidentification = chi_square(
+                sandwich.mean[others],
+                sandwich.covariance[others, others],
+                rows.units,
+                rows.joint_df(sandwich.df[others]),
+            )
         judged.append(IVInference(own.linear(choose[i]), own.linear(choose[i] - choose[-1]), rank, overidentification))
     return judged
 
@@ -229,7 +234,7 @@ def rank_tests(
     tests = []
     for j, i in enumerate(beyond):
         mean, covariance = sandwich.mean[i], sandwich.covariance[np.ix_(i, i)]
-        tests.append(chi_square(mean, covariance, rows.units))
+        tests.append(chi_square(mean, covariance, rows.units, rows.joint_df(sandwich.df[i])))
         if focus is not None and k - j >= FOCUS_RATIO * focus.shape[1]:
             chosen = np.kron(focus[1 + j :].T, np.eye(m - j))
             own = chi_square(chosen @ mean, chosen @ covariance @ chosen.T, rows.units)

@@ -32,15 +32,15 @@ class StayingWeights:
     steps: Sequence[Step] = ()
 
     @classmethod
-    def fit(cls, cohort: Cohort, curved: bool) -> "StayingWeights":
-        """If `curved`, each period's model takes the curves and products that its leavers show."""
+    def fit(cls, cohort: Cohort) -> "StayingWeights":
+        """Each period's model takes the curves and products that its leavers show."""
         model = cls(cohort.layout)
         for t in np.flatnonzero(cohort.fates.left).tolist():
             treatment = next(role for role in cohort.visits[t] if role.endswith("treatment"))
             history = [role for visit in cohort.visits[: t + 1] for role in visit if role != treatment]
             roles = (*history, *["outcome"] * cohort.fates.traced)
             step = model._solved(cohort, Step(t, roles, treatment))
-            for _ in range(SEARCHES * curved):
+            for _ in range(SEARCHES):
                 if (larger := with_further_terms(cohort, step)) is step:
                     break
                 step = model._solved(cohort, larger)

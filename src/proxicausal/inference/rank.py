@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from ..numerics.arrays import Array
 from .intervals import chi2_tail, wald_test
@@ -23,11 +24,16 @@ class ChiSquare:
         return ChiSquare(self.statistic / design_effect, self.df, chi2_tail(self.statistic / design_effect, self.df))
 
 
-def chi_square(means: Array, covariance: Array, units: float) -> ChiSquare:
-    """The test that all `means` are zero. With few `units`, their correlations are left out."""
+def chi_square(means: Array, covariance: Array, units: float, df: Array | None = None) -> ChiSquare:
+    """The test that all `means` are zero. With few `units`, their correlations are left out.
+
+    Given each variance's `df`, it is an F test, as imputed tables need (Li, Raghunathan and Rubin 1991).
+    """
     if len(means) * UNITS_A_SCORE > units:
         covariance = np.diag(np.diag(covariance))
     statistic, p_value = wald_test(means, covariance)
+    if df is not None:
+        p_value = float(special.fdtrc(len(means), 1 / np.mean(1 / df), statistic / len(means)))
     return ChiSquare(statistic, len(means), p_value)
 
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol, TypeAlias
+from functools import partial
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -115,6 +116,31 @@ class Source(Protocol):
 
     def head(self, size: int) -> Chunk:
         """Up to `size` of the first rows."""
+
+
+@dataclass(frozen=True)
+class Edited:
+    """A source whose chunks, of at most `most_rows`, pass through `edit`, which may change columns or drop rows."""
+
+    source: Source
+    edit: Callable[[Chunk], Chunk]
+    further_notes: Sequence[str] = ()
+    most_rows: int | None = None
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return (*self.source.notes, *self.further_notes)
+
+    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
+        size = min(chunk_rows, self.most_rows or chunk_rows)
+        return self.source.reduce(partial(_summarise_edited, self.edit, summarise), size)
+
+    def head(self, size: int) -> Chunk:
+        return self.edit(self.source.head(size))
+
+
+def _summarise_edited(edit: Callable[[Chunk], Chunk], summarise: Callable[[Chunk], Any], chunk: Chunk) -> Any:
+    return summarise(edited) if len(edited := edit(chunk)) else None
 
 
 class Table(Protocol):

@@ -11,8 +11,7 @@ import pyarrow.compute as arrow
 
 from ..errors import DataError
 from ..numerics.arrays import Array
-from ..numerics.merging import Mergeable
-from .chunks import Chunk, Reading, Source, Table
+from .chunks import Chunk, Edited, Reading, Source, Table
 from .names import Header
 
 P = ParamSpec("P")
@@ -105,21 +104,7 @@ class _Unpacked:
         source = self.table.select(
             stored | vectors, {name: readings[name] for name in stored} | dict.fromkeys(vectors, Reading("vector"))
         )
-        return _Elements(source, partial(_spread, list(positions), places, self.lengths), source.notes)
-
-
-@dataclass(frozen=True)
-class _Elements:
-    source: Source
-    spread: Callable[[Chunk], Chunk]
-    notes: Sequence[str]
-
-    def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
-        spread = self.spread
-        return self.source.reduce(lambda chunk: summarise(spread(chunk)), chunk_rows)
-
-    def head(self, size: int) -> Chunk:
-        return self.spread(self.source.head(size))
+        return Edited(source, partial(_spread, list(positions), places, self.lengths))
 
 
 def _spread(

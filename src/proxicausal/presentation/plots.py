@@ -43,8 +43,15 @@ def axes(ax: Axes | None, height: float = FIGURE_INCHES[1]) -> Axes:
     return ax
 
 
-def legend_above(ax: Axes, columns: int = 2) -> None:
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderaxespad=0.2)
+def legend_above(ax: Axes, columns: int = 2, at_right: bool = False) -> None:
+    """One that starts `at_right` can reach over long row labels, where the other would leave the figure."""
+    ax.legend(
+        loc="lower right" if at_right else "lower left",
+        bbox_to_anchor=(int(at_right), 1),
+        ncols=columns,
+        frameon=False,
+        borderaxespad=0.2,
+    )
 
 
 def forest(result: "Result", ax: Axes | None = None, effects: Sequence[Effect] | None = None) -> Axes:
@@ -101,7 +108,7 @@ def draw_forest(
     ax.set_yticks(range(len(labels)), [plain(label, LABEL_CHARACTERS) for label in labels])
     ax.set(xlim=(low, high), ylim=(len(labels) - 0.5, -0.5))
     if len(series) > 1:
-        legend_above(ax)
+        legend_above(ax, at_right=True)
     return ax
 
 

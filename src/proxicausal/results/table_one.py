@@ -73,7 +73,7 @@ def _groups(arms: Arms, labels: Mapping[str, str]) -> list[str]:
 
 def _lines(arms: Arms) -> list[_Line]:
     sums, filled = arms.sums, arms.sums.rows > 0
-    rows, lines = sums.rows[filled], {}
+    rows, lines = sums.rows[filled].round(6), {}  # an imputed table's rows count for fractions
     with np.errstate(divide="ignore", invalid="ignore"):
         for j, number in enumerate(arms.numbers):
             own = sums.totals[filled, j], sums.powers[:, filled, j]
@@ -116,5 +116,5 @@ def _of_category(arms: Arms, category: Variable, counts: Array, weights: Array) 
         lines.sort(key=lambda line: natural_order(line[0]))
     for level, count, share in lines[first:]:
         if is_event:
-            yield _Line(category.name, level_text(level), "events", count)
+            yield _Line(category.name, level_text(level), "events", count.round(6))
         yield _Line(category.name, level_text(level), "share", share, share * (1 - share))

@@ -117,7 +117,7 @@ def proximal(
         imputations=imputations,
         imputation=imputation,
     )
-    guards = chosen.guards(safeguards)  # a wrong name is refused before the table is read
+    chosen.guards(safeguards)  # a wrong name is refused before the table is read
     METHODS.refuse_for(
         chosen,
         estimand=None if estimand == "ate" else estimand,
@@ -138,7 +138,7 @@ def proximal(
     rows = read_rows(data, chosen, question, *columns, treatment_type, categorical, entry, absorb, **table)
     fit = partial(chosen.fit, question=question)
     if isinstance(rows, Cohort) and dropout:
-        return for_the_cohort(rows, dropout, fit, guards)
+        return for_the_cohort(rows, dropout, fit)
     return pooled(fit, rows) if rows.imputations > 1 else fit(rows)
 
 

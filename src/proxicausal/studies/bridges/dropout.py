@@ -13,8 +13,6 @@ from ...equations.staying import Stayers, StayingWeights
 from ...errors import DataError
 from ...results import Diagnostic, Diagnostics, Result
 from ...results.wording import in_words, with_interval
-from ...safeguards import Safeguards
-from ...safeguards.curved_covariates import CurvedCovariates
 from ...safeguards.rules import UNFITTABLE
 
 # The accounts under which those who left still count.
@@ -37,9 +35,7 @@ TRACED = " It may depend on the outcome too, which is recorded for all who left;
 CLEAR_GAP, MATERIAL_SHIFT = 4, 0.5
 
 
-def for_the_cohort(
-    cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], guards: Safeguards, periods: Sequence[str] = ()
-) -> Result:
+def for_the_cohort(cohort: Cohort, dropout: str, fit: Callable[[Rows], Result], periods: Sequence[str] = ()) -> Result:
     """What `fit` gives under one account, with the answer under the other. `periods` has a name for each."""
     fates = cohort.fates
     if dropout == "hidden" and fates.died.any() and fates.left.any():
@@ -53,7 +49,7 @@ def for_the_cohort(
     if dropout != "drop" and not fates.died.any():
         _refuse_unmarked_deaths(cohort)
     # Its refusal serves both accounts: no bridge reaches people who have nobody like them.
-    weights = None if dropout == "drop" else StayingWeights.fit(cohort, CurvedCovariates.name in guards)
+    weights = None if dropout == "drop" else StayingWeights.fit(cohort)
 
     def under(account: str) -> Result:
         if account == "drop":

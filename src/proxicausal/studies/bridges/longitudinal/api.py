@@ -134,7 +134,7 @@ def proximal_longitudinal(  # type: ignore[misc]  # its own time hides that of t
     fit = partial(_result, chosen, guards, question, len(visits), isinstance(rows, Cohort), treatment)
     if not isinstance(rows, Cohort):
         return fit(rows)
-    return for_the_cohort(rows, dropout, fit, guards, wide.labels or [str(t) for t in range(len(visits))])
+    return for_the_cohort(rows, dropout, fit, wide.labels or [str(t) for t in range(len(visits))])
 
 
 def _rules(weighted: bool) -> Rules:

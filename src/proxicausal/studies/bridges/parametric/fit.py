@@ -175,7 +175,8 @@ class StackedFit(BridgeFit):
         weakest = denominators[np.diag(covariance)[denominators].argmax()]
         first_stage = FirstStage(float(covariance[weakest, weakest]), covariance[weakest], stack.excess)
         full = Estimates(joint.values, covariance, df, first_stage, self.rows.sampling.small_sample_factor(stack.size))
-        test = chi_square(joint.values[spare], covariance[spare][:, spare], self.rows.units) if len(spare) else None
+        of_spare = joint.values[spare], covariance[spare][:, spare]
+        test = chi_square(*of_spare, self.rows.units, self.rows.joint_df(df[spare])) if len(spare) else None
         change = full.linear(unit[own] - unit[crude])
         return StackInference(full.take(np.r_[own, further]), joint.take(crude), change, joint.take(coefficients), test)
 
