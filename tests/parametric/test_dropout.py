@@ -75,7 +75,7 @@ def test_each_account_is_right_on_its_own_design_and_shows_the_other(dropout):
 @pytest.mark.parametrize(("product", "term"), [(False, "curve in x"), (True, "x × other")])
 def test_the_weights_follow_curves_and_products(product, term):
     study = curved_leaving(10_000, seed=0, product=product)
-    result = fit(study, safeguards="default")
+    result = fit(study)
     assert result.effects[0].inference.estimate == pytest.approx(1, abs=0.05)
     assert term in result.diagnostics["dropout"].verdict
     assert fit(study, dropout="drop").effects[0].inference.estimate < 0.92
