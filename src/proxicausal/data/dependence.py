@@ -64,7 +64,7 @@ class Clusters(Dependence):
         return block.column(self.column)
 
     def pieces(self, sums: KeyedSums) -> Array:
-        return np.asarray(sums.totals()[1] * np.sqrt(self.correction))
+        return sums.times(np.sqrt(self.correction))
 
 
 @dataclass(frozen=True)

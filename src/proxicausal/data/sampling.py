@@ -171,7 +171,8 @@ class Sampling:
             found.append(square(pieces))
             # Pieces that are centred in strata, or that repeat each other, carry less than a degree of freedom each.
             count = max(len(pieces), way.df + 1)
-            alike = _satterthwaite(_squares(pieces), _squares(np.square(pieces)), count) * min(way.df / (count - 1), 1)
+            fourths = np.einsum("ij,ij,ij,ij->j", *[pieces] * 4)  # with no copy of what may be the largest array
+            alike = _satterthwaite(_squares(pieces), fourths, count) * min(way.df / (count - 1), 1)
             df = np.minimum(df, np.full_like(alike, way.df) if way.mixes_rows else alike)
         if self.cells:
             alone, joined = overlap

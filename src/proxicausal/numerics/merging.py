@@ -63,6 +63,11 @@ class KeyedSums:
             return self.parts[0]
         return _sum_by_key(*zip(*self.parts, strict=True))
 
+    def times(self, factor: float) -> Array:
+        """The sums times a factor, in one new array."""
+        sums = self.totals()[1]
+        return np.asarray(np.multiply(sums, factor, out=sums if len(self.parts) > 1 else None))
+
 
 def _ranked(keys: Array) -> tuple[Array, Array]:
     """The distinct keys in order, and each key's place among them. Whole numbers that lie close need no sorting."""
