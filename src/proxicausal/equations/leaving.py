@@ -47,7 +47,7 @@ class Curves:
 
     def only(self, terms: Array) -> "Curves":
         curved, paired = np.split(terms, [len(self.splines.curved)])
-        names = [self.names[j] for j in np.flatnonzero(terms)]
+        names = [self.names[j] for j in np.flatnonzero(terms).tolist()]
         return replace(self, splines=self.splines.only(curved), pairs=self.pairs[paired], names=names)
 
     @property
