@@ -14,6 +14,7 @@ from ....errors import DataError
 from ....numerics.arrays import Array
 from ....numerics.merging import Mergeable, merge_all
 from .censoring import Censoring
+from .entry import Entry
 from .events import MIN_EVENTS, Events, check_times
 from .horizon import default_horizon, require_early_entries, require_follow_up, require_time
 from .product_limit import ProductLimit
@@ -24,6 +25,8 @@ POSITION, OUTCOME, WEIGHT = "\0position", "\0outcome", "\0weight"
 FOLLOW_UP_ROLES = ("outcome", "event", "entry")
 # Curves are kept at the multiples of a power of ten, at least this many, so that they are exact at round times.
 LEAST_TICKS = 1000
+# The model of entry follows the rows until this share has entered; beyond it too few may be at risk.
+MOST_ENTERED = 0.98
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,11 +52,12 @@ class HeldRows(Rows):
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The rows in the order of arm and time. A dose has one arm. Nothing after the horizon is kept.
+    """The rows in the order of arm and time. A dose has one arm.
 
     Attributes:
         time: Follow-up, cut at the horizon.
         cause: The position of each row's cause among the events; −1 if it had none by the horizon.
+        until_entry: The `arms`, followed on to the latest entries if those come after the horizon.
     """
 
     rows: HeldRows
@@ -62,6 +66,7 @@ class Cohort:
     time: Array
     cause: Array
     arms: Sequence[Spells]
+    until_entry: Sequence[Spells]
 
     @classmethod
     def of(cls, rows: Rows, events: Events, horizon: float | None) -> "Cohort":
@@ -86,9 +91,12 @@ class Cohort:
         horizon = float(horizon or default_horizon(spells(clock.high)))
         same = {each.name: getattr(rows, each.name) for each in fields(rows) if each.init}
         ordered = HeldRows(**same, held=held.with_columns({POSITION: np.arange(len(held))}), runs=runs)
-        cohort = cls(
-            ordered, events, horizon, np.minimum(whole, horizon), np.where(whole > horizon, -1, cause), spells(horizon)
-        )
+        arms, latest = spells(horizon), 0.0
+        if entry.any():
+            latest = float(np.quantile(entry, MOST_ENTERED, method="inverted_cdf", weights=held.count))
+        until_entry = spells(np.nextafter(latest, np.inf)) if latest >= horizon else arms
+        cause_by_horizon = np.where(whole > horizon, -1, cause)
+        cohort = cls(ordered, events, horizon, np.minimum(whole, horizon), cause_by_horizon, arms, until_entry)
         for i, run in enumerate(runs):
             if cohort.arms[i].delayed:
                 require_early_entries(entry[run], held.count[run], horizon, cohort.who(i))
@@ -100,7 +108,7 @@ class Cohort:
 
     @property
     def delayed(self) -> bool:
-        return any(each.delayed for each in self.arms)
+        return any(each.delayed for each in self.until_entry)
 
     @cached_property
     def count(self) -> Array:
@@ -148,20 +156,26 @@ class Cohort:
         return int(block.values("treatment")[0]) if len(self.arms) > 1 else 0
 
     @property
-    def roles(self) -> list[str]:
+    def _roles(self) -> list[str]:
         """Those that vary within an arm."""
         return ["covariates", "outcome_proxies", "treatment_proxies", *["treatment"] * (len(self.arms) == 1)]
 
-    def columns(self, arm: int) -> Array:
-        return self.rows.held.take(self.rows.runs[arm]).matrix(*self.roles)[:, 1:]
+    def _columns(self, arm: int) -> Array:
+        return self.rows.held.take(self.rows.runs[arm]).matrix(*self._roles)
+
+    def _censoring(self, arm: int, spells: Spells) -> Censoring:
+        layout = self.rows.layout
+        places = layout.positions(*self._roles).items()
+        numeric = np.concatenate([np.delete(own, list(layout.indicators(role))) for role, own in places]) - 1
+        return Censoring.fit(spells, self._columns(arm)[:, 1:], numeric)
 
     def modelled(self) -> "Weighted":
         """With censoring that depends, in each arm, on the covariates, the proxies and any dose."""
-        layout = self.rows.layout
-        places = layout.positions(*self.roles).items()
-        numeric = np.concatenate([np.delete(own, list(layout.indicators(role))) for role, own in places]) - 1
-        models = [Censoring.fit(spells, self.columns(i), numeric) for i, spells in enumerate(self.arms)]
-        return Weighted(self, list(map(ProductLimit, self.arms, models)))
+        return Weighted(self, [ProductLimit(each, self._censoring(i, each)) for i, each in enumerate(self.arms)])
+
+    def entry_model(self, arm: int) -> Entry | None:
+        spells = self.until_entry[arm]
+        return Entry.fit(spells, self._censoring(arm, spells), self._columns(arm)) if spells.delayed else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,8 @@ MEDIAN = 0.5
 # With delayed entry, an arm may lack rows for this share of the horizon, as at the very start.
 LONGEST_GAP = 0.05
 
+SINCE_ENTRY = "Measure time from each row's entry, with the time of entry as a covariate"
+
 
 def round_down(time: float) -> float:
     """To two digits."""
@@ -71,5 +73,6 @@ def require_early_entries(entry: Array, count: Array, horizon: float, who: str) 
         start = entry[order].take(np.searchsorted(np.cumsum(count[order]), FEWEST_AT_RISK), mode="clip")
         raise NotIdentifiedError(
             f"Fewer than {FEWEST_AT_RISK} of {who} had entered before time {start:g}, so the risk until then is "
-            "unknown. Measure time and entry from then, with earlier entries at 0, for those event-free then."
+            f"unknown. {SINCE_ENTRY}; or measure time and entry from {start:g}, with earlier entries at 0, for those "
+            "event-free then."
         )

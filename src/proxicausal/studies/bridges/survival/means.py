@@ -125,7 +125,7 @@ class Bridge:
 
         def scores(block: Block) -> Array:
             (arm, at), found = self._place(block), given_censoring(block)
-            found[: width + 1] -= slopes[arm] @ arms[arm].censoring.scores[:, at]
+            found[: width + 1] -= slopes[arm] @ arms[arm].scores(at, fitted=True)
             return found.T
 
         sandwich = rows.sandwich(scores, 2 * width + len(forms))
@@ -175,7 +175,7 @@ class Bridge:
         """A covariance whose two standard deviations let the rows that no weight reaches have no risk, or double."""
         arms, treatments = self.weighted.arms, np.array(targets_of(self.averages.estimand))[:, 1]
         own = np.resize(treatments if len(arms) > 1 else 0, len(values))
-        spreads = np.array([each.lost for each in arms])[own] * values / 2
+        spreads = np.array([each.lost + (each.entry.lost if each.entry else 0) for each in arms])[own] * values / 2
         return np.outer(spreads, spreads) * (own == own[:, None])
 
     def _by_step(self, block: Block, terms: Array) -> list[StepSums]:
@@ -185,11 +185,12 @@ class Bridge:
         return [(arm, steps[starts], np.add.reduceat(terms, starts, axis=1))]
 
     def _projection(self, arm: int, influence: Callable[[Block], Array], width: int) -> Array:
-        """Σ w φ s' over an arm, for the scores s of its censoring model."""
-        rows, scores = self.weighted.sampled, self.weighted.arms[arm].censoring.scores
-        stride, total = -(-scores.shape[1] // PROJECTED_ROWS), np.zeros((width + 1, len(scores)))
-        chosen = np.arange(0, scores.shape[1], stride)
-        for at in np.array_split(chosen, 1 + len(chosen) // block_rows(width)) if len(scores) else ():
+        """Σ w φ s' over an arm, for the scores s of its models."""
+        rows, model = self.weighted.sampled, self.weighted.arms[arm]
+        size, slopes = len(model.mass), len(model.scores(slice(1), fitted=False))
+        stride, total = -(-size // PROJECTED_ROWS), np.zeros((width + 1, slopes))
+        chosen = np.arange(0, size, stride)
+        for at in np.array_split(chosen, 1 + len(chosen) // block_rows(width)) if slopes else ():
             block = rows.held.take(at + rows.runs[arm].start)
-            total += block.cross(influence(block)[: width + 1].T, scores[:, at].T)
+            total += block.cross(influence(block)[: width + 1].T, model.scores(at, fitted=False).T)
         return stride * total

@@ -67,14 +67,16 @@ class Survival(BridgeMethod):
             notes.append("The doses compared are the quartiles; contrast= sets others.")
         answer = self.guards(question.safeguards).apply(SurvivalFit.of(self, cohort.by_arm, question))
         fit, effects = answer.fit, _effects(answer)
-        given = (
-            "treatment, the covariates and the proxies"
-            if CensoringModel.name in answer.record.safeguards
-            else "treatment"
-        )
-        assumptions = [GFormula().model_assumption(fit), f"Censoring is unrelated to the risk, given the {given}."]
+
+        def given(safeguard: str) -> str:
+            return "the treatment" + ", the covariates and the proxies" * (safeguard in answer.record.safeguards)
+
+        assumptions = [
+            GFormula().model_assumption(fit),
+            f"Censoring is unrelated to the risk, given {given(CensoringModel.name)}.",
+        ]
         if cohort.delayed:
-            assumptions.append("The time of entry is unrelated to the risk and to the confounder, given the treatment.")
+            assumptions.append(f"Entry is unrelated to the risk and the confounder, given {given(DelayedEntry.name)}.")
         return RiskResult(
             title=self.title,
             method=self.name,

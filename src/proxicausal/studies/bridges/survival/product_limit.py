@@ -3,7 +3,8 @@
 With r(u) the weight at risk and S the product-limit curve, such a row stands for m = N ω S(T−) / r(T) rows,
 where N = Σ 1 / S(L) over the entry times L. Without delayed entry, and with ω = 1, m is one over the
 Kaplan–Meier chance of staying uncensored (Satten and Datta 2001). Censoring that differs between rows
-enters as ω, in the events and the risk sets alike (Robins and Finkelstein 2000).
+enters as ω, in the events and the risk sets alike (Robins and Finkelstein 2000). The weights of
+`entry` multiply ω and the terms of N.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import numpy as np
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.tables import reciprocal
 from .censoring import Censoring
+from .entry import Entry
 from .spells import Some, Spells
 
 
@@ -22,6 +24,17 @@ from .spells import Some, Spells
 class ProductLimit:
     spells: Spells
     censoring: Censoring
+    entry: Entry | None = None
+
+    def _weights(self, rows: Some) -> Array:
+        """ω, one row a period."""
+        weights = self.censoring.weights(rows)
+        return weights * self.entry.weights[rows] if self.entry else weights
+
+    def scores(self, rows: Some, fitted: bool) -> Array:
+        """Those of both models; see `Entry.scores`. A censoring model's serve in either role."""
+        own = self.censoring.scores[:, rows]
+        return np.vstack([own, self.entry.scores(rows, fitted)]) if self.entry else own
 
     def _weights_through(self, weights: Array, steps: Array) -> tuple[Array, Array]:
         """Of ω (one row a period), each row's in the period of its step, and those of the periods before."""
@@ -42,7 +55,7 @@ class ProductLimit:
     @cached_property
     def _sums(self) -> tuple[Array, Array, Array]:
         """Each row's ω at its end, and the weight at risk and ending at each step."""
-        spells, weights = self.spells, self.censoring.weights(slice(None))
+        spells, weights = self.spells, self._weights(slice(None))
         own, at_risk = self._weights_through(weights, spells.last)[0], self._at_risk(spells.weight, weights)
         ending = np.bincount(spells.last, spells.weight * own * spells.known, len(at_risk))
         return own, np.where(at_risk > COLLINEAR_SHARE * at_risk.max(), at_risk, 0), ending
@@ -58,7 +71,8 @@ class ProductLimit:
     @cached_property
     def _entrants(self) -> Array:
         """1 / S(L): how many rows each stands for, counting those whose event came before they could enter."""
-        return reciprocal(self.survival[self.spells.entered]) * self.spells.observed
+        found = reciprocal(self.survival[self.spells.entered]) * self.spells.observed
+        return found * self.entry.weights if self.entry else found
 
     @cached_property
     def size(self) -> float:
@@ -73,19 +87,9 @@ class ProductLimit:
     @cached_property
     def lost(self) -> float:
         """The share that outlives any real chance of being followed, and so takes the other rows' later risk."""
-        unaccounted = self.censoring.out_of_reach * (1 - self._sums[0] * self.spells.known)
+        own = self._sums[0] / (self.entry.weights if self.entry else 1)
+        unaccounted = self.censoring.out_of_reach * (1 - own * self.spells.known)
         return max(float(np.average(unaccounted, weights=self.spells.weight)), 0.0)
-
-    def entrants_excess(self, columns: Array) -> tuple[Array, Array]:
-        """Late entrants' mean excess over those at risk, in each row of `columns`; and each row's part in its error."""
-        spells, weights, per_row = self.spells, self.censoring.weights(slice(None)), reciprocal(self._sums[1])
-        means = np.array([self._at_risk(spells.weight * each, weights) for each in columns]) * per_row
-        first, late = np.minimum(spells.entered + 1, len(per_row) - 1), spells.observed & (spells.entered > 0)
-        shares, total = np.bincount(first, spells.weight * late, len(per_row)) * per_row, spells.weight @ late or 1.0
-        held = np.cumsum(np.vstack([shares, means * shares]), axis=1)
-        held = held[:, spells.last] - held[:, spells.entered]
-        excess = (columns - means[:, first]) * late / total
-        return excess @ spells.weight, excess - (columns * held[0] - held[1:]) * spells.observed / total
 
     def influence(self, totals: Array) -> Callable[[Some], Array]:
         """How some rows' weights move Σ w m g through the masses, from its `totals` (one row a g) at each step."""
@@ -100,7 +104,7 @@ class ProductLimit:
         per_period = np.hstack([for_risk[:, ends], total / self.size])
 
         def of(rows: Some) -> Array:
-            weights, steps = self.censoring.weights(rows), spells.last[rows]
+            weights, steps = self._weights(rows), spells.last[rows]
             own, earlier = self._weights_through(weights, steps)
             found = table.take(steps + len(hazard) * spells.known[rows], axis=1) * own
             if spells.delayed:

@@ -1,21 +1,12 @@
 """Censoring and delayed entry that depend on more than the arm."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from ....data import Block
-from ....features.curves import BALANCED
-from ....inference.intervals import chi2_tail
-from ....numerics.arrays import Array
-from ....numerics.tables import reciprocal
 from ....results import Diagnostic
-from ....results.wording import p_equals
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
-from ....safeguards.overidentification import MISFIT_LEVEL
-from .cohort import positions
 from .fit import SurvivalFit
+from .horizon import SINCE_ENTRY
 
 # Beyond the first share of an arm, the rows that no weight reaches widen an interval visibly. Beyond the
 # second, the risk is more assumed than seen.
@@ -58,41 +49,32 @@ class CensoringModel(Safeguard[SurvivalFit]):
 
 @dataclass(frozen=True)
 class DelayedEntry(Safeguard[SurvivalFit]):
-    """Refuse where those who enter late differ from those at risk at that time, in a covariate or a proxy.
+    """Let each arm's times of entry depend on the covariates and the proxies, and weight that dependence away.
 
-    The rows at risk would then stand for another population at each time.
+    If a column all but fixes the time of entry, no weights can, and the fit is refused.
     """
 
     name = "delayed-entry"
-    source = "Tsai (1990)"
+    source = "Tsai (1990); Robins, Hernán and Brumback (2000) for stabilised weights"
 
-    def check(self, answer: Answer[SurvivalFit]) -> Finding | None:
-        weighted = answer.fit.weighted
-        cohort, rows = weighted.cohort, weighted.sampled
+    def choose(self, fit: SurvivalFit) -> Refit[SurvivalFit] | None:
+        weighted, cohort = fit.weighted, fit.weighted.cohort
         if not cohort.delayed:
             return None
-        found = [arm.entrants_excess(cohort.columns(i).T) for i, arm in enumerate(weighted.arms)]
-        excess, width = np.concatenate([each[0] for each in found]), len(found[0][0])
+        arms = [replace(each, entry=cohort.entry_model(i)) for i, each in enumerate(weighted.arms)]
+        modelled = fit.of(fit.method, replace(weighted, arms=arms), fit.question)
+        return Refit(modelled, "entry may depend on the covariates and the proxies")
 
-        def scores(block: Block) -> Array:
-            arm, every = cohort.arm_of(block), np.zeros((len(found), width, len(block)))
-            every[arm] = found[arm][1][:, positions(block, rows.runs[arm].start)] * rows.n
-            return every.reshape(-1, len(block)).T
-
-        statistics = excess**2 * reciprocal(np.diag(rows.score_covariance(scores, len(excess))))
-        worst = int(
-            np.lexsort([statistics, np.abs(excess) > BALANCED])[-1]
-        )  # the clearest that is large enough to matter
-        p_value = min(1.0, len(excess) * chi2_tail(statistics[worst], 1))
-        column = rows.layout.labels(*cohort.roles)[worst % width]
-        evidence = (
-            f"Among {cohort.who(worst // width)}, late entrants differ from those at risk by {excess[worst]:.2f} "
-            f"standard units of {column} ({p_equals(p_value)})"
-        )
-        if p_value >= MISFIT_LEVEL or abs(excess[worst]) <= BALANCED:
-            return Finding(Diagnostic("entry", statistics[worst], p_value, f"{evidence}, the clearest difference."))
-        reason = (
-            f"{evidence}, and entry may depend only on the arm. Measure time from a start at which nearly all have "
-            f"entered; or, if {column} says nothing of the risk, use safeguards=['no-{self.name}']."
-        )
-        return Finding(Diagnostic("entry", statistics[worst], p_value, f"{evidence}.", True), Refuse(reason))
+    def check(self, answer: Answer[SurvivalFit]) -> Finding | None:
+        if not (models := [each.entry for each in answer.fit.weighted.arms if each.entry]):
+            return None
+        share = max(each.lost for each in models)
+        verdict = f"Given the covariates and the proxies, {share:.0%} of an arm's times of entry have next to no chance"
+        if share > MOST_LOST:
+            reason = (
+                f"{verdict}, as when time is age and a covariate is the age at entry or the year of birth. "
+                f"{SINCE_ENTRY}; or, if that column says nothing of the risk, use safeguards=['no-{self.name}']."
+            )
+            return Finding(action=Refuse(reason))
+        verdict += ", which widens the interval." if share > FEW_LOST else "."
+        return Finding(Diagnostic("entry", share, math.nan, verdict, share > FEW_LOST))
