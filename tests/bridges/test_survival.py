@@ -40,8 +40,13 @@ def test_every_time_is_the_g_formula_of_a_weighted_outcome():
 
 @pytest.mark.parametrize(
     ("study", "keywords", "tolerance"),
-    [(STUDY, {"estimand": "att"}, 1e-4), (LATE, {}, 1e-4), (STUDY, {"safeguards": ["censoring-model"]}, 0.15)],
-    ids=["by arm", "delayed entry", "censoring model"],
+    [
+        (STUDY, {"estimand": "att"}, 1e-4),
+        (LATE, {}, 1e-4),
+        (STUDY, {"safeguards": ["censoring-model"]}, 0.15),
+        (LATE, {"safeguards": ["delayed-entry"]}, 0.1),
+    ],
+    ids=["by arm", "delayed entry", "censoring model", "entry model"],
 )
 def test_standard_errors_are_the_derivatives_in_the_weights(study, keywords, tolerance):
     """The censoring model's term is a projection, which is that derivative only in large samples."""
@@ -193,10 +198,33 @@ def test_a_horizon_that_late_recruits_cannot_reach_is_refused():
         fit(data, covariates=["x1", "year"])
 
 
-def test_entry_that_depends_on_a_covariate_is_refused():
+@pytest.mark.parametrize("horizon", [0.8, 2], ids=["some enter after it", "all enter before it"])
+def test_the_truth_is_found_when_the_sick_enter_late(horizon):
+    study, rng = cohort_proxies(30_000), np.random.default_rng(1)
+    late = rng.random(30_000) < 1 / (1 + np.exp(-study.data.w))
+    data = study.data.assign(entry=late * rng.uniform(0, 1.5, 30_000)).query("time > entry")
+    truth = study.truth["incidence"](0, horizon)[0]
+    found, ignoring = (
+        fit(data, LATE, horizon=horizon, safeguards=each).effects[1].inference for each in (["delayed-entry"], "none")
+    )
+    assert abs(found.estimate - truth) < 2.5 * found.std_error
+    assert abs(ignoring.estimate - truth) > 4 * ignoring.std_error
+
+
+def test_entry_that_a_covariate_fixes_is_refused():
     assert not fit(study=LATE).diagnostics["entry"].concern
-    with pytest.raises(pc.NotIdentifiedError, match="standard units of x1"):
-        fit(LATE.data.query("(entry > 0) == (x1 > 0)"), LATE)
+    with pytest.raises(pc.NotIdentifiedError, match="times of entry have next to no chance"):
+        fit(STUDY.data.assign(entry=(0.5 + STUDY.data.x1 / 2).clip(0, 1.5)).query("time > entry"), LATE)
+
+
+def test_replicate_weights_follow_the_weights_of_delayed_entry():
+    data = LATE.data.assign(weight=1.0, group=LATE.data.index % GROUPS)
+    replicates = {f"r{i}": (data.group != i) * GROUPS / (GROUPS - 1) for i in range(GROUPS)}
+    design = {"weights": "weight", "replicate_weights": list(replicates), "replicate_scale": 1 - 1 / GROUPS}
+    found, clustered = fit(data.assign(**replicates), LATE, **design), fit(data, LATE, cluster="group")
+    assert found.tidy().std_error[0] == pytest.approx(clustered.tidy().std_error[0], rel=0.02)
+    strengths = [each.diagnostics["proxy_strength"].statistic for each in (found, clustered)]
+    assert strengths[0] == pytest.approx(strengths[1], rel=0.05)
 
 
 def test_additive_hazards_gives_no_curve_that_its_test_rejects():

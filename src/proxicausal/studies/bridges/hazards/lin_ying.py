@@ -4,18 +4,18 @@ With f̄(t) the mean of the features among the rows at risk, the moments are E�
 Once the rows are sorted by time every integral is a cumulative sum, so a fit takes O(n log n).
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
 from ....data import Block, Rows
+from ....data.held import POSITION, HeldRows, positions
 from ....equations.m_estimation import Features, Predictor, Quantities, RowValues, Solution, chained, summed
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array, independent_columns, weighted_gram
-from ....numerics.merging import Mergeable, merge_all
 
 # About a hundred scores are formed for each row, and this many rows of them stay in cache.
 SPAN_ROWS = 2048
@@ -23,35 +23,10 @@ SPAN_ROWS = 2048
 SMOOTH_STRIDE = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class SortedRows(Rows):
-    """Rows held in memory in the order of one role, and passed over in spans."""
-
-    held: Block
-
-    @classmethod
-    def of(cls, rows: Rows, role: str) -> "SortedRows":
-        everything = rows.collect(list(rows.layout.roles))
-        same = {field.name: getattr(rows, field.name) for field in fields(rows) if field.init}
-        return cls(**same, held=everything.take(np.argsort(everything.values(role))))
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        return [slice(start, start + SPAN_ROWS) for start in range(0, len(self.held), SPAN_ROWS)]
-
-    @cached_property
-    def _positions(self) -> dict[int, int]:
-        return {number: i for i, number in enumerate(self.held.row_numbers[::SPAN_ROWS].tolist())}
-
-    def position(self, block: Block) -> int:
-        """Which of the `spans` a block of a pass is."""
-        return self._positions[int(block.row_numbers[0])]
-
-    def blocks(self) -> Iterator[Block]:
-        return iter([self.held]) if len(self.spans) == 1 else map(self.held.take, self.spans)
-
-    def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
-        return merge_all(map(summarise, self.blocks()))
+def by_time(rows: Rows) -> HeldRows:
+    held = rows.collect(list(rows.layout.roles))
+    spans = [slice(start, min(start + SPAN_ROWS, len(held))) for start in range(0, len(held), SPAN_ROWS)]
+    return HeldRows.of(rows, held.take(np.argsort(held.values("outcome"))), spans, whole_runs=True)
 
 
 @dataclass(frozen=True)
@@ -65,7 +40,7 @@ class RiskSets:
         exposure: Eₙ ∫ (f − f̄)(f − f̄)' Y dt.
     """
 
-    rows: SortedRows
+    rows: HeldRows
     features: Features
     time: Array
     first: Array
@@ -75,12 +50,12 @@ class RiskSets:
     exposure: Array
 
     @classmethod
-    def of(cls, rows: SortedRows, features: Features, time: Array) -> "RiskSets":
+    def of(cls, rows: HeldRows, features: Features, time: Array) -> "RiskSets":
         gaps, at_risk = np.diff(time, prepend=0.0), np.cumsum(rows.held.weight[::-1])[::-1]
         first = np.maximum.accumulate(np.arange(len(time)) * (gaps > 0))
         width = features(rows.held.take(slice(1))).shape[1]
         means, exposure, later = np.empty((width, len(time))), np.zeros((width, width)), np.zeros((width, 1))
-        for span in reversed(rows.spans):
+        for span in reversed(rows.runs):
             block = rows.held.take(span)
             matrix = features(block)
             totals = later + np.cumsum((matrix.T * block.weight)[:, ::-1], axis=1)[:, ::-1]
@@ -94,7 +69,7 @@ class RiskSets:
         gaps = np.diff(time, prepend=0.0)
 
         def products(block: Block) -> Array:
-            span = self.rows.spans[self.rows.position(block)]
+            span = positions(block)
             return _exposure(
                 self.features(block), block.weight * time[span], self.means[:, span], self.at_risk[span] * gaps[span]
             )
@@ -126,7 +101,7 @@ class Cause:
     @classmethod
     def of(cls, risk: RiskSets, event: Array) -> "Cause":
         rows, jumps = risk.rows, risk.jumps(event)
-        total = rows.reduce(lambda block: block.cross(risk.features(block), event[rows.spans[rows.position(block)]]))
+        total = rows.reduce(lambda block: block.cross(risk.features(block), event[positions(block)]))
         return cls(risk, event, jumps, (total - risk.means @ (jumps * risk.at_risk)) / rows.n)
 
     def baseline(self, form: Array) -> Array:
@@ -138,7 +113,7 @@ class Cause:
         risk, event, cumulative = self.risk, self.event, np.cumsum(self.baseline(form))
 
         def residuals(block: Block, features: Array) -> Array:
-            span = risk.rows.spans[risk.rows.position(block)]
+            span = positions(block)
             return np.asarray(event[span] - cumulative[span] - (features @ form) * risk.time[span])
 
         return residuals
@@ -153,7 +128,7 @@ class Cause:
             )
         coefficients = np.linalg.solve(tests.T @ risk.exposure @ regressors, tests.T @ self.contrast)
         form = regressors @ coefficients
-        baseline, starts = self.baseline(form), [span.start for span in risk.rows.spans]
+        baseline, starts = self.baseline(form), [span.start for span in risk.rows.runs]
         before = risk.integrals(baseline, starts), risk.integrals(risk.gaps, starts)
         scores = partial(self._scores, form, baseline, np.cumsum(baseline), before)
         moments = risk.exposure @ form - self.contrast
@@ -173,8 +148,7 @@ class Cause:
         if forms.shape[1] > len(forms):  # it is then cheaper to integrate the features themselves
             return forms.T @ self._scores(form, baseline, cumulative, before, block, features, np.eye(len(forms)))
         risk = self.risk
-        position = risk.rows.position(block)
-        span, predictor = risk.rows.spans[position], features @ form
+        span, position, predictor = positions(block), block.column(POSITION)[0] // SPAN_ROWS, features @ form
         means = forms.T @ risk.means[:, risk.first[span]]
         over_baseline, over_time = (
             np.cumsum(means * increments[span], axis=1) + (start[position] @ forms)[:, None]
@@ -216,7 +190,7 @@ class Standardisation:
 
     @cached_property
     def _lowest(self) -> float:
-        return min(float((self.risk.features(block) @ self._total.form).min()) for block in self.risk.rows.blocks())
+        return float(min(self.risk.rows.reduce(lambda block: [(self.risk.features(block) @ self._total.form).min()])))
 
     def _alive(self, features: Array) -> Array:
         """e^(−t Ση) at each smooth time, scaled so that it cannot overflow."""
@@ -249,7 +223,7 @@ class Standardisation:
         over_baseline, over_time = np.cumsum(baseline * inverse_share), np.cumsum(risk.gaps * inverse_share)
 
         def own(block: Block, features: Array) -> Array:
-            span, predictor = risk.rows.spans[risk.rows.position(block)], features @ fitted.form
+            span, predictor = positions(block), features @ fitted.form
             jump = cause.event[span] * inverse_share[risk.first[span]]
             ended = jump - over_baseline[span] - predictor * over_time[span]
             going = -over_baseline[nodes, None] - np.outer(over_time[nodes], predictor)

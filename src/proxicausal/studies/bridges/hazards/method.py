@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ....data import Block, Level, Role, Rows
+from ....data.held import HeldRows, positions
 from ....equations.m_estimation import Predictor, Quantities, RowValues, Solution
 from ....numerics.arrays import Array
 from ....results import Diagnostic, Effect, Result
@@ -25,7 +26,7 @@ from ..survival.events import FEWEST_AT_RISK, Events, check_times, require_event
 from ..survival.method import Survival
 from ..survival.result import RiskResult
 from .constancy import ConstantDifference
-from .lin_ying import Cause, RiskSets, SortedRows, Standardisation
+from .lin_ying import Cause, RiskSets, Standardisation, by_time
 from .result import HazardCurves, SurvivalResult
 
 # Curves are estimated at this many quantiles of the event times, and at as many evenly spaced times.
@@ -107,8 +108,8 @@ class HazardStages(Stages):
     events: Events
 
     @cached_property
-    def ordered(self) -> SortedRows:
-        return SortedRows.of(self.rows, "outcome")
+    def ordered(self) -> HeldRows:
+        return by_time(self.rows)
 
     @cached_property
     def space(self) -> Space:
@@ -182,7 +183,7 @@ class HazardStages(Stages):
         centres = means @ forms
 
         def sums(block: Block) -> tuple[Array, Array, Array]:
-            span = rows.spans[rows.position(block)]
+            span = positions(block)
             squares = np.square(
                 (space.features(block) @ forms - centres) * (block.weight / block.count / rows.n)[:, None]
             )

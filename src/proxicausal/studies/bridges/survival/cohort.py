@@ -1,53 +1,31 @@
 """A cohort's rows in memory, and the weighted outcome that a linear bridge is fitted to."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from ....data import Block, Rows, Variable, level_text
-from ....data.rows import block_rows
+from ....data.held import HeldRows
 from ....errors import DataError
 from ....numerics.arrays import Array
-from ....numerics.merging import Mergeable, merge_all
 from .censoring import Censoring
 from .entry import Entry
 from .events import MIN_EVENTS, Events, check_times
 from .horizon import default_horizon, require_early_entries, require_follow_up, require_time
 from .product_limit import ProductLimit
-from .spells import Some, Spells
+from .spells import Spells
 
-# The columns that are added to the rows. No table's column can have these names.
-POSITION, OUTCOME, WEIGHT = "\0position", "\0outcome", "\0weight"
+# The column that is added to the rows. No table's column can have this name.
+OUTCOME = "\0outcome"
 FOLLOW_UP_ROLES = ("outcome", "event", "entry")
 # Curves are kept at the multiples of a power of ten, at least this many, so that they are exact at round times.
 LEAST_TICKS = 1000
 # The model of entry follows the rows until this share has entered; beyond it too few may be at risk.
 MOST_ENTERED = 0.98
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeldRows(Rows):
-    """Rows in memory. No block of a pass crosses from one of the `runs` to the next."""
-
-    held: Block
-    runs: Sequence[slice]
-
-    def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
-        size = min(block_rows(max(width or 0, 1 + self.layout.width(*self.layout.roles))), len(self.held))
-        spans = (slice(i, min(i + size, run.stop)) for run in self.runs for i in range(run.start, run.stop, size))
-        blocks = (self.held.take(span).under(self.layout) for span in spans)
-        if not self.is_cached:
-            return merge_all(map(summarise, blocks))
-        if size not in self._cache:
-            self._cache[size] = list(blocks)
-        return merge_all(map(summarise, self._cache[size]))
-
-    def head(self, size: int) -> Block:
-        return self.held.take(slice(0, None, -(-len(self.held) // size))).under(self.layout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +67,7 @@ class Cohort:
             return [Spells.of(end, *(each[run] for each in columns)) for run in runs]
 
         horizon = float(horizon or default_horizon(spells(clock.high)))
-        same = {each.name: getattr(rows, each.name) for each in fields(rows) if each.init}
-        ordered = HeldRows(**same, held=held.with_columns({POSITION: np.arange(len(held))}), runs=runs)
+        ordered = HeldRows.of(rows, held, runs)
         arms, latest = spells(horizon), 0.0
         if entry.any():
             latest = float(np.quantile(entry, MOST_ENTERED, method="inverted_cdf", weights=held.count))
@@ -197,7 +174,7 @@ class Weighted:
     @cached_property
     def sampled(self) -> HeldRows:
         """The rows with their own sampling weights, and the columns that a bridge reads."""
-        return replace(self.cohort.rows, held=self.rows.held)
+        return replace(self.cohort.rows, held=self.rows.held.under(self.cohort.rows.layout))
 
     @cached_property
     def rows(self) -> HeldRows:
@@ -206,26 +183,19 @@ class Weighted:
         Censoring hides only the outcome, which alone is weighted. Delayed entry also selects on the
         proxies, so there the masses weight whole rows.
         """
-        cohort, rows = self.cohort, self.cohort.rows
-        layout, held, outcome = rows.layout, rows.held, 1.0 * (cohort.cause == 0)
-        if cohort.delayed:
-            weight, columns = held.weight * self.mass, {WEIGHT: held.weight / held.count * self.mass}
-            layout = replace(layout, sampling=replace(layout.sampling, weights=WEIGHT), mean_weight=1.0)
-            rows = replace(rows, effective_n=rows.n**2 / float(weight @ columns[WEIGHT]))
-        else:
-            weight, columns, outcome = held.weight, {}, outcome * self.mass
+        cohort = self.cohort
+        rows = cohort.rows.reweighted(self.mass) if cohort.delayed else cohort.rows
+        layout, weight, outcome = (
+            rows.layout,
+            rows.held.weight,
+            (cohort.cause == 0) * (1.0 if cohort.delayed else self.mass),
+        )
         risk = float(weight @ outcome) / rows.n
         variable = Variable(OUTCOME, risk, math.sqrt(weight @ (outcome - risk) ** 2 / rows.n), 0.0, outcome.max())
         roles = {role: parts for role, parts in layout.roles.items() if role not in FOLLOW_UP_ROLES}
         variables = {name: layout.variables[name] for name in layout.inputs(*roles)} | {OUTCOME: variable}
         layout = replace(layout, roles=roles | {"outcome": (variable,)}, variables=variables)
-        return replace(rows, layout=layout, held=held.with_columns(columns | {OUTCOME: outcome}))
-
-
-def positions(block: Block, start: int = 0) -> Some:
-    """Where a block's rows, which rise, lie in the cohort; counted from `start`."""
-    own = block.column(POSITION)
-    return slice(own[0] - start, own[-1] + 1 - start) if own[-1] - own[0] < len(own) else own - start
+        return replace(rows, layout=layout, held=rows.held.with_columns({OUTCOME: outcome}))
 
 
 def ticks_of(times: Array, tick: float) -> Array:

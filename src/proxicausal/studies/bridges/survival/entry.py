@@ -70,7 +70,7 @@ class Entry:
         if not search.converged:
             raise NotIdentifiedError("The model of entry did not converge. Look for extreme values in the columns.")
         chance, (residuals, information) = chances(search.point, True), search.kept
-        least = shares / np.sqrt(spells.count.sum())  # as for censoring, no weight passes √n
+        least = np.sqrt(shares / spells.count.sum())  # no weight passes the root of its stratum's size
         lost = np.average(np.maximum(1 - chance / least, 0) @ shares, weights=spells.weight)
         weights, whitening = shares[own] / np.maximum(chance[every, own], least[own]), np.linalg.cholesky(information)
         return cls(weights, float(lost), columns, (terms[own] - chance @ terms, residuals), np.linalg.inv(whitening))

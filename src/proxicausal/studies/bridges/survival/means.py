@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ....data import Block, Sandwich
+from ....data.held import positions
 from ....data.rows import block_rows
 from ....equations.iv import LinearIV
 from ....inference.estimates import Estimates, FirstStage
@@ -23,7 +24,7 @@ from ....results.estimand import Estimand
 from ....results.populations import Population
 from ....safeguards.small_samples import LeverageCorrection
 from ..linear.averages import Averages
-from .cohort import Weighted, positions
+from .cohort import Weighted
 from .spells import Some
 
 # The projection's slopes come from about this many rows of an arm; their noise adds under 0.1% to a variance.
