@@ -96,3 +96,21 @@ def test_three_against_three_is_answered_only_among_many_outcomes():
     assert table.discovery[truth == 0].sum() < 20
     with pytest.raises(pc.DataError, match="too few"):
         fit(experiment(1, outcomes=30))
+
+
+def test_intervals_allow_for_a_limit_of_detection():
+    study = pc.datasets.many_outcomes(400, outcomes=120, factors=2, affected=20, binary=True, effect_size=2)
+    values, truth = study.data[study.roles["outcomes"]], np.array(list(study.truth["effects"].values()))
+    data = study.data.assign(**values.mask(values < values.quantile(0.25)))
+    found, ignoring = (
+        pc.parallel_outcomes(data, **study.roles, safeguards=each) for each in ("default", "no-detection-limits")
+    )
+
+    def coverage(result):
+        table = result.tidy()
+        return ((table.conf_low <= truth) & (truth <= table.conf_high))[truth != 0].mean()
+
+    assert coverage(found) >= 0.85 > 0.6 > coverage(ignoring)
+    np.testing.assert_allclose(found.tidy().p_value, ignoring.tidy().p_value)
+    shuffled = study.data.assign(**values.mask(np.random.default_rng(0).random(values.shape) < 0.25))
+    assert not pc.parallel_outcomes(shuffled, **study.roles).diagnostics["detection_limits"].concern

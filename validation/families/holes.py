@@ -27,10 +27,15 @@ def with_holes(simulate, share, pattern="at random", *, seed, **settings):
         "by arm": lambda: share * np.where(data[["x"]] > 0, 1.9, 0.1),
         "by confounder": lambda: 2 * share * expit(2 * simulation.truth["confounder"][:, :1]),
         "by batch": lambda: (rng.random((10, len(names))) < share)[np.arange(len(data)) % 10],
+        "below a limit": lambda: data[names] < data[names].quantile(share),
     }[pattern]()
     values = np.where(rng.random((len(data), len(names))) < chance, np.nan, data[names])
     data = pd.concat([data.drop(columns=names), pd.DataFrame(values, columns=names)], axis=1)
     return Simulation(data, simulation.roles, simulation.effect, simulation.truth)
+
+
+def real_effects(result, simulation):
+    return [each for each in every_effect(result, simulation) if each[2]]
 
 
 def experiment(seed, arms=(3, 3), factors=1, shift=1.0, size=5.0, touched=1.0, outcomes=500):
@@ -113,7 +118,18 @@ DESIGNS = [
     ),
     *(design(f"500 outcomes, {name}", simulate, runs=40) for name, simulate in SMALL.items()),
 ]
-ABLATIONS = [Ablation("moderated-variances", design("500 outcomes, 3 against 3", experiment, runs=30))]
+ABLATIONS = [
+    Ablation("moderated-variances", design("500 outcomes, 3 against 3", experiment, runs=30)),
+    Ablation(
+        "detection-limits",
+        design(
+            "500 outcomes, the lowest 25% missing: those with an effect",
+            partial(with_holes, PANEL, 0.25, "below a limit"),
+            runs=10,
+            score=real_effects,
+        ),
+    ),
+]
 
 
 def figures(first_seed):

@@ -20,6 +20,7 @@ from ....safeguards.small_samples import FEW_UNITS, LeverageCorrection
 from ..fit import ParallelFit, why_unbounded
 from ..tables import LazyTable
 from .count import NestedFactorModels
+from .holes import unfilled
 from .shift import CrudeSlopes, Shift
 
 Value = TypeVar("Value")
@@ -37,6 +38,7 @@ class SparseEffectsFit(ParallelFit):
         moderated: Whether their noises are too, as in a small experiment.
         calibrate: Whether the settings ask for calibration.
         chosen: What a safeguard has put in place of the shift as stated.
+        truncated: Whether the holes are taken to be each outcome's lowest values.
     """
 
     models: NestedFactorModels
@@ -46,6 +48,7 @@ class SparseEffectsFit(ParallelFit):
     moderated: bool
     calibrate: bool
     chosen: Shift | None = None
+    truncated: bool = False
 
     plenty = FEW_UNITS  # a small arm's noise is seen in every outcome
 
@@ -62,8 +65,7 @@ class SparseEffectsFit(ParallelFit):
 
     def on(self, rows: Rows) -> "SparseEffectsFit":
         """The `rows` had their holes filled for fewer covariates, so that is done afresh."""
-        holed = replace(rows, layout=replace(rows.layout, edit=None)) if rows.summary.holes else rows
-        models = NestedFactorModels.of_observed(holed, self.question.n_confounders)
+        models = NestedFactorModels.of_observed(unfilled(rows), self.question.n_confounders)
         return replace(
             self, rows=models.residuals.rows, models=models, factors=models.counts(self.question.n_confounders)[0]
         )
@@ -127,9 +129,17 @@ class SparseEffectsFit(ParallelFit):
             "With other numbers of factors", partial(_across_factors, self.shift, reported, self.named, fdr)
         )
 
+    @property
+    def _estimates(self) -> tuple[Array, Array]:
+        (values, errors), residuals = self.shift.estimates, self.models.residuals
+        if not (self.truncated and residuals.filling and residuals.filling.losses):
+            return values, errors
+        factors = residuals.filling.untruncating(residuals.filling.losses.cells / self.rows.n)[residuals.used]
+        return values * factors, errors * factors
+
     def _own(self, answer: Answer["SparseEffectsFit"], which: slice) -> list[Inference]:
         own, *rivals = (
-            self._sets(answer, *fit.shift.estimates, fit.shift.slopes.own_df, which) for fit in (self, *answer.rivals)
+            self._sets(answer, *fit._estimates, fit.shift.slopes.own_df, which) for fit in (self, *answer.rivals)
         )
         for rival in rivals if answer.bounded else [[UNINFORMATIVE] * len(own)]:
             pairs = zip(own, rival, strict=True)

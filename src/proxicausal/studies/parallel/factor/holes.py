@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from ....data import Block, Layout, Rows
 from ....errors import DataError
@@ -112,6 +112,29 @@ class Filling:
             total += (errors.T @ errors).toarray()
         return np.asarray(total)
 
+    def lowness(self, rows: Rows) -> float:
+        """One pass: a normal score that rises if, across the outcomes, the holes lie where low values are expected."""
+        size, holes, total, squares, in_holes = rows.reduce(self._expected)
+        shares = holes / size
+        spreads = np.sqrt(np.maximum(squares - total**2 / size, 0) * shares * (1 - shares))
+        scores = (shares * total - in_holes)[spreads > 0] / spreads[spreads > 0]
+        # Holes that follow an arm or a factor are low in some outcomes and high in others.
+        return float(scores.sum() / np.sqrt(len(scores) * max(scores.var(), 1))) if len(scores) else 0.0
+
+    def _expected(self, block: Block) -> tuple[Array, ...]:
+        holes, _, factors, _ = self._posterior(block)
+        fitted = block.matrix(*DESIGN) @ self.coefficients + factors @ self.loadings.T
+        return block.count.sum(), *(block.count @ each for each in (holes, fitted, fitted**2, holes * fitted))
+
+    def untruncating(self, shares: Array) -> Array:
+        """The factor on each outcome's slopes, had it lost just its lowest values (Goldberger 1981).
+
+        It is 1 / (1 − (1 − R²)(1 − θ)), where θ is the variance of a standard normal without that share.
+        """
+        cut = special.ndtri(shares.clip(RIDGE, 1 - RIDGE))
+        mean = np.exp(-(cut**2) / 2) / np.sqrt(2 * np.pi) / (1 - shares.clip(0, 1 - RIDGE))
+        return np.asarray(1 / (1 - np.minimum(self.noise, 1) * mean * (mean - cut)))
+
     def _sums(self, block: Block) -> tuple[Array, ...]:
         holes, values, factors, covariances = self._posterior(block)
         regressors, lacking = np.hstack([block.matrix(*DESIGN), factors]), sparse.csr_array(holes.T * block.weight)
@@ -158,6 +181,10 @@ class Filling:
         )
         stretch = np.sqrt((rows.n - size) / free) if stretched else 1.0
         return Filling(self.layout, slopes[:, :given].T, loadings, noise, stretch, scarce, losses)
+
+
+def unfilled(rows: Rows) -> Rows:
+    return replace(rows, layout=replace(rows.layout, edit=None)) if rows.summary.holes else rows
 
 
 def _outer(vectors: Array) -> Array:

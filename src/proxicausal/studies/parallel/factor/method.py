@@ -29,14 +29,22 @@ from .count import MANY_OUTCOMES, SPARE_DF, NestedFactorModels
 from .fit import SparseEffectsFit
 from .holes import DESIGN
 from .result import EIGENVALUES_KEPT, FactorResult
-from .safeguards import Calibration, FalseNulls, FurtherFactors, IdentifyingNulls, ModeratedVariances, PooledVariances
+from .safeguards import (
+    Calibration,
+    DetectionLimits,
+    FalseNulls,
+    FurtherFactors,
+    IdentifyingNulls,
+    ModeratedVariances,
+    PooledVariances,
+)
 
-SHARED_CHECKS = ("linearity", "hidden_factors")
+SHARED_CHECKS = ("linearity", "hidden_factors", "detection_limits")
 # Three samples against three leave this many degrees of freedom beside one covariate.
 FEWEST_DF = 3
-MISSING_AT_RANDOM = (
-    "Whether a cell is missing does not depend on its own value, given the rest of its row. Values lost below a limit "
-    "of detection break this, and draw that outcome's effect towards zero."
+WHY_MISSING = (
+    "Whether a cell is missing does not depend on its own value, given the rest of its row; or, where the missing "
+    "cells lean to low values, it lies below a limit of detection."
 )
 
 
@@ -70,6 +78,7 @@ class Factor(ParallelMethod):
         IdentifyingNulls(),
         FalseNulls(),
         Calibration(),
+        DetectionLimits(),
         *SHARED_SAFEGUARDS,
     )
 
@@ -121,7 +130,7 @@ class Factor(ParallelMethod):
                 if nulls
                 else "Most outcomes are not affected at all. Many effects too small to stand out, or a majority "
                 "that follows the loadings, would pass for confounding.",
-                *[MISSING_AT_RANDOM] * bool(rows.summary.holes),
+                *[WHY_MISSING] * bool(rows.summary.holes),
             ),
             sample=rows.summary.noting(*_holes_note(rows)),
             alpha=question.alpha,

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from scipy import special
+
 from ....inference.rank import RankPolicy, choose_rank
 from ....results import Diagnostic
 from ....results.wording import number, p_equals, plural
@@ -11,6 +13,7 @@ from ....safeguards.overidentification import MISFIT_LEVEL
 from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
 from .count import MANY_OUTCOMES
 from .fit import SparseEffectsFit
+from .holes import unfilled
 from .shift import Shift
 
 # Statistics that are this many times too widely spread are no longer nulls with a little misfit.
@@ -191,6 +194,35 @@ def _second_answer(shift: Shift, seed: int) -> Shift | None:
     among[affected] = problem.among(affected).search(seed)
     rival = replace(shift, nulls=problem.refine(problem.solve(among)))
     return rival if rival.spare >= RIVAL_SPARE and rival.nulls[affected].mean() > 1 / 2 else None
+
+
+@dataclass(frozen=True)
+class DetectionLimits(Safeguard[SparseEffectsFit]):
+    """Where the holes lie at low values, each set also holds the effect had its outcome lost just its lowest.
+
+    Values lost below a limit of detection shrink all of an outcome's slopes alike, which leaves its test valid.
+    """
+
+    name = "detection-limits"
+    source = "Goldberger (1981)"
+
+    def check(self, answer: Answer[SparseEffectsFit]) -> Finding | None:
+        fit, filling = answer.fit, answer.fit.models.residuals.filling
+        if filling is None:
+            return None
+        score = filling.lowness(unfilled(fit.rows))
+        p_value = float(special.ndtr(-score))
+        if p_value >= SUSPICION_LEVEL / 2:
+            verdict = f"The missing cells show no lean to low values ({p_equals(p_value)})."
+            return Finding(Diagnostic("detection_limits", score, p_value, verdict))
+        trigger = f"cells are missing where low values are expected, {p_equals(p_value)}"
+        verdict = f"{trigger.capitalize()}, as under a limit of detection. That draws the estimates towards zero."
+        return Finding(
+            Diagnostic("detection_limits", score, p_value, verdict, True),
+            Union(lambda: [replace(fit, truncated=True)]),
+            trigger,
+            "The intervals allow for that.",
+        )
 
 
 @dataclass(frozen=True)
