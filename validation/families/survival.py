@@ -65,7 +65,7 @@ def in_clinics(seed):
 def sick_enter_late(seed):
     simulation = cohort_proxies(4000, seed=seed)
     data, rng = simulation.data, np.random.default_rng([seed, 1])
-    entry = (rng.random(len(data)) < expit(2 * data.w)) * rng.uniform(0, 1.5, len(data))
+    entry = (rng.random(len(data)) < expit(data.w)) * rng.uniform(0, 1.5, len(data))
     roles = {**simulation.roles, "entry": "entry"}
     return replace(simulation, data=data.assign(entry=entry).query("time > entry"), roles=roles)
 
@@ -93,6 +93,7 @@ DESIGNS = [
     design("yearly visits", partial(registry, leaving="visits")),
     design("the study closes; year is a covariate", partial(registry, leaving="calendar")),
     design("delayed entry, and dropout of the sick", partial(registry, leaving="late")),
+    design("the sick enter late", sick_enter_late),
     design("about 25 events", partial(registry, rate=0.002)),
     design("sampling weights and clusters", in_clinics),
 ]
@@ -100,7 +101,7 @@ DESIGNS = [
 ABLATIONS = [
     Ablation(
         "delayed-entry",
-        design("the sick enter late: risk if untreated", sick_enter_late, "broken", runs=30, score=untreated_risk),
+        design("the sick enter late: risk if untreated", sick_enter_late, runs=30, score=untreated_risk),
     ),
     Ablation("censoring-model", design("dropout follows W", partial(cohort_proxies, dropout=0.5))),
     Ablation(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..numerics.arrays import Array
 from ..numerics.merging import KeyedSums, scramble
+from ..numerics.tables import reciprocal
 from .block import Block
 
 # A key holds a PSU's label in this many bits, and its stratum above them.
@@ -166,7 +167,10 @@ class Replicates(Dependence):
         """wᵢᵣ / wᵢ − 1, one row a replicate."""
         names = block.layout.sampling
         assert names.weights is not None
-        return np.array([block.column(name) for name in names.replicate_weights]) / block.column(names.weights) - 1
+        return (
+            np.array([block.column(name) for name in names.replicate_weights]) * reciprocal(block.column(names.weights))
+            - 1
+        )
 
     def groups(self, block: Block) -> None:
         return None

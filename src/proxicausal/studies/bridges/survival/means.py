@@ -3,7 +3,8 @@
 A mean under a treatment is Eₙ ℓ m Y, with the bridge's leverage ℓ and the mass m of `product_limit`. Its
 influence is ℓ (m Y − h) + (h − ψ) for that outcome's own bridge h, plus what each row does to the others'
 masses. Fitting the censoring model takes from it its projection on that model's scores (Robins, Rotnitzky
-and Zhao 1994). With delayed entry, m weights the whole row in place of Y.
+and Zhao 1994); the model of entry acts through its weights' slopes. With delayed entry, m
+weights the whole row in place of Y.
 """
 
 from collections.abc import Callable, Sequence

@@ -55,7 +55,7 @@ class DelayedEntry(Safeguard[SurvivalFit]):
     """
 
     name = "delayed-entry"
-    source = "Tsai (1990); Robins, Hernán and Brumback (2000) for stabilised weights"
+    source = "Lynden-Bell (1971); Robins, Hernán and Brumback (2000)"
 
     def choose(self, fit: SurvivalFit) -> Refit[SurvivalFit] | None:
         weighted, cohort = fit.weighted, fit.weighted.cohort
