@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 
 import proxicausal as pc
-from validation import pages
+from validation import overview, pages
 
 from .case import best_time, seconds
 from .measure import peak_megabytes, run_command
@@ -46,6 +46,9 @@ def main():
             tables.append(pages.figures_table(module.figures()))
         if options.write:
             pages.write("benchmarks.md", family, module.TITLE, tables)
+    if options.write:
+        cases = (case for module in pages.families("benchmarks").values() for case in module.CASES)
+        overview.of_benchmarks(TARGET_SPEED_UP, {case.name: case.slow_part for case in cases})
 
 
 if __name__ == "__main__":

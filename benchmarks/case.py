@@ -22,6 +22,7 @@ class Case:
         function, keywords: The call: `pc.<function>(data, **roles, **keywords)`.
         peer: Does the same job on a `Simulation`. It imports its library itself.
         peer_rows: The most rows on which the peer ends within seconds.
+        slow_part: Where a profile shows the time to go, for a method that loses to its peer.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Case:
     peer_name: str = ""
     peer: Callable | None = None
     peer_rows: float = math.inf
+    slow_part: str = ""
 
     def arguments(self, simulation):
         return {**simulation.roles, **self.keywords}

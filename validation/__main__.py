@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from . import ablations, pages
+from . import ablations, overview, pages
 from .design import HEADER, MISSED, table_row
 
 # Development uses seeds below a million; the published tables start here.
@@ -65,6 +65,8 @@ def main():
                 missed |= any(MISSED in table for table in tables)
                 if options.write and any(tables):
                     pages.write(page, family, module.TITLE, tables)
+    if options.write:
+        overview.of_validation()
     return missed
 
 
