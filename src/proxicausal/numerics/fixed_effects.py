@@ -58,7 +58,7 @@ class LevelSums:
         """One row a level."""
         if (summed := self._spend()) is None:
             summed = np.zeros((self.levels, self.waiting[0][1].shape[1]))
-        totals = np.require(summed, requirements="CW")
+        totals = np.require(summed, requirements=["C", "W"])
         width = totals.shape[1]
         for codes, values in self.waiting:
             np.add.at(totals.reshape(-1), (codes * width + np.arange(width)[:, None]).ravel(), values.T.ravel())

@@ -30,7 +30,7 @@ class Safeguards:
     @classmethod
     def of(cls, offered: Sequence[Safeguard[Any]], wanted: SafeguardNames) -> "Safeguards":
         """`wanted` is "default", "none", some names, or some names after "no-" to leave out of the default."""
-        names = list(dict.fromkeys(each.name for each in (*offered, RowOrder)))
+        names = list(dict.fromkeys(each.name for each in (*offered, RowOrder())))
         words: list[Any] = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
         if words in (["default"], ["none"]):
             return cls(offered, tuple(names) if words == ["default"] else ())

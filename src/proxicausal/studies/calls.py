@@ -141,7 +141,8 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         call = Call(function.__name__, dict(arguments), source, inputs=files_among(data))
         guarded = RowOrder.name in result.record.safeguards or "safeguards" not in signature.parameters
-        as_series: Any = functools.partial(run, *args, **kwargs | {"time": ROW_ORDER}) if guarded else None
+        in_series: Any = kwargs | {"time": ROW_ORDER}
+        as_series: Any = functools.partial(run, *args, **in_series) if guarded else None
         return RowOrder().review(dataclasses.replace(result, call=call), as_series)  # type: ignore[return-value]
 
     return run
