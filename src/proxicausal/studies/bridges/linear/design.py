@@ -180,9 +180,9 @@ class Design:
         gram, totals, arm_rows = rows.reduce(sums, features.size if features.by_arm else features.width)
         totals, arm_sums = np.vsplit(totals, [len(populations)])
         means = np.divide(totals, totals[:, :1], out=np.zeros_like(totals), where=totals[:, :1] > 0)
-        arm_sums, arm_rows = (arm_sums, arm_rows) if len(arms) else (None, None)
+        sums_by_arm, rows_by_arm = (arm_sums, arm_rows) if len(arms) else (None, None)
         found = features.joined(gram) / rows.n, means[:, : features.size], totals[:, 0] / rows.n
-        return cls(rows.layout, features, *found, arm_sums, arm_rows, (), net, means)
+        return cls(rows.layout, features, *found, sums_by_arm, rows_by_arm, (), net, means)
 
     @property
     def columns(self) -> Callable[[Block], Array]:
