@@ -1,4 +1,4 @@
-"""Simulated designs, each with its true answer, and the data of the demonstration."""
+"""Simulated designs, each with its true answer, and two real tables."""
 
 from .attrition import cohort_visits, missing_outcomes
 from .dependent import proxy_series, proxy_survey
@@ -9,12 +9,13 @@ from .incomplete import incomplete_proxies
 from .instruments import instrumented_demand, instrumented_dose
 from .kernel import curved_arms, curved_dose, demand_proxies, mastouri_proxies, wu_proxies
 from .learned import curved_covariates, varying_effect
-from .linear import linear_proxies, wage2
+from .linear import linear_proxies
 from .many_proxies import faint_proxies, image_proxies, many_codes, two_notes
 from .panels import lagged_proxies, panel_proxies, worker_panel
 from .parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from .parametric import binary_proxies, count_proxies, longitudinal_proxies, survival_proxies, two_bridges
 from .pool import candidate_pool
+from .real import lalonde, wage2
 from .selection import linked_treatments, many_treatments, six_treatments
 from .simulation import Simulation
 from .survival import cohort_proxies
@@ -42,6 +43,7 @@ __all__ = [
     "instrumented_demand",
     "instrumented_dose",
     "lagged_proxies",
+    "lalonde",
     "linear_proxies",
     "linked_treatments",
     "longitudinal_proxies",
