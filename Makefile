@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench validate docs pictures
+.PHONY: demo test bench validate real docs pictures
 
 demo: $(VENV)/.has-all
 	$(BIN)/proxicausal demo
@@ -19,6 +19,9 @@ bench: $(VENV)/.has-bench
 
 validate: $(VENV)/.has-test
 	$(BIN)/python -m validation $(ARGS)
+
+real: $(VENV)/.has-bench
+	$(BIN)/python -m validation.real
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict

@@ -57,6 +57,7 @@ nav:
       - The command line: command-line.md
       - Reference: reference.md
   - Evidence:
+      - Real benchmarks: real-benchmarks.md
       - safeguards.md
       - Validation: validation.md
       - Benchmarks: benchmarks.md

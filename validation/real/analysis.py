@@ -1,8 +1,9 @@
 """One question put to one table, and each method's answer to it."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,14 @@ class Answer:
 
     estimate: float = math.nan
     pieces: Sequence[tuple[float, float]] = ((-math.inf, math.inf),)
-    reason: str = ""
 
     @property
     def usable(self):
         return len(self.pieces) > 0 and bool(np.isfinite(self.pieces).all())
+
+    @property
+    def width(self):
+        return self.pieces[-1][1] - self.pieces[0][0]
 
     def holds(self, value):
         return any(low <= value <= high for low, high in self.pieces)
@@ -37,6 +41,7 @@ class Analysis:
 
     Attributes:
         time: The dates of a series. Regression and the peer cluster it by quarter.
+        hidden: The confounder, where it is known. No method is given it.
     """
 
     table: pd.DataFrame
@@ -48,6 +53,7 @@ class Analysis:
     outcome_proxies: Sequence[str] = ()
     estimand: str = "ate"
     time: str | None = None
+    hidden: str | None = None
 
     @property
     def everything(self):
@@ -97,6 +103,11 @@ def ordinary(analysis):
     return Answer(fit.params[0], [tuple(fit.conf_int()[0])])
 
 
+def unhidden(analysis):
+    """Ordinary adjustment with the hidden column too, whose error is noise alone."""
+    return ordinary(replace(analysis, covariates=[*analysis.covariates, analysis.hidden]))
+
+
 def boosted(analysis):
     """DoubleML with LightGBM on everything: doubly robust for two arms, and partially linear for a dose."""
     import doubleml
@@ -117,17 +128,15 @@ def boosted(analysis):
     else:
         folds = list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(outcome, groups=groups))
         model.set_sample_splitting([folds], [[tuple([np.unique(groups[part])] for part in fold) for fold in folds]])
-    model.fit()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The estimated nu2")  # of its sensitivity analysis, which is not used
+        model.fit()
     return Answer(model.coef[0], [tuple(model.confint().iloc[0])])
 
 
 def defaults(analysis):
     try:
         fit = analysis.fit()
-    except pc.ProxicausalError as refusal:
-        return Answer(reason=str(refusal))
-    concerns = ", ".join(name for name, check in fit.diagnostics.items() if check.concern)
-    return Answer(fit.estimate, tuple(fit.confidence_set), concerns)
-
-
-METHODS = {"Ordinary adjustment": ordinary, "Boosted DoubleML": boosted, "proxicausal": defaults}
+    except pc.NotIdentifiedError:
+        return Answer()
+    return Answer(fit.effects[0].inference.estimate, tuple(fit.confidence_set))

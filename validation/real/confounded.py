@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special, stats
 
 from ..placebos import ASSIGNMENT, from_r
-from .analysis import Analysis, Case, ordinary
+from .analysis import Analysis, Case, unhidden
 
 DRAWS = 20
 
@@ -32,12 +32,12 @@ def draws(load, seed):
     """The truth is the whole trial's answer, adjusted for all its baseline columns."""
     table, hidden, outcome, treatment_proxy, outcome_proxy, covariates = load()
     table = table[["treated", hidden, outcome, treatment_proxy, outcome_proxy, *covariates]].dropna()
-    trial = Analysis(table, np.nan, outcome, "treated", covariates, [treatment_proxy], [outcome_proxy])
-    truth = ordinary(replace(trial, covariates=[*covariates, hidden])).estimate
+    trial = Analysis(table, np.nan, outcome, "treated", covariates, [treatment_proxy], [outcome_proxy], hidden=hidden)
+    truth = unhidden(trial).estimate
     rng = np.random.default_rng(seed)
     for _ in range(DRAWS):
         kept = table[confounded(table.treated.to_numpy(bool), table[hidden], rng)]
-        yield replace(trial, table=kept.drop(columns=hidden), truth=truth)
+        yield replace(trial, table=kept, truth=truth)
 
 
 def gums():
