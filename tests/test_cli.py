@@ -21,11 +21,12 @@ def study(tmp_path_factory):
     return str(path)
 
 
-def test_the_demo_estimates_the_return_to_schooling(capsys):
+def test_the_demo_holds_the_answer_of_the_trial(capsys):
     assert main(["demo", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["effects"][0]["estimate"] == pytest.approx(0.025032, abs=1e-6)
+    effect = json.loads(capsys.readouterr().out)["effects"][0]
+    assert effect["crude_high"] < effect["conf_low"] < 1794 < effect["conf_high"]
     assert main(["demo"]) == 0
-    assert "does not change measured IQ" in capsys.readouterr().out
+    assert "$1,794" in capsys.readouterr().out
 
 
 def test_options_are_the_functions_keywords(study, capsys, tmp_path):

@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy import stats
 
 import proxicausal as pc
 
 # Small trees and slow learning, since most of the tables have a few hundred rows.
 BOOSTING = {"n_estimators": 100, "learning_rate": 0.05, "num_leaves": 8, "n_jobs": 1, "verbose": -1}
 FOLDS = 5
+# Standard errors on each side of a 95% interval.
+CRITICAL = stats.norm.ppf(0.975)
 
 
 @dataclass(frozen=True)
@@ -93,14 +96,17 @@ class Case:
 
 
 def ordinary(analysis):
-    """Least squares on everything, with slopes for each arm (Lin 2013) and a sandwich interval."""
+    """Least squares on everything, with slopes for each arm. The variance includes the noise of the averaging."""
     treatment, others = analysis.table[analysis.treatment].to_numpy(float), analysis.everything
-    others = others - (others[treatment == 1] if analysis.estimand == "att" else others).mean(axis=0)
-    products = [treatment[:, None] * others] if analysis.has_arms else []
-    design = np.column_stack([treatment, np.ones(len(treatment)), others, *products])
+    target = others[treatment == 1] if analysis.estimand == "att" else others
+    centred = others - target.mean(axis=0)
+    products = [treatment[:, None] * centred] if analysis.has_arms else []
+    design = np.column_stack([treatment, np.ones(len(treatment)), centred, *products])
     model, groups = sm.OLS(analysis.table[analysis.outcome].to_numpy(float), design), analysis.clusters
     fit = model.fit(cov_type="HC1") if groups is None else model.fit(cov_type="cluster", cov_kwds={"groups": groups})
-    return Answer(fit.params[0], [tuple(fit.conf_int()[0])])
+    averaging = np.var(target @ fit.params[-target.shape[1] :]) / len(target) if analysis.has_arms else 0.0
+    margin = CRITICAL * math.sqrt(fit.bse[0] ** 2 + averaging)
+    return Answer(fit.params[0], [(fit.params[0] - margin, fit.params[0] + margin)])
 
 
 def unhidden(analysis):

@@ -3,20 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from proxicausal.presentation import plots
 
 from .. import pages
 from ..pages import Figure
-from .analysis import Answer, Case, boosted, defaults, ordinary, unhidden
+from .analysis import CRITICAL, Answer, Case, boosted, defaults, ordinary, unhidden
 
 ORDINARY, BOOSTED, OURS = "Ordinary adjustment", "Boosted DoubleML", "proxicausal"
 METHODS = {ORDINARY: ordinary, BOOSTED: boosted, OURS: defaults}
 UNHIDDEN = "With the hidden column"
 # The aim for the defaults' error, as a share of ordinary adjustment's.
 MOST_ERROR = 0.5
-LEVEL = 0.95
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,9 @@ class Score:
 
     def usable(self, method):
         return np.array([answer.usable for answer in self.answers[method]])
+
+    def count_usable(self):
+        return f"{self.usable(OURS).sum()} of {self.size}"
 
     def errors(self, method):
         return np.array([answer.estimate - self.truth for answer in self.answers[method]])
@@ -71,14 +72,15 @@ def totals(scores):
     wrong = {method: sum(each.wrong(method) for each in counted) for method in METHODS}
 
     yield Figure("Usable answers", f"{usable} of {size} analyses, in {len(answered)} of {len(counted)} cases")
-    yield Figure("Intervals that miss the truth", f"{wrong[OURS]} of {size}", "0", wrong[OURS] == 0)
+    yield Figure("Wrong intervals", f"{wrong[OURS]} of {size}", "0", wrong[OURS] == 0)
     yield Figure("The same for ordinary adjustment; for DoubleML", f"{wrong[ORDINARY]}; {wrong[BOOSTED]}")
 
     def median(method, among=answered, measure=Score.errors):
         return np.median([each.over_ordinary(method, measure) for each in among])
 
     error = median(OURS)
-    yield Figure("Error over ordinary adjustment's", f"{error:.2f}", f"at most {MOST_ERROR}", bool(error <= MOST_ERROR))
+    met = bool(error <= MOST_ERROR)
+    yield Figure("Median error over ordinary adjustment's", f"{error:.2f}", f"at most {MOST_ERROR}", met)
     yield Figure("The same for DoubleML", f"{median(BOOSTED):.2f}")
     if trials := [each for each in answered if UNHIDDEN in each.answers]:
         both = f"{median(OURS, trials):.2f}; {median(UNHIDDEN, trials):.2f}"
@@ -103,13 +105,12 @@ def repeated_answers(scores):
     def cell(score, method):
         errors, wrong = score.errors(method)[score.usable(method)], score.wrong(method)
         error = score.number(np.median(np.abs(errors))) if len(errors) else "No usable answer"
-        return f"{error} (**{wrong}**)" if wrong else f"{error} (0)"
+        return f"{error}; **{wrong} wrong**" if wrong else error
 
     def row(score):
-        usable = f"{score.usable(OURS).sum()} of {score.size}"
-        return [score.name, score.number(score.truth), *(cell(score, name) for name in METHODS), usable]
+        return [score.name, score.number(score.truth), *(cell(score, name) for name in METHODS), score.count_usable()]
 
-    return pages.table(["Median error (intervals that miss)", "Truth", *METHODS, "Usable"], map(row, scores))
+    return pages.table(["Median error; wrong intervals", "Truth", *METHODS, "Usable"], map(row, scores))
 
 
 def chart(scores):
@@ -120,16 +121,16 @@ def chart(scores):
     looks = {ORDINARY: (plots.PALETTE[2], "^"), BOOSTED: (plots.PALETTE[3], "D"), OURS: (plots.PALETTE[0], "o")}
     for shift, (method, (colour, marker)) in zip((-0.25, 0, 0.25), looks.items(), strict=True):
         for row, score in enumerate(scores):
-            unit = np.median(score.widths(ORDINARY)) / (2 * stats.norm.isf((1 - LEVEL) / 2))
+            unit = np.median(score.widths(ORDINARY)) / (2 * CRITICAL)
             errors = score.errors(method)[score.usable(method)] / unit
             label = method if row == 0 else None
             ax.plot(errors, np.full(len(errors), row + shift), marker, color=colour, ms=4, alpha=0.75, label=label)
-            if len(errors) < score.size:
-                note = f"{score.size - len(errors)} of {score.size} unanswered"
-                ax.text(0.01, row + shift, note, color=colour, size=8, va="center", transform=ax.get_yaxis_transform())
     for row in range(0, len(scores), 2):
         ax.axhspan(row - 0.5, row + 0.5, color=plots.GUIDE, alpha=0.08, linewidth=0)
     ax.set_yticks(range(len(scores)), [each.name for each in scores])
-    ax.set(ylim=(len(scores) - 0.5, -0.5), xlabel="Estimate less the truth, in standard errors of ordinary adjustment")
+    ax.set(ylim=(len(scores) - 0.5, -0.5), xlabel="Error, in standard errors of ordinary adjustment")
+    counts = ax.secondary_yaxis("right")
+    counts.set_ticks(range(len(scores)), [each.count_usable() for each in scores])
+    counts.set_ylabel(f"Usable answers from {OURS}")
     ax.figure.legend(loc="outside upper right", ncols=len(looks), frameon=False)
     return ax.figure

@@ -14,7 +14,7 @@ from ..errors import DataError, NotIdentifiedError
 
 # Only the chosen command's function is imported, which keeps --help instant.
 COMMANDS = {
-    "demo": "the return to schooling, from real data",
+    "demo": "the effect of job training, from real data",
     "proximal": "an effect from a treatment proxy and an outcome proxy",
     "proximal-distribution": "each arm's whole distribution, and quantile effects",
     "proximal-longitudinal": "treatment that changes over time",

@@ -3,22 +3,22 @@
 import proxicausal as pc
 
 STORY = """\
-What is a year of school worth? Abler people study longer and earn more anyway, and ability is
-not measured. In the wage2 survey of 935 men (Blackburn and Neumark 1992), two test scores stand
-for it: KWW, on knowledge of the world of work, and IQ. The outcome is log earnings, so 0.025 is
-about 2.5% a year. The analysis assumes that schooling does not change measured IQ, and that
-what KWW measures does not itself raise pay.
+Did job training raise earnings? A randomised trial found that it did, by $1,794 in 1978 (LaLonde
+1986; Dehejia and Wahba 1999). Here its 185 trainees are compared, not with the trial's controls,
+but with 2,490 men from a national survey, whose prospects were far better. Prospects are not
+measured, so earnings in 1974 and 1975, before the training, stand for them. The analysis assumes
+that nothing but prospects and the covariates links 1974's earnings to those of the later years.
 """
 
 
 def demo() -> pc.Result:
-    """Estimate the return to a year of schooling, with two test scores standing for ability."""
+    """Estimate what job training did for those who took it, with earlier earnings standing for their prospects."""
     return pc.proximal(
-        pc.datasets.wage2(),
-        outcome="lwage",
-        treatment="educ",
-        treatment_proxies="KWW",
-        outcome_proxies="IQ",
-        covariates=["exper", "tenure", "married", "south", "urban", "black"],
-        method="2sls",
+        pc.datasets.lalonde(),
+        outcome="earnings78",
+        treatment="trained",
+        treatment_proxies="earnings74",
+        outcome_proxies="earnings75",
+        covariates=["age", "education", "black", "hispanic", "married", "no_degree"],
+        estimand="att",
     )
