@@ -231,3 +231,18 @@ def test_a_factor_that_a_few_outcome_proxies_barely_see_is_counted(monkeypatch):
     focused = pc.proximal(study.data, **study.roles).diagnostics["hidden_factors"]
     monkeypatch.setattr("proxicausal.equations.iv.FOCUS_RATIO", 100)
     assert focused.p_value < 0.01 < pc.proximal(study.data, **study.roles).diagnostics["hidden_factors"].p_value
+
+
+@pytest.mark.parametrize(("columns", "loading"), [(8, 0.13), (12, 0.1)])
+def test_a_faint_factor_that_the_treatment_proxies_miss_seldom_gives_a_wrong_interval(columns, loading):
+    studies = [faint_one_sided_factor(seed, columns=columns, loading=loading) for seed in range(12)]
+    assert sum(1 not in pc.proximal(s.data, **s.roles).effects[0].inference.confidence_set for s in studies) <= 1
+
+
+def test_a_column_of_vectors_can_modify_the_effect():
+    packed = DATA.assign(v=list(DATA[["x1", "x2"]].to_numpy()))
+    slopes = fit(packed, covariates=["x3", "x4", "x5"], effect_modifiers="v").heterogeneity().tidy()[1:]
+    assert list(slopes.term) == ["v[0]", "v[1]"]
+    assert np.allclose(
+        slopes.estimate, fit(effect_modifiers=["x1", "x2"]).heterogeneity().tidy().estimate[1:], atol=0.1
+    )

@@ -37,12 +37,12 @@ def one_sided_factor(seed, n=2000, columns=60, seen_by="w", size=0.4):
     return with_vectors(*confounded(rng, u), z, w)
 
 
-def faint_one_sided_factor(seed, n=2000, columns=8):
-    """The second confounder has a loading of 0.13 on each outcome proxy, against the first's 0.6."""
+def faint_one_sided_factor(seed, n=2000, columns=8, loading=0.13):
+    """The second confounder has a small `loading` on each outcome proxy, against the first's 0.6."""
     rng = np.random.default_rng(seed)
     u = rng.standard_normal((n, 2))
     z, w = 0.6 * u[:, :1] + rng.standard_normal((2, n, columns))
-    return with_vectors(*confounded(rng, u), z, w + 0.13 * np.resize([1, -1], columns) * u[:, 1:])
+    return with_vectors(*confounded(rng, u), z, w + loading * np.resize([1, -1], columns) * u[:, 1:])
 
 
 def two_slices(seed, n=2000, columns=60):
@@ -84,7 +84,13 @@ DESIGNS = [
     design("images, 1,024 pixels a side", image_proxies, method="kernel", runs=30, score=along_the_curve),
     broken("60 a side, a factor that only W sees", one_sided_factor),
     broken("6 a side, a factor that only W sees", partial(one_sided_factor, columns=6)),
-    broken("8 a side, a factor that only W barely sees", faint_one_sided_factor, most_wrong=None),
+    broken("8 a side, a factor that only W barely sees", faint_one_sided_factor),
+    broken("4 a side, the same", partial(faint_one_sided_factor, columns=4), most_wrong=None),
+    broken(
+        "30 a side, the same, at half the loading",
+        partial(faint_one_sided_factor, columns=30, loading=0.065),
+        most_wrong=None,
+    ),
     broken("60 a side, a factor that only Z sees", partial(one_sided_factor, seen_by="z")),
     broken("two slices of one embedding", two_slices),
 ]

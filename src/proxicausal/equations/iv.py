@@ -36,6 +36,7 @@ class LinearIV:
         weakest_residual: The first-stage residual of that canonical variate.
         spare_instruments: Its partner, then the instruments that predict no regressor.
         judges_strength: Whether its scores include those of the first stage, which cost most.
+        excess: The surplus instruments behind its weakest direction, where the columns to spare do not tell.
     """
 
     regressors: Array
@@ -48,6 +49,7 @@ class LinearIV:
     weakest_residual: Array
     spare_instruments: Array
     judges_strength: bool = True
+    excess: int | None = None
 
     @classmethod
     def least_squares(cls, gram: Array, outcome: Array, regressors: Array) -> "LinearIV":
@@ -208,13 +210,13 @@ def iv_inference(
 
 
 def rank_tests(
-    rows: Rows, features: Callable[[Block], Array], left: Array, right: Array, focus: Array | None = None
+    rows: Rows, features: Callable[[Block], Array], left: Array, right: Array, focus: tuple[Array, Array] | None = None
 ) -> list[ChiSquare]:
     """For j = 1, 2, …, the robust test that two sets of canonical variates share only j factors.
 
     Under that null, every product of a left and a right variate beyond the j-th has mean zero.
-    `focus` holds combinations of the left variates. Where they are few among many, their own products
-    are tested too, at half the level, since a factor that only they reflect is lost among all the products.
+    `focus` holds some combinations of the left variates, and one of the right. A factor that only they reflect is
+    lost among many products, so theirs are tested too, at a share of the level.
     """
     k, m = left.shape[1] - 1, right.shape[1] - 1
     if min(k, m) < 1:
@@ -235,8 +237,13 @@ def rank_tests(
     for j, i in enumerate(beyond):
         mean, covariance = sandwich.mean[i], sandwich.covariance[np.ix_(i, i)]
         tests.append(chi_square(mean, covariance, rows.units, rows.joint_df(sandwich.df[i])))
-        if focus is not None and k - j >= FOCUS_RATIO * focus.shape[1]:
-            chosen = np.kron(focus[1 + j :].T, np.eye(m - j))
+        if focus is None:
+            continue
+        of_left, of_right = (each[1 + j :].T for each in focus)
+        narrower = [np.kron(of_left, np.eye(m - j)), np.kron(of_left, of_right)][: m - j]
+        narrower = [each for each in narrower if FOCUS_RATIO * len(each) <= len(i)]
+        for chosen in narrower:
             own = chi_square(chosen @ mean, chosen @ covariance @ chosen.T, rows.units)
-            tests[j] = min(tests[j], replace(own, p_value=2 * own.p_value), key=lambda test: test.p_value)
+            own = replace(own, p_value=(1 + len(narrower)) * own.p_value)
+            tests[j] = min(tests[j], own, key=lambda test: test.p_value)
     return tests

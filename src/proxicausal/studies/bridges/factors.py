@@ -103,9 +103,14 @@ class Factors:
         return [min(pair, key=lambda test: test.p_value) for pair in zip(own, others, strict=False)]
 
     def _tests_on(self, rows: Rows) -> list[ChiSquare]:
-        """A factor that Z misses biases the effect only if it moves the treatment, so that is the focus."""
+        """A factor that Z misses biases the effect only if it moves the treatment and the outcome: the focus.
+
+        The outcome is taken net of (Z, A), so that its direction in W is independent of the products that are tested.
+        """
         left, right, _ = self.variates
-        return rank_tests(rows, self.features, left, right, left.T @ self.gram @ self.forms("treatment"))
+        outcome = self.gram @ residual_forms(self.gram, self.forms("outcome"), left)
+        focus = left.T @ self.gram @ self.forms("treatment"), right.T @ outcome
+        return rank_tests(rows, self.features, left, right, focus)
 
     @cached_property
     def curvature(self) -> Curvature | None:

@@ -22,6 +22,7 @@ from ....features.screening import effective_rows, screening_sample
 from ....features.splines import AdditiveBlock, fit_splines
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
+from ....io.vectors import elements
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....numerics.order_statistics import weighted_quantiles
 from ....results import FittedBridge
@@ -137,7 +138,8 @@ class Modifiers:
 def conditional_effects(stated: Rows, fit: LinearFit, main: Inference) -> Conditional:
     """`main` is the average effect as reported. Every set here is as much wider than Wald's as that one is."""
     layout, line, scale = stated.layout, fit.line or fit, stated.layout.variable("outcome").scale
-    parts = tuple(part for part in layout.roles["covariates"] if part.name in fit.question.effect_modifiers)
+    named = {each for name in fit.question.effect_modifiers for each in elements(name, layout.vectors)}
+    parts = tuple(part for part in layout.roles["covariates"] if part.name in named)
     own = replace(stated, layout=replace(layout, roles={**layout.roles, "covariates": parts}, redundant=frozenset()))
     own = without_copies(own, {"covariates": Role.covariates(None)})
     if not 0 < (width := own.layout.width("covariates")) <= MAX_MODIFIERS:

@@ -100,7 +100,7 @@ class Averages:
         rows = rows.averaging(lambda block: np.vstack(averaging(block, block.matrix(*ROLES))).T)
         # A surplus proxy counts once, although it is an instrument in every arm.
         copies = design.features.copies if design.interacts else 1
-        excess = [-(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
+        excess = [fit.excess or -(-(fit.spare_instruments.shape[1] - 1) // copies) for fit in fits]
         found = iv_inference(rows, design.columns, fits, self.targets, averaging, excess, inflations)
         if not design.net:
             return found

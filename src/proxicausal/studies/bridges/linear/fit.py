@@ -89,6 +89,8 @@ class LinearFit(BridgeFit):
         inflation = self.design.inflation(self.rows, directions.shape[1])
         distrusted = self.design.plain("treatment_proxies")[:, [] if self.left_out is None else [self.left_out]]
         model = self.design.bridge(directions, instruments, distrusted, [self.rank - 1] if self.faint else [])
+        if self.faint:  # one slope draws on the noise of every arm's instruments
+            model = replace(model, excess=model.spare_instruments.shape[1] - 1)
         return self.batch.add(replace(model, judges_strength=not self.ladder), self.design, inflation)
 
     @property

@@ -76,7 +76,10 @@ class FoldFits:
         crowded = not least and shared == MOST_PAIRS < len(tests) and tests[-1] > CROWDED_SHARE * tests[0]
         causes, outcomes = self._units(2), self._units(3)
         for cause in np.split(causes, causes.shape[2], axis=2)[:MOST_TARGETS]:
-            if (further := self._further(1, right, left, cause)) is not None:
+            further = self._further(1, right, left, cause)
+            if further is None:
+                further = self._through_outcome(left, right, cause)
+            if further is not None:
                 left, right = np.dstack([left, self._predicting(0, further)]), np.dstack([right, further])
         z = left * np.isin(np.arange(left.shape[1]), self._places(0, None))[:, None]
         for outcome in np.split(outcomes, outcomes.shape[2], axis=2)[:MOST_TARGETS]:
@@ -169,6 +172,17 @@ class FoldFits:
         further = self._predicting(side, target - others @ np.linalg.pinv(moments @ others) @ moments @ target)
         own = own[:, :, : others.shape[2]]
         return further if self._is_clear(self._link(own, others, further, target)) else None
+
+    def _through_outcome(self, left: Array, right: Array, cause: Array) -> Array | None:
+        """What else in W predicts the outcome, if that also predicts `cause`: a faint factor shows better in it."""
+        causes, outcome = self._units(2), self._units(3)[:, :, :1]
+        if not outcome.size:
+            return None
+        further = self._further(1, np.dstack([right, causes]), np.dstack([left, causes]), outcome)
+        if further is None:
+            return None
+        # This direction was not fitted to the cause, so the folds share no noise about it.
+        return further if self._is_clear(abs(self._link(right, left, further, cause)) * SHARED_TRAINING**0.5) else None
 
     def _uncorrelated(self, forms: Array) -> Array:
         """Each less the earlier ones, and without any that adds nothing."""
