@@ -11,7 +11,7 @@ import proxicausal as pc
 from proxicausal.cli import main as command_line
 from proxicausal.data import Role, prepare
 from proxicausal.datasets import curved_covariates, linear_proxies, varying_effect
-from proxicausal.features.pieces import Piece, PieceSearch
+from proxicausal.features.pieces import Piece, PieceSearch, basis_of
 from proxicausal.safeguards import Answer
 from proxicausal.studies.bridges.learned.scores import propensities
 from proxicausal.studies.bridges.question import Question
@@ -44,7 +44,7 @@ def test_the_search_finds_a_corner_at_its_place():
     y = (x[:, 0] > 0.37) * (x[:, 1] > -0.21) + rng.normal(0, 0.05, 2000)
     sample = prepare(pd.DataFrame({"y": y}), {"outcome": Role("y", "number")}).collect(["outcome"])
     given = np.column_stack([np.ones(2000), x])
-    found = PieceSearch(sample, x, range(3), np.ones(3)).find(y[:, None], given, 10)
+    found = PieceSearch(sample, x, range(3), np.ones(3)).find(y[:, None], basis_of(sample, given), 10)
     corners = [sorted(each) for each in found if len(each) == 2 and all(piece.step for piece in each)]
     assert [(piece.column, piece.knot) for piece in corners[0]] == [
         (0, pytest.approx(0.37, abs=0.01)),

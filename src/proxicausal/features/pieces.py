@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from ..data import Block
-from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms, row_products
+from ..numerics.arrays import NEW_SHARE, Array, orthonormal_forms
 
 # A column has a bin for this many rows, within this range. A hinge between two knots of so many loses next to nothing.
 ROWS_A_BIN, BIN_RANGE = 100, (8, 20)
@@ -61,9 +61,23 @@ def product_values(products: Sequence[Product], columns: Array) -> Array:
     return out
 
 
-def cleared(sample: Block, net: Array, values: Array) -> Array:
-    """What a regression leaves of some `values`, with zeros for rounding error, which would pass for a term."""
-    return net * (sample.sum(net**2) > NEW_SHARE * sample.sum(values**2))
+def basis_of(sample: Block, values: Array) -> Array:
+    """Columns with the same span, whose weighted products sum to the identity."""
+    return (orthonormal_forms(sample.gram(values), np.eye(values.shape[1])).T @ values.T).T
+
+
+def beyond(sample: Block, values: Array, basis: Array) -> Array:
+    """What a `basis` leaves of some `values`, with zeros for rounding error, which would pass for a term."""
+    slopes = sample.cross(values, basis) if basis.shape[1] < values.shape[1] else sample.cross(basis, values).T
+    net = (slopes @ basis.T).T
+    np.subtract(values, net, out=net)
+    left = _squares(sample, net)
+    net[:, left <= NEW_SHARE * (left + np.sum(slopes**2, axis=1))] = 0
+    return net
+
+
+def _squares(sample: Block, values: Array) -> Array:
+    return np.asarray(np.vecdot(values.T, values.T * sample.weight if sample.weighted else values.T))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +94,23 @@ class PieceSearch:
     among: Sequence[int]
     discounts: Array
 
-    def find(self, targets: Array, given: Array, most: int, start: Sequence[Product] = ()) -> list[Product]:
-        """For what `given` leaves: add the product whose χ² most exceeds its price, and drop any that falls short."""
-        sample, chosen, basis = self.sample, list(start), given @ self._orthonormal(given)
-        targets = targets - basis @ sample.cross(basis, targets)
+    def find(self, targets: Array, basis: Array, most: int, start: Sequence[Product] = ()) -> list[Product]:
+        """For what `basis` leaves: add the product whose χ² most exceeds its price, and drop any that falls short."""
+        sample, chosen, targets = self.sample, list(start), beyond(self.sample, targets, basis)
+        known: dict[Product, Array] = {}
 
         def net(products: Sequence[Product]) -> Array:
-            values = product_values(products, self.columns).T
-            sizes = np.sqrt(sample.sum(values**2)).clip(np.finfo(float).tiny)
-            return cleared(sample, values - (sample.cross(values, basis) @ basis.T).T, values) / sizes
+            """Many candidates come back in later rounds."""
+            fresh = [each for each in products if each not in known]
+            values = product_values(fresh, self.columns).T
+            values /= np.sqrt(_squares(sample, values)).clip(np.finfo(float).tiny)
+            known.update(zip(fresh, beyond(sample, values, basis).T, strict=True))
+            return np.array([known[each] for each in products]).reshape(-1, len(basis)).T
 
         for round_ in range(ROUNDS):
-            held = net(chosen)
-            left = self._net(targets, held)
-            whitener = self._orthonormal(left) * np.sqrt(sample.weight.sum())
+            held = basis_of(sample, net(chosen))
+            left = beyond(sample, targets, held)
+            whitener = orthonormal_forms(sample.gram(left) / sample.weight.sum(), np.eye(left.shape[1]))
             if not whitener.size:
                 break
             parents = _parents(chosen) + [(Piece(j),) for j in self.among if not round_]
@@ -101,9 +118,9 @@ class PieceSearch:
             pool = [*chosen, *(each for each in offered if each not in chosen)]
             if not pool:
                 break
-            new = net(pool[len(chosen) :])
-            prices = self._prices(pool, chosen, np.hstack([held, self._net(new, held)]), left @ whitener)
-            values = np.hstack([held, new, targets @ whitener])
+            values = np.vstack([net(pool).T, whitener.T @ targets.T]).T
+            old, new, _ = np.hsplit(values, [len(chosen), len(pool)])
+            prices = self._prices(pool, chosen, np.hstack([old, beyond(sample, new, held)]), left @ whitener)
             kept = stepwise(sample.gram(values), prices, len(chosen), most)
             if kept == list(range(len(chosen))):
                 break
@@ -130,19 +147,15 @@ class PieceSearch:
             found.append(product)
         return found
 
-    def _orthonormal(self, values: Array) -> Array:
-        return orthonormal_forms(self.sample.gram(values), np.eye(values.shape[1]))
-
-    def _net(self, values: Array, of: Array) -> Array:
-        basis = of @ self._orthonormal(of)
-        return values - (self.sample.cross(values, basis) @ basis.T).T
-
     def _prices(self, products: Sequence[Product], chosen: Sequence[Product], net: Array, left: Array) -> Array:
-        """The fall in squares that each must bring: Bonferroni's χ², times its robust variance over the usual one."""
-        sample, squares, tiny = self.sample, net**2, np.finfo(float).tiny
+        """The fall in squares that each must bring: Bonferroni's χ², times its robust variance over the usual one.
+
+        `net` is overwritten.
+        """
+        sample, squares, tiny = self.sample, np.square(net, out=net), np.finfo(float).tiny
         spread, each = sample.sum(squares), sample.weight**2 / sample.count
         robust = (each * np.mean(left**2, axis=1)) @ squares / spread.clip(tiny)
-        rows = spread**2 / (each @ squares**2).clip(tiny)
+        rows = spread**2 / (each @ np.square(squares, out=squares)).clip(tiny)
         active = {piece.column for own in chosen for piece in own}
         # A column that is in the model is likelier to be needed again, so it competes with fewer.
         fewer = np.sqrt(len(active) * len(self.among))
@@ -158,8 +171,11 @@ class PieceSearch:
         return {j: np.unique(self.columns[:, j], return_inverse=True) for j in self.among}
 
     @cached_property
-    def _bins(self) -> tuple[Array, Array, Any]:
-        """For each searched column, the knot below each bin (NaN if none) and its mean; and the bins' indicators."""
+    def _bins(self) -> tuple[Array, Array, Any, Array]:
+        """For each searched column, the knot below each bin (NaN if none) and its mean; and the bins' indicators.
+
+        The indicators leave out each column's fullest bin, given last: its sums are what the others leave.
+        """
         from scipy import sparse
 
         weight = self.sample.weight
@@ -173,21 +189,30 @@ class PieceSearch:
             if len(distinct) > 2:
                 knots[i, 1 : 1 + len(ends)] = (distinct[ends] + distinct[ends + 1]) / 2
             places.append(i * count + np.searchsorted(ends, np.arange(len(distinct)))[positions])
-        cells, rows = np.column_stack(places).ravel(), len(weight)
-        starts = np.arange(rows + 1) * len(places)
-        indicators = sparse.csc_array((np.ones(len(cells)), cells, starts), shape=(knots.size, rows))
-        totals = np.bincount(cells, (self.columns[:, self.among] * weight[:, None]).ravel(), knots.size)
-        return knots, (totals / (indicators @ weight).clip(np.finfo(float).tiny)).reshape(knots.shape), indicators
+        cells = np.array(places)
+        sizes, totals = (
+            np.bincount(cells.ravel(), (each * weight).ravel(), knots.size).reshape(knots.shape)
+            for each in (np.ones(cells.shape), self.columns.T[self.among])
+        )
+        fullest = sizes.argmax(axis=1)
+        kept = np.arange(len(knots)) * count + fullest != cells.T
+        starts = np.append(0, np.cumsum(kept.sum(axis=1)))
+        indicators = sparse.csc_array((np.ones(starts[-1]), cells.T[kept], starts), shape=(knots.size, len(weight)))
+        return knots, totals / sizes.clip(np.finfo(float).tiny), indicators, fullest
 
     def _shortlist(self, parents: Sequence[Product], left: Array) -> list[Product]:
         """For the best pairs of a parent and a column: their product, and the best step and hinge on either side."""
-        knots, means, indicators = self._bins
-        sums = []
-        for own in product_values(parents, self.columns):
-            sums.append(indicators @ row_products((own * self.sample.weight)[:, None], np.column_stack([own, left])))
-        line, steps, hinges = _gains(np.reshape(sums, (len(parents), *knots.shape, -1)), means, knots)
+        knots, means, indicators, fullest = self._bins
+        factors = np.ascontiguousarray(np.column_stack([left[:, 0], left]))
+        sums = np.empty((len(parents), *knots.shape, factors.shape[1]))
+        for out, own in zip(sums, product_values(parents, self.columns), strict=True):
+            factors[:, 0], weighted = own, own * self.sample.weight
+            out[:] = (indicators @ (factors * weighted[:, None])).reshape(out.shape)
+            out[range(len(knots)), fullest] = weighted @ factors - out.sum(axis=1)
+        line, steps, hinges = _gains(sums, means, knots)
         promise = line + np.maximum(steps.max(axis=2), hinges.max(axis=2))
-        promise *= [[len(own) < MOST_PIECES and all(p.column != j for p in own) for j in self.among] for own in parents]
+        for row, own in zip(promise, parents, strict=True):
+            row[[self.among.index(piece.column) for piece in own]] = 0
         promise = promise.ravel() * (1 - TIE_BREAK * np.arange(promise.size))
         found: dict[frozenset[Piece], Product] = {}
         for cell in np.argsort(-promise)[: min(SHORTLIST, np.count_nonzero(promise))].tolist():
@@ -218,8 +243,9 @@ def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array
     `sums` has Σ p² and then Σ p r, by parent, column and bin. Within a bin, x is taken at its mean.
     """
     x, at, tiny = means[..., None], np.nan_to_num(knots)[..., None], np.finfo(float).tiny
-    above = [np.cumsum((sums * x**power)[:, :, ::-1], axis=2)[:, :, ::-1] for power in range(3)]
-    (d0, d1, d2), (n0, n1) = (each[..., :1] for each in above), (each[..., 1:] for each in above[:2])
+    above = np.triu(np.ones((knots.shape[1],) * 2))
+    d0, d1, d2 = (above @ (sums[..., :1] * x**power) for power in range(3))
+    n0, n1 = above @ sums[..., 1:], above @ (sums[..., 1:] * x)
     size = d0[:, :, :1].clip(tiny)
     centre = d1[:, :, :1] / size
     spread = np.maximum(d2[:, :, :1] - centre * d1[:, :, :1], NEW_SHARE * size)
@@ -228,7 +254,8 @@ def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array
     def gain(score: Array, square: Array, with_parent: Array, with_line: Array) -> Array:
         with_line = with_line - centre * with_parent
         net = square - with_parent**2 / size - with_line**2 / spread
-        explained = np.sum((score - level * with_parent - slope * with_line) ** 2, axis=3)
+        score = score - level * with_parent - slope * with_line
+        explained = np.einsum("...i,...i", score, score)
         usable = (net > NEW_SHARE * size)[..., 0] & ~np.isnan(knots)
         return np.divide(explained, net[..., 0], out=np.zeros_like(explained), where=usable)
 

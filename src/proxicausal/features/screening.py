@@ -17,7 +17,7 @@ from scipy import special
 from ..data import Block, Rows
 from ..numerics.arrays import Array, canonical_forms, orthonormal_forms, row_products, weighted_gram
 from .covariate_terms import KNOT_RANGE, ROWS_A_TERM, Bends, CovariateTerms, Indices, Pieces, Step, Surface
-from .pieces import PieceSearch, cleared, product_values, stepwise
+from .pieces import PieceSearch, basis_of, beyond, product_values, stepwise
 from .splines import AdditiveBlock
 
 # A needless term costs one degree of freedom, so each column's own terms are let in at this mild
@@ -40,6 +40,8 @@ LARGEST_LOADING, CLEAR_CURVATURE = 0.45, 2
 PIECES_FOR_BENDS = 3
 # A kernel is tried on this many of the leading columns.
 SMOOTHED = (2, 3, 4, 6, 8)
+# The rows on which those columns are ranked. A fit has no noise, so few are needed.
+RANKING_ROWS = 1000
 # A smooth surface has at most this many terms, and is taken at this level of a bound that is far from tight.
 MOST_LANDMARKS, SURFACE_LEVEL = 100, 0.5
 # A term that was found through the proxies is kept if it reaches this level in what else it may predict.
@@ -92,11 +94,22 @@ class ScoreScreen:
 class CovariateScreen:
     """Some terms on a sample, and the tests that extend them. Targets and residuals have one column each."""
 
-    def __init__(self, sample: Block, terms: CovariateTerms) -> None:
+    def __init__(self, sample: Block, terms: CovariateTerms, found: tuple[Array, Array] | None = None) -> None:
+        """`found` is what the terms give on the sample, if that is known."""
         self.sample, self.terms = sample, terms
-        self._columns, self.values = terms(sample)
-        self.centred = self._columns - sample.sum(self._columns) / sample.weight.sum()
+        self._columns, self.values = found or terms(sample)
         self._tests = ScoreScreen(sample, min(MOST_TERMS, int(sample.count.sum()) // ROWS_A_TERM))
+
+    @cached_property
+    def centred(self) -> Array:
+        return np.asarray(self._columns - self.sample.sum(self._columns) / self.sample.weight.sum())
+
+    @cached_property
+    def _basis(self) -> Array:
+        return basis_of(self.sample, self.values)
+
+    def _net(self, values: Array) -> Array:
+        return beyond(self.sample, values, self._basis)
 
     def with_indices(self, slopes: Mapping[str, Array]) -> "CovariateScreen":
         """With the leading direction of each regression of standardised targets on the terms, by label."""
@@ -142,9 +155,8 @@ class CovariateScreen:
         screen = self.with_indices(self.curving_directions(targets) | slopes).extended(targets)
         if not 0 < treatments < targets.shape[1]:
             return screen
-        arms = residuals(self.sample, screen.values, targets[:, :treatments])
-        outcome = residuals(self.sample, np.hstack([screen.values, arms]), targets[:, [treatments]])
-        return screen.extended(row_products(arms, outcome))
+        arms, outcome = np.hsplit(screen._net(targets[:, : treatments + 1]), [treatments])
+        return screen.extended(row_products(arms, residuals(self.sample, arms, outcome)))
 
     def curving_directions(self, targets: Array) -> dict[str, Array]:
         """As slopes on the terms: Li's (1992) principal Hessian directions, where many columns share one."""
@@ -169,17 +181,17 @@ class CovariateScreen:
         and the second search keeps what those do not make needless.
         """
         sample, targets, most = self.sample, _leading(self.sample, targets), self._tests.most
-        unexplained = residuals(sample, self.values, targets)
+        unexplained = self._net(targets)
         among = np.argsort(-self._promise(targets, unexplained), kind="stable")[:MOST_SEARCHED].tolist()
         search = PieceSearch(sample, self._columns, among, self._discounts)
-        found = search.find(targets, np.column_stack([self.values[:, 0], self.centred]), most)
+        found = search.find(targets, basis_of(sample, np.column_stack([self.values[:, 0], self.centred])), most)
         uses = Counter(tuple(sorted(piece.column for piece in each)) for each in found)
         pairs = [own for own, count in uses.items() if len(own) == 2 and count >= PIECES_FOR_BENDS]
-        left = residuals(sample, np.hstack([self.values, product_values(found, self._columns).T]), targets)
+        left = residuals(sample, self._net(product_values(found, self._columns).T), unexplained)
         faint = self._tests.strongest(self._bend_squares(left), 2, LEVEL / targets.shape[1])
         curved = np.append(faint, [own[0] for own in uses if len(own) == 1])
         screen = self.with_bends(curved, np.array(pairs, dtype=int).reshape(-1, 2))
-        found = search.find(targets, screen.values, most, found) if found else []
+        found = search.find(targets, screen._basis, most, found) if found else []
         return screen._adding(Pieces(found)) if found else screen
 
     def with_surface(
@@ -190,19 +202,14 @@ class CovariateScreen:
         size = min(MOST_LANDMARKS, int(effective_rows(sample) / discount) // ROWS_A_TERM)
         if not size or not (self.terms.pairs or any(len(each) > 1 for each in self.terms.pieces)):
             return self
-        basis = self.values @ _whitener(sample, self.values) / np.sqrt(sample.weight.sum())
-
-        def net(values: Array) -> Array:
-            left = cleared(sample, values - basis @ sample.cross(basis, values), values)
-            return left @ _whitener(sample, left)
-
-        left, curved = net(_leading(sample, targets)), self._most_curved(targets)
+        left, curved = basis_of(sample, self._net(_leading(sample, targets))), self._most_curved(targets)
         if not left.size or not curved:
             return self
 
         def evidence(smoothed: list[int]) -> float:
             """The normal score of the leading canonical correlation beyond chance."""
-            added = net(Surface.fit(sample, self._columns, smoothed, size).features(self._columns[:, smoothed]))
+            features = Surface.fit(sample, self._columns, smoothed, size).features
+            added = basis_of(sample, self._net(features(self._columns[:, smoothed])))
             if not added.size:
                 return -np.inf
             scores = np.sqrt(self._tests.squares(left, added) / discount) * np.sign(sample.cross(left, added))
@@ -218,8 +225,9 @@ class CovariateScreen:
     def _most_curved(self, targets: Array) -> list[int]:
         """The columns, by how much of the fit beyond the lines is lost when their rows are put in another order."""
         sample, stated = self.sample, self._stated
-        matrix, slopes = sample.matrix("covariates"), least_squares(sample, self.values, _leading(sample, targets))
-        fitted, losses = self.values[:, matrix.shape[1] :] @ slopes[matrix.shape[1] :], {}
+        slopes = least_squares(sample, self.values, _leading(sample, targets))
+        matrix, weight = sample.matrix("covariates")[:RANKING_ROWS], sample.weight[:RANKING_ROWS]
+        fitted, losses = self.values[:RANKING_ROWS, matrix.shape[1] :] @ slopes[matrix.shape[1] :], {}
         places = 1 + (np.arange(stated) if self.terms.screened is None else self.terms.screened)
         read = self.terms.nonlinear
         indexed = np.abs(sample.cross(self.centred[:, :stated], self.centred[:, [j for j in read if j >= stated]]))
@@ -228,7 +236,7 @@ class CovariateScreen:
             changed = matrix.copy(order="F")
             changed[:, places[j]] = np.roll(matrix[:, places[j]], 1)
             moved = self.terms.of(changed)[1][:, matrix.shape[1] :] @ slopes[matrix.shape[1] :] - fitted
-            losses[j] = float(sample.sum(moved**2).sum())
+            losses[j] = float(np.sum(weight @ moved**2))
         return sorted(losses, key=losses.__getitem__, reverse=True)
 
     def needed(self, targets: Array, first: int) -> list[int]:
@@ -282,10 +290,11 @@ class CovariateScreen:
         second = AdditiveBlock.fit(indices, self.sample.weight)
         owners = np.append(first.owners[first.width :], first.width + second.owners[second.width :])
         bends = np.hstack([first.bends(stated), second.bends(indices)])
-        return cleared(self.sample, residuals(self.sample, self.values, bends), bends), owners
+        return self._net(bends), owners
 
     def _adding(self, step: Step) -> "CovariateScreen":
-        return CovariateScreen(self.sample, replace(self.terms, steps=(*self.terms.steps, step)))
+        terms = replace(self.terms, steps=(*self.terms.steps, step))
+        return CovariateScreen(self.sample, terms, step(self._columns, self.values))
 
 
 def standardised(sample: Block, values: Array) -> Array:
