@@ -59,6 +59,7 @@ nav:
   - Evidence:
       - Real benchmarks: real-benchmarks.md
       - safeguards.md
+      - Theory: theory.md
       - Validation: validation.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
