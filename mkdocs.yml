@@ -6,6 +6,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+validation:
+  anchors: warn
 plugins:
   - search
   - mkdocstrings:
@@ -23,43 +25,47 @@ nav:
       - A first analysis: index.md
       - Which method fits my study?: choosing-a-method.md
       - How to choose proxies: choosing-proxies.md
-      - A real study: heart-catheterisation.md
+  - Worked studies:
+      - Heart catheterisation: heart-catheterisation.md
       - Prescription codes as proxies: prescription-codes.md
       - Texts as proxies: two-texts.md
-  - Methods:
-      - The linear bridge: methods/linear.md
-      - Doubly robust effects: methods/doubly-robust.md
+  - Two kinds of proxy:
+      - An average effect: methods/linear.md
+      - Weights and double robustness: methods/doubly-robust.md
+      - Learned covariates, and who benefits: methods/learned.md
+      - Dose-response curves: methods/kernel.md
       - Rate and odds ratios: methods/regression.md
+      - Distributions and quantiles: methods/distribution.md
       - Survival: methods/survival.md
       - Hazard differences: methods/additive-hazards.md
       - Treatment over time: methods/longitudinal.md
-      - Death, dropout and missing outcomes: methods/dropout.md
-      - Multiple imputation: methods/imputation.md
       - Mediation: methods/mediation.md
       - Vaccine effectiveness: methods/test-negative.md
       - Categorical proxies: methods/discrete.md
-      - Distributions and quantiles: methods/distribution.md
-      - Dose-response curves: methods/kernel.md
-      - Learned covariates, and who benefits: methods/learned.md
       - Many proxies: methods/many-proxies.md
+  - Fewer proxies, or doubtful ones:
+      - A pool of candidates: methods/pool.md
+      - Proxies among many treatments: methods/select-proxies.md
+      - Identification from a graph: methods/identify.md
       - One proxy only: methods/negative-control.md
       - Many negative controls: methods/calibration.md
-      - Identification from a graph: methods/identify.md
-      - Finding proxies: methods/select-proxies.md
-      - A pool of candidates: methods/pool.md
       - Parallel outcomes: methods/parallel-outcomes.md
       - Instruments: methods/instrumental.md
-  - Using it:
+  - Your data:
       - Tables and files: data.md
       - Panels, series and surveys: dependent-rows.md
+      - Missing cells: methods/imputation.md
+      - Death, dropout and missing outcomes: methods/dropout.md
       - Large data: large-data.md
+  - Your results:
       - Results and reports: results.md
-      - The command line: command-line.md
-      - Reference: reference.md
+      - Safeguards: safeguards.md
   - Evidence:
       - Real benchmarks: real-benchmarks.md
-      - safeguards.md
-      - Theory: theory.md
       - Validation: validation.md
       - Benchmarks: benchmarks.md
+  - Look-up:
+      - The command line: command-line.md
+      - Reference: reference.md
+      - Theory: theory.md
       - Architecture: architecture.md

@@ -45,7 +45,7 @@ def case(method, peer_name, peer, peer_rows, simulator=simulate):
     return Case(method, simulator, "select_proxies", {"method": method}, peer_name, peer, peer_rows)
 
 
-GIN_LOOP = "our GIN loop, low-rank HSIC", partial(on_every_target, paper_style.proxy_gin), 10_000
+GIN_LOOP = "our GIN loop, low-rank kernel test", partial(on_every_target, paper_style.proxy_gin), 10_000
 RANK_LOOP = (
     "our rank loop, causal-learn's test",
     partial(on_every_target, paper_style.proxy_rank, rank_test=paper_style.causal_learn_rank_test),
@@ -83,7 +83,9 @@ def gin_race():
     paper_style.causal_learn_hsic(table[:, 0], table[:, 1])
     theirs = (time.perf_counter() - started) * len(calls)
     each = f"{seconds(ours / len(RACE_SEEDS))} against {seconds(theirs / len(RACE_SEEDS))}"
-    what = "`gin` beside our loop with causal-learn's HSIC (its calls × the time of one), 3,000 rows, two targets"
+    what = (
+        "`gin` beside our loop with causal-learn's kernel test (its calls × the time of one), 3,000 rows, two targets"
+    )
     return Figure(what, f"{theirs / ours:,.0f}× ({each})", "500×", theirs >= 500 * ours)
 
 

@@ -112,9 +112,10 @@ def as_graph(simulate, **keywords):
     return replace(simulation, data=data.assign(Y=data["Y"].round()), roles=roles)
 
 
-EXAMPLES = ("back-door", "front-door", "napkin", "proximal", "proximal-front-door", "two-periods")
+EXAMPLES = ("back-door", "front-door", "proximal", "proximal-front-door", "two-periods")
 DESIGNS = [
     *(design(name, partial(graph_example, name)) for name in EXAMPLES),
+    design("two hidden causes, no set to adjust for", partial(graph_example, "napkin")),
     design("three-level proxies, two hidden levels", partial(three_level_proxies, hidden_levels=2)),
     design("three hidden levels, not declared", partial(three_level_proxies, hidden_levels=3)),
     *design("a faint third level", partial(as_graph, faint_class), "weak").at_sizes({2_000: 400, 50_000: 200}),

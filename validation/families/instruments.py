@@ -212,17 +212,17 @@ DESIGNS = [
     line_design("one of three instruments invalid", invalid_instrument, "broken"),
 ]
 
-ERRORS = {"G1": {}, "G2": {"level": 2.0}, "MoG1": {"errors": "mixture"}}
+ERRORS = {"normal": {}, "doubled": {"level": 2.0}, "mixture": {"errors": "mixture"}}
 # The median errors of the authors' program on other seeds, and the targets set from them.
 PUBLISHED_DESIGNS = [
-    ("linear", "G1", 0.077, 0.077 / 4),
-    ("linear", "G2", 0.064, 0.064 / 4),
-    ("linear", "MoG1", 0.122, 0.122 / 4),
-    ("sine", "G1", 0.616, 0.15),
-    ("sine", "MoG1", 0.839, 0.42),
-    ("sigmoid", "G1", 0.036, 0.036),
-    ("sigmoid", "G2", 0.119, 0.119),
-    ("sigmoid", "MoG1", 0.237, 0.118),
+    ("linear", "normal", 0.077, 0.077 / 4),
+    ("linear", "doubled", 0.064, 0.064 / 4),
+    ("linear", "mixture", 0.122, 0.122 / 4),
+    ("sine", "normal", 0.616, 0.15),
+    ("sine", "mixture", 0.839, 0.42),
+    ("sigmoid", "normal", 0.036, 0.036),
+    ("sigmoid", "doubled", 0.119, 0.119),
+    ("sigmoid", "mixture", 0.237, 0.118),
 ]
 
 
@@ -276,19 +276,20 @@ def figures(first_seed):
     for shape, errors, authors, target in PUBLISHED_DESIGNS:
         runs = fits(instrumented_dose, first_seed, SEEDS, shape=shape, **ERRORS[errors])
         medians[shape, errors], coverage = accuracy(runs, lambda s, fit: curve_error(s, fit.dose_response))
-        yield from accuracy_figures(f"{shape} {errors}", medians[shape, errors], coverage, authors, target)
+        yield from accuracy_figures(f"{shape}, {errors} errors", medians[shape, errors], coverage, authors, target)
     demand = accuracy(fits(instrumented_demand, first_seed, SEEDS // 3), surface_error)
-    yield from accuracy_figures("demand G1", *demand, 8128, 400)
+    yield from accuracy_figures("demand, normal errors", *demand, 8128, 400)
     for shape in ("sine", "sigmoid"):
-        for errors in ("G1", "MoG1"):
+        for errors in ("normal", "mixture"):
             runs = fits(instrumented_dose, first_seed, LARGE_SEEDS, n=100_000, shape=shape, **ERRORS[errors])
             pairs = [
                 [curve_error(s, curve) for curve in (fit.dose_response, fit.crude_curve)] for s, fit in runs if fit
             ]
             ours, averaged = np.median(pairs, axis=0)
-            what = f"{shape} {errors}, 100,000 rows: median MSE, against KIV on the averaged readings"
+            what = f"{shape}, {errors} errors, 100,000 rows: median MSE, against KIV on the averaged readings"
             yield Figure(what, f"{ours:.3g} against {averaged:.3g}", "a fifth", ours <= averaged / 5)
-            what, before = f"{shape} {errors}: median MSE at 100,000 rows, against 2,000", medians[shape, errors]
+            before = medians[shape, errors]
+            what = f"{shape}, {errors} errors: median MSE at 100,000 rows, against 2,000"
             yield Figure(what, f"{ours:.3g} against {before:.3g}", "lower", ours < before)
 
 

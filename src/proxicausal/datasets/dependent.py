@@ -33,7 +33,8 @@ def proxy_survey(n: int = 3000, seed: int = 0, *, strata: int = 30, psus: int = 
     Strata differ in their mean outcome, and each PSU has its own confounder, noise and effect.
 
     Args:
-        strata, psus: The number of strata, and of PSUs in each. The PSUs are numbered within strata.
+        strata: The number of strata.
+        psus: The number of PSUs in each. They are numbered within strata.
     """
     rng = np.random.default_rng(seed)
     unit, old = np.arange(n) % (strata * psus), rng.random(n) < 0.5

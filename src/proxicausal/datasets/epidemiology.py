@@ -87,7 +87,8 @@ def control_estimates(
     Args:
         n: The number of negative controls.
         seed: Fixes the draw.
-        bias, spread: The mean and standard deviation of the systematic error.
+        bias: The mean of the systematic error.
+        spread: Its standard deviation.
         effect: The first row's true effect.
         positive: Also give each control true ratios of 1.5, 2 and 4. They share its errors, as synthetic ones do.
     """

@@ -73,6 +73,7 @@ def graph_example(name: str = "proximal", n: int | None = 2000, *, seed: int = 0
 
     Args:
         name: "back-door", "front-door", "napkin", "proximal", "proximal-front-door" or "two-periods".
+            "napkin" is V → Z → A → Y, where hidden causes tie V to A and to Y: identified, but by no adjustment.
         n: The number of rows. `None` gives the population: one row a cell, with its `probability`.
         seed: Fixes the sample.
         strength: Multiplies the effect of the hidden nodes on each treatment proxy.

@@ -26,7 +26,8 @@ def panel_proxies(
     A, Z and W are each U plus a term of their own, and Y is A + U plus its own.
 
     Args:
-        units, periods: The size of the panel.
+        units: The number of units.
+        periods: The rows of each.
         persistence: Every term is an autoregression of this order-one coefficient within its unit.
         shocks: Every term also has this multiple of λᵢgₜ, a shock to each period that units feel unequally.
         seed: Fixes the sample.
@@ -50,7 +51,8 @@ def lagged_proxies(units: int = 100, periods: int = 30, *, persistence: float = 
     U is an autoregression within each unit, and A and Y are each U plus independent noise.
 
     Args:
-        units, periods: The size of the panel; one unit makes a series.
+        units: The number of units; one makes a series.
+        periods: The rows of each.
         persistence: U's order-one coefficient.
         seed: Fixes the sample.
     """
