@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from timeit import timeit
 
@@ -100,8 +101,12 @@ def case(method, simulate, peer_name, peer, peer_rows, **settings):
     )
 
 
+def over_time(method, **settings):
+    timed = case(method, longitudinal_proxies, function="proximal_longitudinal", **settings)
+    return replace(timed, name=f"longitudinal {method}")
+
+
 LOG_LINEAR = case("log-linear", count_proxies, "statsmodels, two Poisson fits", partial(two_glms, "Poisson"), 100_000)
-over_time = partial(case, simulate=longitudinal_proxies, function="proximal_longitudinal")
 CASES = [
     case("ipw", two_bridges, GMM, partial(weighting_by_gmm, False), 1_000),
     case("doubly-robust", two_bridges, GMM, partial(weighting_by_gmm, True), 1_000),
