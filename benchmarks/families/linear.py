@@ -1,9 +1,7 @@
-from functools import partial
-
 from proxicausal.datasets import linear_proxies
 from validation.pages import Figure
 
-from ..case import Case, best_time, seconds
+from ..case import Case, race, seconds
 from ..measure import run_python
 
 TITLE = "The linear bridge"
@@ -56,10 +54,7 @@ def figures():
         (DEFAULT, 100_000, "linearmodels", linearmodels_interacted, 3),
     ]
     for case, rows, name, peer, target in races:
-        simulation = simulate(rows)
-        ours, theirs = (best_time(partial(call, simulation)) for call in (case.fit, peer))
-        measured = f"{theirs / ours:.1f}× ({seconds(ours)} against {seconds(theirs)})"
-        yield Figure(f"`{case.name}` beside {name}, {rows:,} rows", measured, f"{target}×", theirs >= target * ours)
+        yield race(case, rows, name, target, peer)
     commands = ("-m", "proxicausal", "--help"), ("-c", "import pandas")
     ours, theirs = (min(run_python(*command)[0] for _ in range(3)) for command in commands)
     measured = f"{seconds(ours)} against {seconds(theirs)}"

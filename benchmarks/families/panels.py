@@ -1,9 +1,6 @@
-from functools import partial
-
 from proxicausal.datasets import worker_panel
-from validation.pages import Figure
 
-from ..case import Case, best_time, seconds
+from ..case import Case, race
 
 TITLE = "Fixed effects"
 COVARIATES = 2
@@ -29,7 +26,4 @@ CASES = [TWO_STAGE, Case("g-formula, three absorbed", simulate)]
 
 
 def figures():
-    simulation = simulate(1_000_000)
-    ours, theirs = (best_time(partial(call, simulation)) for call in (TWO_STAGE.fit, pyfixest_absorbed))
-    measured = f"{theirs / ours:.1f}× ({seconds(ours)} against {seconds(theirs)})"
-    yield Figure(f"`{TWO_STAGE.name}` beside pyfixest, 1,000,000 rows", measured, "3×", theirs >= 3 * ours)
+    yield race(TWO_STAGE, 1_000_000, "pyfixest", 3)

@@ -10,12 +10,14 @@ import proxicausal as pc
 from proxicausal.datasets.parallel import categorical_outcomes, many_outcomes, skewed_outcomes
 from validation.pages import Figure
 
-from ..case import Case, best_time, seconds
+from ..case import Case, best_time, seconds, simulated_time
 
 TITLE = "Parallel outcomes"
 DATA = Path(os.environ.get("PROXICAUSAL_DATA", "data"))
 # StepMix stops when the mean log-likelihood gains less than its default 1e-10; it needs this many steps to get there.
 STEPMIX_STEPS = 10_000
+# StepMix has standard errors only by the bootstrap. This many draws leave them a noise of 1 / √(2 · 25), or 14%.
+STEPMIX_DRAWS = 25
 
 
 def skewed(rows, widen=1):
@@ -40,8 +42,8 @@ def instruments_by_hand(simulation):
     return [pyfixest.feols(f"y{j} ~ {covariates} | x ~ z{j}", data, vcov="hetero", lean=True) for j in (1, 2)]
 
 
-def stepmix(simulation, classes=2, measurement="binary"):
-    """A latent class model in each arm, from one start and with no standard errors. Gives the log-likelihood."""
+def stepmix(simulation, classes=2, measurement="binary", draws=0):
+    """A latent class model in each arm, from one start. Gives the log-likelihood. Its errors need bootstrap `draws`."""
     from stepmix.stepmix import StepMix
 
     total = 0.0
@@ -49,6 +51,8 @@ def stepmix(simulation, classes=2, measurement="binary"):
         outcomes = arm[simulation.roles["outcomes"]].to_numpy()
         model = StepMix(classes, measurement=measurement, max_iter=STEPMIX_STEPS, random_state=0, progress_bar=0)
         total += model.fit(outcomes).score(outcomes) * len(outcomes)
+        if draws:
+            model.bootstrap(outcomes, n_repetitions=draws, progress_bar=False, random_state=0)
     return total
 
 
@@ -66,7 +70,14 @@ def factor_analysis_and_huber(simulation):
 
 
 _case = partial(Case, function="parallel_outcomes")
-DISCRETE = _case("discrete", categorical, peer_name="StepMix", peer=stepmix, peer_rows=100_000)
+DISCRETE = _case(
+    "discrete",
+    categorical,
+    peer_name=f"StepMix, with errors from {STEPMIX_DRAWS} bootstrap draws",
+    peer=partial(stepmix, draws=STEPMIX_DRAWS),
+    peer_rows=100_000,
+    narrow_peer_rows=1000,
+)
 CASES = [
     _case("linear", skewed, peer_name="pyfixest, with instruments by hand", peer=instruments_by_hand),
     DISCRETE,
@@ -107,8 +118,14 @@ def figures():
             measured = f"{theirs / ours:.0f}× ({seconds(ours)} against {seconds(theirs)}); log-likelihood {gain:+.4f}"
             met = theirs >= 20 * ours and gain > -1e-3
             yield Figure(
-                f"`discrete` beside StepMix, {name}, {rows:,} rows", measured, "20×, at the same likelihood", met
+                f"`discrete` beside StepMix with no errors, {name}, {rows:,} rows",
+                measured,
+                "20×, at the same likelihood",
+                met,
             )
+    ours, theirs = (simulated_time(DISCRETE, 10_000, 10, peer) for peer in (None, stepmix))
+    measured = f"{theirs / ours:.2f}× ({seconds(ours)} against {seconds(theirs)})"
+    yield Figure("`discrete` beside StepMix with no errors, 30 binary outcomes, 10,000 rows", measured)
     if (arrays := leukaemia()) is not None:
         time = best_time(partial(fit_leukaemia, *arrays))
         yield Figure("`factor` on the leukaemia arrays, 125 × 12,625", seconds(time), "under 1 s", time < 1)

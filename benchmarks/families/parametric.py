@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from timeit import timeit
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from proxicausal.datasets.parametric import (
     survival_proxies,
     two_bridges,
 )
-from validation.pages import Figure
 
-from ..case import Case, seconds
+from ..case import Case, race
 
 TITLE = "Weights, ratios, survival and time"
 COVARIATES, FEWER_COVARIATES = 20, 2
@@ -120,8 +118,4 @@ CASES = [
 
 
 def figures():
-    simulation = LOG_LINEAR.simulate(1_000_000)
-    LOG_LINEAR.peer(LOG_LINEAR.simulate(1_000))  # so that its import is not timed
-    ours, theirs = (timeit(partial(call, simulation), number=1) for call in (LOG_LINEAR.fit, LOG_LINEAR.peer))
-    measured = f"{theirs / ours:.1f}× ({seconds(ours)} against {seconds(theirs)})"
-    yield Figure("`log-linear` beside two Poisson fits, 1,000,000 rows", measured, "2×", theirs >= 2 * ours)
+    yield race(LOG_LINEAR, 1_000_000, "two Poisson fits", 2)

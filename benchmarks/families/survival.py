@@ -1,12 +1,8 @@
-from functools import partial
-from timeit import timeit
-
 import numpy as np
 
 from proxicausal.datasets import cohort_proxies
-from validation.pages import Figure
 
-from ..case import Case, seconds
+from ..case import Case, race
 
 TITLE = "Survival"
 COVARIATES, TIMES = 2, 10
@@ -37,8 +33,4 @@ CASES = [SURVIVAL]
 
 
 def figures():
-    simulation = SURVIVAL.simulate(1_000_000)
-    SURVIVAL.peer(SURVIVAL.simulate(1_000))  # so that its import is not timed
-    ours, theirs = (timeit(partial(call, simulation), number=1) for call in (SURVIVAL.fit, SURVIVAL.peer))
-    measured = f"{theirs / ours:.1f}× ({seconds(ours)} against {seconds(theirs)})"
-    yield Figure("`survival` beside Kaplan-Meier and ten fits, 1,000,000 rows", measured, "2×", theirs >= 2 * ours)
+    yield race(SURVIVAL, 1_000_000, "Kaplan-Meier and ten fits", 2)
