@@ -25,8 +25,8 @@ from .summary import SampleSummary
 BLOCK_CELLS = 2**18
 # Fewer rows than the first starve the matrix products; more than the second gain nothing.
 BLOCK_ROWS = (1024, 2**16)
-# A table of no more numbers than this (16 MB) is encoded once and kept between passes.
-CACHED_CELLS = 2**21
+# A table of at most this many numbers (16 MB) is encoded once and kept between passes; for searches, a few times more.
+CACHED_CELLS, REVISITED = 2**21, 3
 # Threads repay their waiting only on blocks this wide, in a pass of this many products: about a quarter of a second.
 THREADED_WIDTH, THREADED_PRODUCTS = 256, 10**10
 
@@ -53,6 +53,7 @@ class Rows:
         imputations, between: How many imputed tables the rows stack, and the weight of the variance between them.
         absorbed: Fixed effects, for a method that asked for them. Blocks stay as they are; see `net`.
         screens: Whether curved covariates are searched for further terms, which can make an estimate jump.
+        revisited: Whether searches will pass over the rows many times, which repays keeping a larger table.
     """
 
     source: Source
@@ -70,6 +71,7 @@ class Rows:
     between: float = 0.0
     absorbed: Absorbed | None = None
     screens: bool = True
+    revisited: bool = False
     _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -91,7 +93,9 @@ class Rows:
     @property
     def is_cached(self) -> bool:
         """Whether the table is small enough to be read just once."""
-        return self.stored_rows * (1 + self.layout.width(*self.layout.roles)) <= CACHED_CELLS
+        return self.stored_rows * (1 + self.layout.width(*self.layout.roles)) <= CACHED_CELLS * (
+            REVISITED if self.revisited else 1
+        )
 
     def with_summary(self, summary: SampleSummary) -> "Rows":
         """The same rows, and whatever their passes have kept."""

@@ -14,7 +14,15 @@ from ..errors import NotIdentifiedError
 from ..inference.estimates import Estimates, FirstStage
 from ..inference.intervals import chi2_tail
 from ..inference.rank import ChiSquare, chi_square
-from ..numerics.arrays import COLLINEAR_SHARE, Array, canonical_forms, residual_forms, row_products
+from ..numerics.arrays import (
+    COLLINEAR_SHARE,
+    Array,
+    canonical_forms,
+    combined_rows,
+    inner_products,
+    residual_forms,
+    row_products,
+)
 
 # More products than this would make their covariance cost more than the whole fit.
 MAX_JOINT_PRODUCTS = 400
@@ -116,7 +124,7 @@ class LinearIV:
 def _solve(
     gram: Array, outcome: Array, regressors: Array, projected: Array
 ) -> tuple[Array, Array, Array, Array, Array]:
-    leverage = projected @ np.linalg.inv(projected.T @ gram @ projected)
+    leverage = combined_rows(projected.T, np.linalg.inv(inner_products(gram, projected)))
     coefficients = leverage.T @ (gram @ outcome)
     fitted = regressors @ coefficients
     return regressors, coefficients, fitted, outcome - fitted, leverage

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data import Block, Rows
 from ..inference.estimates import Estimates
-from ..numerics.arrays import Array, weighted_gram
+from ..numerics.arrays import Array, inner_products, weighted_gram
 from ..numerics.dual import Dual
 from ..numerics.merging import merge, merge_all
 from ..numerics.newton import Search, newton
@@ -27,6 +27,9 @@ RowValues: TypeAlias = Callable[[Block, Array], Array]
 Scores: TypeAlias = Callable[[Block, Array, Array], Array]
 # Derivatives in the coefficients of each step, along the last axis.
 Gradient: TypeAlias = Mapping["Solution", Array]
+
+# With this many features, encoding them or forming a Jacobian costs several times as much as the equations.
+COSTLY_WIDTH = 64
 
 
 def chained(outer: Array, gradient: Gradient) -> Gradient:
@@ -97,7 +100,7 @@ class Solution:
 
     @property
     def jacobian(self) -> Array:
-        return self.tests[: len(self.curvature)].T @ self.curvature @ self.regressors
+        return inner_products(self.curvature, self.tests[: len(self.curvature)], self.regressors)
 
     @cached_property
     def depth(self) -> int:
@@ -193,9 +196,16 @@ class Equations:
         def evaluate(point: Array) -> tuple[Array, Array, tuple[Array, Array]]:
             sums = rows.reduce(partial(_newton_sums, features, self.at(point)), width)
             moments, curvature = sums[0] / rows.n, sums[1] / rows.n
-            return moments @ tests, tests[:width].T @ curvature @ self.regressors, (moments[:width], curvature)
+            return (
+                moments @ tests,
+                inner_products(curvature, tests[:width], self.regressors),
+                (moments[:width], curvature),
+            )
 
-        return newton(evaluate, self.start, evaluations)
+        def glance(point: Array) -> Array:
+            return np.asarray(rows.reduce(partial(_moment_sums, features, self.at(point)), width) @ tests / rows.n)
+
+        return newton(evaluate, self.start, evaluations, glance if rows.is_cached and width >= COSTLY_WIDTH else None)
 
     def at(self, point: Array) -> "RowFunction":
         return RowFunction(self.residuals, np.array([self.regressors @ point, *(each.form for each in self.inputs)]))
@@ -229,6 +239,11 @@ class RowFunction:
     def slope(self, block: Block, features: Array) -> Array:
         """The slope of the first function in the first predictor."""
         return np.asarray(self(block, features, range(1))[0].slopes[0])
+
+
+def _moment_sums(features: Features, residuals: RowFunction, block: Block) -> Array:
+    matrix = features(block)
+    return np.concatenate([block.cross(matrix, residual.value) for residual in residuals(block, matrix)])
 
 
 def _newton_sums(features: Features, residuals: RowFunction, block: Block) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ Array: TypeAlias = NDArray[Any]
 COLLINEAR_SHARE = 1e-10
 # A term that adds less than this share of its variance repeats the others, as the bends of a count's few values do.
 NEW_SHARE = 1e-6
+# Picking out entries beats a matrix product once there are this many forms.
+MANY_FORMS = 200
 
 
 def weighted_gram(features: Array, weight: Array | None) -> Array:
@@ -24,6 +26,22 @@ def weighted_gram(features: Array, weight: Array | None) -> Array:
 def row_products(left: Array, right: Array) -> Array:
     """The row-wise Kronecker product: column `i * right.shape[1] + j` is leftᵢ · rightⱼ."""
     return (left.T[:, None, :] * right.T[None, :, :]).reshape(-1, len(left)).T
+
+
+def combined_rows(forms: Array, matrix: Array) -> Array:
+    """`forms.T @ matrix`. In a wide model most forms are single features, whose rows need only be picked out."""
+    if forms.shape[1] < MANY_FORMS:
+        return forms.T @ matrix
+    used = forms != 0
+    places, mixed = used.argmax(axis=0), used.sum(axis=0) > 1
+    found = matrix[places] * forms[places, np.arange(len(places))][:, None]
+    found[mixed] = forms[:, mixed].T @ matrix
+    return np.asarray(found)
+
+
+def inner_products(gram: Array, left: Array, right: Array | None = None) -> Array:
+    """`left.T @ gram @ right`, where `right` is `left` unless given."""
+    return combined_rows(left if right is None else right, combined_rows(left, gram).T).T
 
 
 def independent_columns(gram: Array, tolerance: float = COLLINEAR_SHARE) -> Array:
@@ -49,20 +67,20 @@ def residual_forms(gram: Array, forms: Array, given: Array) -> Array:
 
     A form is a column c that stands for the variable f'c, where `gram` is E[f f'].
     """
-    cross = given.T @ gram
-    return forms - given @ np.linalg.solve(cross @ given, cross @ forms)
+    cross = combined_rows(given, gram)
+    return forms - given @ np.linalg.solve(combined_rows(given, cross.T), cross @ forms)
 
 
 def orthonormal_forms(gram: Array, forms: Array) -> Array:
     """Uncorrelated forms of unit mean square with the same span; redundant ones are left out."""
-    inner = forms.T @ gram @ forms
+    inner = inner_products(gram, forms)
     keep = independent_columns(inner)
     return np.linalg.solve(np.linalg.cholesky(inner[keep][:, keep]), forms[:, keep].T).T
 
 
 def forms_beyond(gram: Array, forms: Array, given: Array) -> Array:
     """An orthonormal basis of what some standardised `forms` add to `given`."""
-    net = residual_forms(gram, forms, given[:, independent_columns(given.T @ gram @ given, NEW_SHARE)])
+    net = residual_forms(gram, forms, given[:, independent_columns(inner_products(gram, given), NEW_SHARE)])
     variances, turn = np.linalg.eigh(net.T @ gram @ net)
     return np.asarray(net @ turn[:, variances > NEW_SHARE] / np.sqrt(variances[variances > NEW_SHARE]))
 

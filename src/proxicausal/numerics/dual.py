@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from .arrays import Array
 
@@ -44,5 +43,6 @@ class Dual:
         return self._chain(value, value)
 
     def expit(self) -> "Dual":
-        value = special.expit(self.value)
+        with np.errstate(over="ignore"):  # a third of the time of SciPy's
+            value = 1 / (1 + np.exp(-self.value))
         return self._chain(value, value * (1 - value))

@@ -42,11 +42,16 @@ class Search(Generic[Kept]):
 
 
 def newton(
-    evaluate: Callable[[Array], tuple[Array, Array, Kept]], start: Array, evaluations: int | None = None
+    evaluate: Callable[[Array], tuple[Array, Array, Kept]],
+    start: Array,
+    evaluations: int | None = None,
+    glance: Callable[[Array], Array] | None = None,
 ) -> Search[Kept]:
     """Solve g(θ) = 0, where `evaluate` gives g, its Jacobian and anything worth keeping.
 
     A step is halved until it lowers ‖g‖. Trial points may overflow; they are simply rejected.
+    Where g alone costs far less, `glance` gives it. It then judges each trial, and repeats a step
+    while that halves g, as it does on the way to a root at infinity.
     """
     equations, jacobian, kept = evaluate(start)
     point, step, fraction, moved = start, np.zeros_like(start), 1.0, True
@@ -60,8 +65,16 @@ def newton(
             break
         with np.errstate(over="ignore", invalid="ignore"):
             trial = point + fraction * step
-            found = evaluate(trial)
-            moved = bool(found[0] @ found[0] < equations @ equations and np.isfinite(found[1]).all())
+            if glance:
+                seen = glance(trial)
+                moved = bool(seen @ seen < equations @ equations)
+                while moved and fraction == 1 and (miss := np.abs(seen).max()) >= TOLERANCE:
+                    if not np.abs(seen := glance(trial + step)).max() < miss / 2:
+                        break
+                    trial = trial + step
+            if moved or not glance:
+                found = evaluate(trial)
+                moved = bool(found[0] @ found[0] < equations @ equations and np.isfinite(found[1]).all())
         if moved:
             point, (equations, jacobian, kept) = trial, found
         fraction = min(1.0, 4 * fraction) if moved else fraction / 2

@@ -7,7 +7,6 @@ and so leaves the interval valid.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
@@ -90,11 +89,16 @@ class Ladder(Safeguard[HasRungs]):
 
 
 def from_highest_affordable(line: HasRungs, rungs: Sequence[R]) -> Sequence[R]:
-    """Where each rung costs passes: without those below one that the ladder would reach anyway."""
+    """Where each rung costs passes: without those below one that the ladder would reach anyway.
+
+    They end before any that could not be fitted, so that it is not tried again.
+    """
     for i, rung in reversed(list(enumerate(rungs))):
-        with suppress(*UNFITTABLE):
+        try:
             if rung.compared.strength >= LEAST_STRENGTH and _error(rung) <= _limit(line) * _error(line):
                 return rungs[i:]
+        except UNFITTABLE:
+            rungs = rungs[:i]
     return rungs
 
 

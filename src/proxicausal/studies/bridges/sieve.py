@@ -15,7 +15,15 @@ import numpy as np
 from ...data import Block, Derived, Rows
 from ...features.splines import AdditiveBlock, fit_splines
 from ...inference.intervals import chi2_tail
-from ...numerics.arrays import NEW_SHARE, Array, canonical_forms, forms_beyond, independent_columns, residual_forms
+from ...numerics.arrays import (
+    NEW_SHARE,
+    Array,
+    canonical_forms,
+    forms_beyond,
+    independent_columns,
+    inner_products,
+    residual_forms,
+)
 from ...results.wording import plural
 from ...safeguards.weak_proxies import STRONG_F
 from .factors import ROLES, SIDES, Factors
@@ -121,7 +129,7 @@ class Sieve:
             terms = np.hstack([np.eye(more_w.shape[1], self.products), more_w.T @ right[:, :bends]])
             theirs = np.hstack([np.eye(more_z.shape[1], self.products), more_z.T @ left[:, :bends]])
             every = np.hstack([given, z, more_z @ theirs])
-            new = independent_columns(every.T @ gram @ every, NEW_SHARE)
+            new = independent_columns(inner_products(gram, every), NEW_SHARE)
             repeated = np.flatnonzero(~new[1 + layout.stated_width("covariates") : covariates])
             return Rung(form, self.rows, terms, theirs[:, new[len(new) - theirs.shape[1] :]], repeated)
 

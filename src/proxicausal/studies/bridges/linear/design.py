@@ -15,7 +15,7 @@ from ....data import Block, Layout, Net, Rows, level_text, listing
 from ....equations.iv import Interacted, LinearIV
 from ....errors import DataError, NotIdentifiedError
 from ....features.curves import BALANCING
-from ....numerics.arrays import Array, independent_columns
+from ....numerics.arrays import Array, independent_columns, inner_products
 from ....results.populations import Population
 
 ROLES = ("covariates", "outcome_proxies", "treatment_proxies", "outcome")
@@ -224,7 +224,7 @@ class Design:
         # The treatment's own columns come before the products, so that they are never the ones to go.
         order = sorted(zip(*np.nonzero(wanted), strict=True), key=lambda pair: bool(pair[0] and pair[1]))
         forms = np.column_stack([lifts[s, :, j] for s, j in order])
-        keep = independent_columns(forms.T @ self.gram @ forms)
+        keep = independent_columns(inner_products(self.gram, forms))
         wanted[tuple(np.array(order).T)] = keep
         labels, stated = self.layout.labels("covariates"), self.layout.stated_width("covariates")
         return forms[:, keep], [
@@ -242,7 +242,7 @@ class Design:
         owners = [part.name for part, kept in self.layout.parts["covariates"] for _ in kept]
         groups = np.eye(self.features.size)[:, [0, *(j for j, name in enumerate(owners, 1) if name in by)]]
         forms = self._lifted(groups)
-        if not independent_columns(forms.T @ self.gram @ forms).all():
+        if not independent_columns(inner_products(self.gram, forms)).all():
             raise DataError(
                 f"In some subgroup of {listing(by)}, {self.layout.variable('treatment').name!r} does not vary beyond "
                 "the fixed effects, so its effect there is unknown. Merge that subgroup with another, or drop its rows."
@@ -253,7 +253,7 @@ class Design:
         """The Gram matrix of m and T."""
         lifts = self.features.lifts
         forms = np.hstack([lifts[0], lifts[1:, :, 0].T])
-        return np.asarray(forms.T @ self.gram @ forms)
+        return inner_products(self.gram, forms)
 
     @property
     def _outcome(self) -> Array:
@@ -263,7 +263,7 @@ class Design:
         """Least squares on the covariates and any further `roles`."""
         forms = np.hstack([self._exogenous[0], *(self._lifted(self.plain(role)) for role in roles)])
         return LinearIV.least_squares(
-            self.gram, self._outcome, forms[:, independent_columns(forms.T @ self.gram @ forms)]
+            self.gram, self._outcome, forms[:, independent_columns(inner_products(self.gram, forms))]
         )
 
     def bridge(

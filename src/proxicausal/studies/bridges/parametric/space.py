@@ -9,7 +9,7 @@ import numpy as np
 from ....data import Block, Layout, Role, Rows, Variable, without_copies
 from ....data.cohort import Remaining
 from ....data.reweighting import reweighted
-from ....equations.m_estimation import Features
+from ....equations.m_estimation import COSTLY_WIDTH, Features
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, independent_columns
 from ..factors import ROLES as FACTOR_ROLES
@@ -46,6 +46,8 @@ class Space:
 
         total = 1 + rows.layout.width(*roles, *added) + width
         gram = rows.gram(features, total) if further else rows.role_gram(*roles, *added)
+        if total >= COSTLY_WIDTH and not rows.is_cached:
+            rows = replace(rows, revisited=True)
         return cls(rows, roles, features, gram, width)
 
     def among(self, remaining: Remaining) -> "Space":

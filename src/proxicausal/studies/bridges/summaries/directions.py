@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+import scipy  # its linalg is loaded on first use, so a call with few proxies does not wait for it
+from scipy import special
 
 from ....numerics.arrays import NEW_SHARE, Array, independent_columns
 from ....safeguards.weak_proxies import SHARED_TRAINING
@@ -121,11 +122,11 @@ class FoldFits:
         count = min(most, *(len(side[0][0]) for side in self._roots))
         left, right = np.zeros((2, FOLDS + 1, len(self._total), count))
         for fit, ((in_l, root_l), (in_w, root_w)) in enumerate(zip(*self._roots, strict=True)):
-            half = linalg.solve_triangular(root_w, self._training[fit][np.ix_(in_w, in_l)], lower=True)
-            cross = linalg.solve_triangular(root_l, half.T, lower=True)
-            turn = linalg.eigh(cross.T @ cross, subset_by_index=(len(in_w) - count, len(in_w) - 1))[1][:, ::-1]
-            left[fit, in_l] = linalg.solve_triangular(root_l.T, cross @ turn)
-            right[fit, in_w] = linalg.solve_triangular(root_w.T, turn)
+            half = scipy.linalg.solve_triangular(root_w, self._training[fit][np.ix_(in_w, in_l)], lower=True)
+            cross = scipy.linalg.solve_triangular(root_l, half.T, lower=True)
+            turn = scipy.linalg.eigh(cross.T @ cross, subset_by_index=(len(in_w) - count, len(in_w) - 1))[1][:, ::-1]
+            left[fit, in_l] = scipy.linalg.solve_triangular(root_l.T, cross @ turn)
+            right[fit, in_w] = scipy.linalg.solve_triangular(root_w.T, turn)
         return self._standardised(left), self._standardised(right)
 
     def _standardised(self, forms: Array) -> Array:
@@ -163,7 +164,7 @@ class FoldFits:
         """Each fit's ridge regression of its target on L or on W."""
         forms = np.zeros_like(targets)
         for fit, (places, root) in enumerate(self._roots[side]):
-            forms[fit, places] = linalg.cho_solve((root, True), self._training[fit][places] @ targets[fit])
+            forms[fit, places] = scipy.linalg.cho_solve((root, True), self._training[fit][places] @ targets[fit])
         return self._standardised(forms)
 
     def _further(self, side: int, own: Array, others: Array, target: Array) -> Array | None:

@@ -1,0 +1,41 @@
+"""The shortcuts of wide models give the numbers of the plain way."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+
+import proxicausal as pc
+from proxicausal.datasets.parametric import count_proxies
+from proxicausal.equations.m_estimation import COSTLY_WIDTH
+from proxicausal.numerics.arrays import MANY_FORMS, inner_products
+
+
+def test_picking_out_features_is_the_matrix_product():
+    rng, size = np.random.default_rng(0), MANY_FORMS + 20
+    matrix = rng.standard_normal((size, size))
+    left, right = (np.eye(size)[:, rng.permutation(size)[:-3]] * rng.standard_normal(size - 3) for _ in range(2))
+    left[:, 0], left[:, 5], right[:2, 7] = 0, rng.standard_normal(size), 1
+    np.testing.assert_allclose(inner_products(matrix, left, right), left.T @ matrix @ right, atol=1e-10)
+
+
+def test_a_wide_search_with_levels_without_events_ends_where_newtons_does(monkeypatch):
+    study, rng = count_proxies(2000, covariates=2), np.random.default_rng(0)
+    codes = pd.DataFrame(rng.random((2000, COSTLY_WIDTH)) < 0.02).add_prefix("code")
+    data = study.data.join(codes).assign(y=study.data["y"] * ~codes["code0"])
+    roles = {**study.roles, "covariates": [*study.roles["covariates"], *codes]}
+    quick = pc.proximal(data, **roles, method="log-linear")
+    monkeypatch.setattr("proxicausal.equations.m_estimation.COSTLY_WIDTH", np.inf)
+    plain = pc.proximal(data, **roles, method="log-linear")
+    assert "rare level" in " ".join(quick.sample.notes)
+    pd.testing.assert_frame_equal(quick.tidy(), plain.tidy(), rtol=1e-7)
+
+
+def test_the_default_call_imports_nothing_heavy():
+    code = (
+        "import sys, proxicausal as pc; study = pc.datasets.linear_proxies(500);"
+        "pc.proximal(study.data, **study.roles).summary(); print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"scipy.linalg", "scipy.optimize", "scipy.stats", "sklearn", "matplotlib", "formulaic"} & set(loaded)
