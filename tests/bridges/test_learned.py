@@ -179,3 +179,12 @@ def test_what_cannot_be_answered_is_refused(varying):
     for message, refused in refusals.items():
         with pytest.raises(pc.DataError, match=message):
             refused()
+
+
+def test_a_confounder_that_acts_on_a_curve_is_no_varying_effect():
+    u, x, z, w, y = (rng := np.random.default_rng(0)).standard_normal((5, 20_000))
+    a = 1 * (rng.random(len(u)) < special.expit(u + x))
+    data = {"y": a + u + 0.6 * u**2 + y / 2, "a": a, "z": u + z / 2, "w": u + w / 2, "x": x}
+    stiff = pc.proximal(data, **ROLES, effect_modifiers="x", safeguards=["no-ladder"])
+    assert stiff.heterogeneity().p_value < 0.001
+    assert pc.proximal(data, **ROLES, effect_modifiers="x").heterogeneity().p_value > 0.05

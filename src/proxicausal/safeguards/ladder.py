@@ -62,7 +62,7 @@ class Ladder(Safeguard[HasRungs]):
 
     def choose(self, fit: HasRungs) -> Refit[HasRungs] | None:
         reached, reason, least = fit, "", math.inf
-        for rung in _fittable(fit):
+        for rung in fittable(fit):
             least = min(least, _error(reached))
             if rung.compared.strength < LEAST_STRENGTH:
                 continue
@@ -74,7 +74,7 @@ class Ladder(Safeguard[HasRungs]):
 
     def check(self, answer: Answer[Any]) -> Finding | None:
         fit = answer.fit
-        above = [(_move(fit, rung), rung) for rung in _fittable(fit)]
+        above = [(_move(fit, rung), rung) for rung in fittable(fit)]
         verdict = f"The model has {fit.form}."
         if not above:
             return Finding(Diagnostic.untested("flexibility", f"{verdict} It is the largest that was tried."))
@@ -116,7 +116,7 @@ def _move(lower: HasRungs, upper: HasRungs) -> float:
     return chi2_tail(change**2 / variance, 1) if 0 < variance < math.inf else 1.0
 
 
-def _fittable(fit: HasRungs) -> Iterator[HasRungs]:
+def fittable(fit: HasRungs) -> Iterator[HasRungs]:
     try:
         for rung in fit.rungs():
             _error(rung)

@@ -2,6 +2,7 @@
 
 Confounding that varies with V would pass for an effect that varies, so the bridge's slope on W varies too:
 on a spline of each modifier, and with the score that the learner made for it from all the covariates.
+A bridge that is too stiff errs by an amount that varies with V, so it takes the ladder's terms if it misfits without.
 """
 
 import math
@@ -10,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg, special
@@ -21,7 +23,7 @@ from ....features.curves import MOST_KNOTS, numeric_covariates, score_discounts
 from ....features.screening import effective_rows, screening_sample
 from ....features.splines import AdditiveBlock, fit_splines
 from ....inference.estimates import Estimates
-from ....inference.intervals import Inference
+from ....inference.intervals import Inference, chi2_tail
 from ....io.vectors import elements
 from ....numerics.arrays import Array, independent_columns, row_products
 from ....numerics.order_statistics import weighted_quantiles
@@ -29,6 +31,7 @@ from ....results import FittedBridge
 from ....results.conditional import Conditional, Rules
 from ....results.curves import LinearCurve
 from ....results.populations import Population
+from ....safeguards.ladder import Ladder, fittable
 from ....safeguards.weak_proxies import STRONG_F
 from ..factors import SIDES, features
 from ..linear.averages import CURVE_POINTS
@@ -38,10 +41,17 @@ from ..sieve import MULTIPLIER
 from .learners import FOLDS, Learner, Values, cross_fit
 from .scores import propensities
 
+# The forms of W in a bridge, and those of Z that are their instruments.
+Terms: TypeAlias = tuple[Array, Array]
+
 # Each is a slope of the bridge in each arm; more would leave none of them well known.
 MAX_MODIFIERS = 50
 # A slope that rests on fewer rows of an arm, as a rare level's does, is left to the others.
 FEWEST_SLOPE_ROWS = 20
+# A product of which the ladder's terms leave less than this share repeats them.
+NEW_PRODUCT = 0.02
+# Needless bends cost the slopes precision, so the bridge must misfit at this level without them.
+MISFIT_LEVEL = 0.01
 # The effect's score is mostly noise, which a small surface already follows.
 LANDMARKS = 40
 # Rules are valued at this many quantiles of the predicted effect, and a little above each so that ties fall below.
@@ -194,7 +204,8 @@ def conditional_effects(stated: Rows, fit: LinearFit, main: Inference) -> Condit
 def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows, list[EffectScore], float]:
     """One pass. The first score's bridge has a slope on each modifier's line; the second's, on its bends too.
 
-    The first is the less noisy, for predictions. The second keeps out of a curve whatever its spline could show.
+    The first is the less noisy, for predictions, unless it misfits. The second keeps out of a curve whatever its
+    spline could show.
     The bends, and the learner's score, enter only where their instruments are strong.
     """
     factors, source, count = line.factors, line.rows.layout, modifiers.splines.size
@@ -211,7 +222,8 @@ def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows,
     products = {
         role: derived(role, size, partial(_products, multipliers, own)) for role, own in zip(SIDES, (w, z), strict=True)
     }
-    rows = line.rows.adding(covariates=derived("modifiers", count, modifiers), **products)
+    ladder = [line, *(fittable(line) if Ladder.name in line.method.guards(line.question.safeguards) else ())]
+    rows = ladder[-1].rows.adding(covariates=derived("modifiers", count, modifiers), **products)
     design = replace(Design.of(rows, True, [Population()]), pooled=line.design.pooled)
 
     treatment, values = source.variable("treatment"), multipliers(sample.under(source))
@@ -222,23 +234,58 @@ def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows,
     position = np.arange(len(usable)) - len(learned)
     lines = usable & (position < modifiers.splines.width)
 
-    def bridge(chosen: Array) -> LinearIV:
-        forms = []
-        for role, own in zip(SIDES, line.forms, strict=True):
-            stated, added = np.hsplit(design.plain(role), [source.width(role)])
-            forms.append(np.hstack([stated @ line.design.plain(role).T @ own, added[:, np.repeat(chosen, line.rank)]]))
-        return design.bridge(forms[0], forms[1], forms[1][:, :0])
+    bridges, named = _Bridges(design, rows.effective_n, line.rank), lines & (position >= 0)
+    plain = [bridges.terms(rung, named) for rung in ladder]
+    reached = next((i for i, each in enumerate(plain[:-1]) if bridges.fits(each, plain[-1])), len(plain) - 1)
+    # Bends in the proxies are weak themselves, so further terms must only not be much weaker.
+    least = min(STRONG_F / fewest, bridges.strength(plain[reached]) / 2 if reached else math.inf)
 
-    def if_strong(chosen: Array, otherwise: LinearIV) -> LinearIV:
-        with suppress(NotIdentifiedError):
-            if (found := bridge(chosen)).weakest_correlation ** 2 * fewest >= STRONG_F:
-                return found
-        return otherwise
+    def if_strong(chosen: Array, otherwise: Terms) -> Terms:
+        found = bridges.terms(ladder[reached], chosen)
+        return found if bridges.strength(found) >= least else otherwise
 
-    lean = if_strong(lines, bridge(lines & (position >= 0)))
+    lean = if_strong(lines, plain[reached])
+    bent = if_strong(usable, lean)
+    models = [bridges.solve(*each) for each in (lean if bridges.fits(lean, bent) else bent, bent)]
     lift, representer = np.tensordot(line.averages.main_row(), design.features.lifts, 1), _representer(line)
-    scores = [EffectScore(design.features, model, lift, representer) for model in (lean, if_strong(usable, lean))]
+    scores = [EffectScore(design.features, model, lift, representer) for model in models]
     return rows, scores, design.inflation(rows, scores[1].model.n_endogenous // design.features.copies)
+
+
+@dataclass(frozen=True)
+class _Bridges:
+    """Those on a design whose proxies end in `rank` products for each multiplier, in `n` effective rows."""
+
+    design: Design
+    n: float
+    rank: int
+
+    def terms(self, rung: LinearFit, multipliers: Array) -> Terms:
+        """The rung's own, and the products with the marked `multipliers` that it does not hold already."""
+        design, chosen = self.design, np.repeat(multipliers, self.rank)
+        own = [rung.design.plain(role).T @ forms for role, forms in zip(SIDES, rung.forms, strict=True)]
+        w, z = (design.plain(role)[:, : len(each)] @ each for role, each in zip(SIDES, own, strict=True))
+        more_w, more_z = (design.plain(role)[:, -len(chosen) :][:, chosen] for role in SIDES)
+        every = design.features.lifts[0] @ np.hstack([np.eye(len(w), 1), design.plain("covariates"), w, more_w])
+        new = independent_columns(every.T @ design.gram @ every, NEW_PRODUCT)[every.shape[1] - chosen.sum() :]
+        return np.hstack([w, more_w[:, new]]), np.hstack([z, more_z[:, new]])
+
+    def solve(self, w: Array, z: Array) -> LinearIV:
+        return self.design.bridge(w, z, z[:, :0])
+
+    def strength(self, terms: Terms) -> float:
+        with suppress(NotIdentifiedError):
+            return self.solve(*terms).weakest_correlation ** 2
+        return 0.0
+
+    def fits(self, smaller: Terms, larger: Terms) -> bool:
+        """Sargan's test of one bridge with the instruments of another."""
+        model, gram = self.solve(smaller[0], larger[1]), self.design.gram
+        moments, variance = (
+            model.spare_instruments[:, 1:].T @ gram @ model.residual,
+            model.residual @ gram @ model.residual,
+        )
+        return not chi2_tail(self.n * moments @ moments / variance, len(moments)) < MISFIT_LEVEL
 
 
 def _representer(line: LinearFit) -> Values:
