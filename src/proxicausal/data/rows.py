@@ -27,6 +27,10 @@ BLOCK_CELLS = 2**18
 BLOCK_ROWS = (1024, 2**16)
 # A table of at most this many numbers (16 MB) is encoded once and kept between passes; for searches, a few times more.
 CACHED_CELLS, REVISITED = 2**21, 3
+# A table of no more numbers than this (16 MB) is encoded once and kept between passes.
+CACHED_CELLS = 2**21
+# This many ordinary rows, with the unusual ones, give a standard error to about 1%.
+VARIANCE_ROWS = 40_000
 # Threads repay their waiting only on blocks this wide, in a pass of this many products: about a quarter of a second.
 THREADED_WIDTH, THREADED_PRODUCTS = 256, 10**10
 
@@ -149,6 +153,19 @@ class Rows:
     def joint_df(self, df: Array) -> Array | None:
         """The degrees of freedom for a joint test of some scores: only imputed tables leave so few that they matter."""
         return df if self.imputations > 1 else None
+
+    def sampled_sandwich(self, scores: Callable[[Block], Array], width: int) -> Sandwich:
+        """For costly scores: many independent rows are thinned first. The mean is then too noisy to test."""
+        if not self.independent or self.n < 2 * VARIANCE_ROWS:
+            return self.sandwich(scores, width)
+        sampling, keys, share, size = self.sampling, self._keys, VARIANCE_ROWS / self.n, block_rows(width)
+
+        def parts(block: Block) -> Mergeable:
+            kept = keys.thinned(block, share)
+            pieces = (kept.take(slice(start, start + size)) for start in range(0, len(kept), size))
+            return merge_all(sampling.part(piece, scores(piece)) for piece in pieces)
+
+        return sampling.from_parts(self.reduce(parts))
 
     def score_covariance(self, scores: Callable[[Block], Array], width: int | None = None) -> Array:
         """The covariance of an estimate whose influence values are `scores`."""

@@ -5,7 +5,9 @@ on the columns' order, names or units, or on whether repeated rows are counted o
 Copies of a row cannot be told apart, so they are chosen together, and common rows need care.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -22,19 +24,23 @@ STEPS_A_ROW = 4
 MOST_BUCKETS = 2**18
 # A bucket holds a common row if it exceeds the mean by this many rows, plus this many Poisson deviations.
 CROWD_ROWS, CROWD_DEVIATIONS = 2, 4
+# A row is ordinary within this many standard deviations, as nine in ten are in each column.
+ORDINARY_SCORE = 1.7
 
 
 def _distances(block: Block) -> Array:
-    """Σ |standard score| over the columns; a category's is that of its level's indicator."""
-    total = np.zeros(len(block))
+    return sum(_standard_scores(block), np.zeros(len(block)))
+
+
+def _standard_scores(block: Block) -> Iterator[Array]:
+    """Their sizes, column by column; a category's is that of its level's indicator."""
     for name, variable in block.layout.variables.items():
         if variable.levels:
             counts = np.array(variable.counts or range(1, 1 + len(variable.levels)))  # a study may have made the levels
-            total += np.sqrt((counts.sum() - counts) / np.maximum(counts, 1))[block.column(name)]
+            yield np.sqrt((counts.sum() - counts) / np.maximum(counts, 1))[block.column(name)]
         elif (name, 0) not in block.layout.redundant:
             # fmax passes over a missing cell
-            total += np.fmax(np.abs(np.subtract(block.column(name), variable.centre, dtype=float)) / variable.scale, 0)
-    return total
+            yield np.fmax(np.abs(np.subtract(block.column(name), variable.centre, dtype=float)) / variable.scale, 0)
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,18 @@ class RowKeys:
 
     def copies(self, keys: Array) -> Array:
         return self.crowding[self._buckets(keys)]
+
+    def thinned(self, block: Block, share: float) -> Block:
+        """That `share` of the ordinary rows and more of the others, counted so that every sum is unbiased.
+
+        The chance grows with the square of a row's weight and of its farthest column, as its part in a variance
+        does. Outliers and rare levels are therefore all kept.
+        """
+        keys, farthest = self(block), reduce(np.maximum, _standard_scores(block))
+        size = np.maximum(farthest / ORDINARY_SCORE, 1) * np.maximum(block.weight / block.count, 1)
+        chance = np.minimum(share * size**2 * self.copies(keys), 1)
+        chosen = np.flatnonzero(_uniform(scramble(keys, self.seed)) < chance)  # not the rows that a fit was tuned on
+        return block.take(chosen).counted(block.count[chosen] / chance[chosen])
 
     def _buckets(self, keys: Array) -> Array:
         return (keys % np.uint64(len(self.crowding))).astype(np.intp)

@@ -17,6 +17,8 @@ SMALLEST_PIVOT = 1e-9
 PIVOT_SHARE = 0.02
 # Landmarks are proposed this many at a time, so that the work is a few matrix products.
 PROPOSALS = 20
+# The exponential of twice this is still a float.
+LARGEST_EXPONENT = 300
 
 
 class KernelFunction(Protocol):
@@ -52,6 +54,15 @@ class Matern:
     length: Array | float = 1.0
 
     def __call__(self, left: Array, right: Array) -> Array:
+        if left.shape[1] == 1:
+            # On a line it is the larger of (1 ± t) exp(∓t), which factor, and so need no exponential for each pair.
+            a, b = (math.sqrt(3) * (points / self.length)[:, 0] for points in (left, right))
+            if max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)) < LARGEST_EXPONENT:
+                rising, falling = (
+                    (np.array([1 + s, -np.ones(len(s))]) * np.exp(-s)).T @ (np.array([np.ones(len(u)), u]) * np.exp(u))
+                    for s, u in ((a, b), (-a, -b))
+                )
+                return np.maximum(rising, falling, out=rising)
         t = _scaled_squared_distances(left, right, self.length, 3.0)
         np.sqrt(np.abs(t, out=t), out=t)
         decay = np.negative(t)
@@ -134,11 +145,9 @@ def random_pivots(
     """The rows chosen by blocked, randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2023).
 
     A point is proposed in proportion to its weight times the variance that the earlier pivots
-    leave it. Points are ranked by their norm first, so the choice does not depend on their order.
+    leave it. The choice depends on the points' order, which `thinned` and `Rows.sample` both fix.
     """
-    order = np.argsort(np.einsum("ij,ij->i", points, points), kind="stable")
-    points = points[order]
-    share = np.full(len(points), 1 / len(points)) if weight is None else weight[order] / weight.sum()
+    share = np.full(len(points), 1 / len(points)) if weight is None else weight / weight.sum()
     most = min(most, len(points))
     factor, left_over = np.empty((most, len(points))), np.ones(len(points))
     rng = np.random.default_rng(seed)
@@ -158,7 +167,7 @@ def random_pivots(
         left_over[proposed[0]] = 0  # it was accepted, or is spent
         left_over[left_over < smallest] = 0
         chosen += proposed[accepted].tolist()
-    return order[chosen]
+    return np.array(chosen, dtype=int)
 
 
 def thinned(points: Array, weight: Array, size: int) -> tuple[Array, Array]:

@@ -103,7 +103,12 @@ class KernelAnalysis:
             SolvedBridge.of(features, features, features.full_whitener, equations.solve(prior))
             for prior in (crude, features.prior)
         ]
-        return average(design, [[each] for each in solved], self.memberships)[0]
+        averaged = partial(average, design, [[each] for each in solved])
+        found = averaged(self.memberships[:1])[0]
+        if len(self.memberships) == 1:
+            return found
+        # Only the first population's curve is drawn.
+        return list(map(list.__add__, found, averaged(self.memberships[1:], only_at=self.compared)[0]))
 
     def unanswerable(self, population: int, pair: Sequence[int]) -> str | None:
         if self.estimand.populations[population].group is None:

@@ -1,7 +1,7 @@
 """From fitted bridges to curves: two passes give the mean over each population, and its sampling error."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeAlias
 
@@ -25,28 +25,36 @@ Ensemble: TypeAlias = Sequence[SolvedBridge]
 KNOTS, MOST_KNOTS = 33, 100
 # The knots reach this many standard deviations beyond the doses.
 KNOT_MARGIN = 1.0
-# Populations share a pass, up to this many; their scores' covariance grows with the square.
-POPULATIONS_A_PASS = 6
+# Populations share a pass, up to this many scores; their covariance grows with the square.
+SCORES_A_PASS = 600
 
 
 def average(
-    design: KernelDesign, ensembles: Sequence[Ensemble], populations: Sequence[Membership], probes: Probes | None = None
+    design: KernelDesign,
+    ensembles: Sequence[Ensemble],
+    populations: Sequence[Membership],
+    probes: Probes | None = None,
+    only_at: Array | None = None,
 ) -> tuple[list[list[PlugInMeans]], Sandwich]:
-    """Each ensemble's means in each population, and a sandwich that ends with the first bridge's `probes`."""
+    """Each ensemble's means in each population, and a sandwich that ends with the first bridge's `probes`.
+
+    Given `only_at`, the means may be asked for at those doses alone.
+    """
     rows, inputs = design.rows, design.inputs
     width = sum(bridge.features.size for ensemble in ensembles for bridge in ensemble)
-    sizes, sums = rows.reduce(partial(_population_sums, inputs, ensembles, populations), width)
+    sizes, sums, probed = rows.reduce(partial(_population_sums, inputs, ensembles, populations, probes), width)
     sizes = np.where(sizes > 0, sizes, np.inf)  # a subgroup may have no treated rows
-    knots, treatment, dose = _knots(design)
+    knots, treatment, dose = _knots(design, only_at)
     found: list[list[PlugInMeans]] = [[] for _ in ensembles]
-    for start in range(0, len(populations), POPULATIONS_A_PASS):
-        batch = slice(start, start + POPULATIONS_A_PASS)
+    together = SCORES_A_PASS // (len(knots) * len(ensembles)) or 1
+    for start in range(0, len(populations), together):
+        batch = slice(start, start + together)
         influences = [
             [BridgeInfluence.of(bridge, own[batch] / sizes[batch, None], treatment, dose) for bridge, own in pairs]
             for pairs in map(zip, ensembles, sums)
         ]
         scores = partial(_scores, inputs, influences, populations[batch], rows.n / sizes[batch], probes)
-        sandwich = rows.sandwich(scores, width)
+        sandwich = rows.sampled_sandwich(scores, width)
         covariances = probes.covariances(sandwich) if probes else 0 * sandwich.mean
         for position, (i, population) in enumerate(np.ndindex(len(ensembles), len(populations[batch]))):
             members = [AveragedBridge(each.bridge, each.means[population]) for each in influences[i]]
@@ -54,10 +62,10 @@ def average(
             spent = float(np.mean([bridge.solution.degrees_of_freedom for bridge in ensembles[i]]))
             sampling = sandwich.covariance[own, own], sandwich.df[own], rows.sampling.small_sample_factor(spent)
             found[i].append(PlugInMeans(inputs, members, knots, *sampling, covariances[own]))
-    return found, sandwich
+    return found, replace(sandwich, mean=np.append(np.zeros(len(sandwich.mean) - len(probed)), probed / rows.n))
 
 
-def _knots(design: KernelDesign) -> tuple[Array, Array, Array]:
+def _knots(design: KernelDesign, only_at: Array | None) -> tuple[Array, Array, Array]:
     """The knots, and `Points.treatment` and `Points.dose` at them."""
     inputs = design.inputs
     if inputs.arms:
@@ -65,16 +73,23 @@ def _knots(design: KernelDesign) -> tuple[Array, Array, Array]:
     dose = design.candidates.dose
     count = int(np.clip(KNOTS / (design.settings.length_scale * design.resolution), KNOTS, MOST_KNOTS))
     knots = np.linspace(dose.min() - KNOT_MARGIN, dose.max() + KNOT_MARGIN, count)
-    return knots, np.column_stack([np.ones(count), inputs.dose_warp.inverse(knots)]), knots[:, None]
+    if only_at is not None:
+        knots = np.sort(inputs.encode_treatment(only_at)[1][:, 0])
+    return knots, np.column_stack([np.ones(len(knots)), inputs.dose_warp.inverse(knots)]), knots[:, None]
 
 
 def _population_sums(
-    inputs: KernelInputs, ensembles: Sequence[Ensemble], populations: Sequence[Membership], block: Block
-) -> tuple[Array, tuple[tuple[Array, ...], ...]]:
+    inputs: KernelInputs,
+    ensembles: Sequence[Ensemble],
+    populations: Sequence[Membership],
+    probes: Probes | None,
+    block: Block,
+) -> tuple[Array, tuple[tuple[Array, ...], ...], Array]:
     points = inputs.for_bridge(block)
     members = np.array([population(block) for population in populations]) * block.weight
     sums = tuple(tuple(members @ each.features.other_factor(points).T for each in own) for own in ensembles)
-    return members.sum(axis=1), sums
+    probed = probes(block, block["outcome"][:, 0] - ensembles[0][0](points)) @ block.weight if probes else np.zeros(0)
+    return members.sum(axis=1), sums, probed
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class MomentNoise:
             curve = [values[:size] * residual, modified @ (values[:levels] - centres), drift]
             return np.vstack([*curve, prediction * unexplained, prediction**2 * weight, weight]).T
 
-        found = rows.sandwich(scores, variables.width)
+        found = rows.sampled_sandwich(scores, variables.width)
         covariance = found.covariance[:-3, :-3].copy()
         squares = Sandwich(found.mean[-2:], found.covariance[-2:, -2:], found.df[-2:])
         variance = sums.n * np.sum(pilot.inverse * covariance[:size, :size]) / np.sum(pilot.inverse * sums.test_gram)
