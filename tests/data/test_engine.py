@@ -92,6 +92,23 @@ def test_a_sample_of_a_sorted_table_is_spread_and_folds_keep_clusters_whole():
     assert folds.value_counts(normalize=True).between(0.15, 0.25).all()
 
 
+@pytest.mark.parametrize("keywords", [{}, {"weights": "weight"}, {"counts": "times"}])
+def test_a_sampled_sandwich_reads_few_rows_and_misses_no_outlier_or_rare_level(keywords):
+    rng, n, read = np.random.default_rng(0), 200_000, []
+    data = pd.DataFrame({"x": rng.normal(size=n), "y": rng.normal(size=n), "rare": np.arange(n) % 50_000 == 7})
+    data.loc[5, "y"] = 1000
+    data = data.assign(weight=rng.lognormal(size=n), times=rng.integers(1, 4, n))
+    rows = prepare(data, {"v": Role(["x", "y", "rare"])}, **keywords)
+
+    def scores(block):
+        read.append(len(block))
+        return block["v"] * block["v"][:, :1]
+
+    sampled = rows.sampled_sandwich(scores, 3)
+    assert sum(read) < n / 2
+    np.testing.assert_allclose(np.diag(sampled.covariance), np.diag(rows.sandwich(scores).covariance), rtol=0.03)
+
+
 def repetitive_table():
     """Half of the rows are one of two, and the rest occur up to three times."""
     rng = np.random.default_rng(0)

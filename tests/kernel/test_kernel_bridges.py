@@ -193,6 +193,15 @@ def test_demand_and_kpv_do_not_blow_up_where_they_extrapolate():
     assert max(squared_error(each, fit(each, method="kpv")) for each in samples) < 0.5
 
 
+def test_the_curve_leans_on_the_half_whose_moments_hold():
+    simulation, doses = demand_proxies(), [20.0, 25.0]
+    both, *halves = (fit(simulation, method=method) for method in METHODS)
+    shares = [both.details[method]["share"] for method in METHODS[1:]]
+    assert shares[0] > 0.6
+    expected = np.average([half.curve(doses).estimate for half in halves], axis=0, weights=shares)
+    np.testing.assert_allclose(both.curve(doses).estimate, expected)
+
+
 def test_intervals_for_arms_cover_at_their_level():
     runs = 150
     covered = sum(1 in fit(curved_arms(1000, seed=seed), alpha=0.2).confidence_set for seed in range(runs))

@@ -26,6 +26,12 @@ def test_kernels_follow_their_formulas(rng):
     np.testing.assert_allclose(Product(Matern(1.3), Gaussian(lengths), 1)(left, right), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("far", [250, 1e4])
+def test_matern_on_a_line_does_not_overflow(far):
+    points = np.array([[-far], [0], [far - 1], [far]])
+    np.testing.assert_allclose(Matern(1.5)(points, points), dense.matern(points, points, 1.5), atol=1e-6)
+
+
 def test_the_rank_grows_with_need_and_the_features_reproduce_the_kernel(rng):
     sizes = []
     for columns in (1, 2):

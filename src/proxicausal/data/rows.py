@@ -29,8 +29,9 @@ BLOCK_ROWS = (1024, 2**16)
 CACHED_CELLS, REVISITED = 2**21, 3
 # A table of no more numbers than this (16 MB) is encoded once and kept between passes.
 CACHED_CELLS = 2**21
-# This many ordinary rows, with the unusual ones, give a standard error to about 1%.
-VARIANCE_ROWS = 40_000
+# This many ordinary rows, with the unusual ones, give a standard error to about 1%. A share below the
+# second number would save little more, and could leave few distinct rows of a table that repeats them.
+VARIANCE_ROWS, VARIANCE_SHARE = 40_000, 0.04
 # Threads repay their waiting only on blocks this wide, in a pass of this many products: about a quarter of a second.
 THREADED_WIDTH, THREADED_PRODUCTS = 256, 10**10
 
@@ -158,7 +159,8 @@ class Rows:
         """For costly scores: many independent rows are thinned first. The mean is then too noisy to test."""
         if not self.independent or self.n < 2 * VARIANCE_ROWS:
             return self.sandwich(scores, width)
-        sampling, keys, share, size = self.sampling, self._keys, VARIANCE_ROWS / self.n, block_rows(width)
+        sampling, keys, size = self.sampling, self._keys, block_rows(width)
+        share = max(VARIANCE_ROWS / self.n, VARIANCE_SHARE)
 
         def parts(block: Block) -> Mergeable:
             kept = keys.thinned(block, share)

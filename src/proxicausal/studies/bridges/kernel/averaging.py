@@ -8,7 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ....data import Block, Sandwich
+from ....equations.minimax import SMALLEST_NOISE
+from ....features.screening import effective_rows
 from ....numerics.arrays import Array
+from ....numerics.order_statistics import weighted_quantiles
 from .bridges import SolvedBridge
 from .correlations import Probes
 from .curves import AveragedBridge, PlugInMeans
@@ -17,7 +20,7 @@ from .inputs import KernelInputs, Points
 
 # Each row's weight in a population's mean.
 Membership: TypeAlias = Callable[[Block], Array]
-# Bridges whose curves are averaged.
+# Bridges whose curves are averaged, each with its `share`.
 Ensemble: TypeAlias = Sequence[SolvedBridge]
 
 # Sampling error is as smooth as the curve, so it is found at some doses and interpolated: at the
@@ -27,6 +30,27 @@ KNOTS, MOST_KNOTS = 33, 100
 KNOT_MARGIN = 1.0
 # Populations share a pass, up to this many scores; their covariance grows with the square.
 SCORES_A_PASS = 600
+# Bridges are compared at these quantiles of the dose, where curves are read.
+COMPARED_LEVELS = np.linspace(0.05, 0.95, 19)
+
+
+def weighed(design: KernelDesign, bridges: Ensemble) -> list[SolvedBridge]:
+    """With shares in inverse proportion to each curve's squared smoothing bias, as its own prior expects it.
+
+    That trusts the model, so the bias is scaled up as far as the bridge's χ² exceeds the number of moments. The
+    moments are the first bridge's. Sampling noise is left out: most of it is common to the curves.
+    """
+    sample, n = design.sample, effective_rows(design.sample)
+    points, total, k = design.inputs(sample), sample.weight.sum(), len(bridges)
+    tests = bridges[0].instrument_whitener.T @ bridges[0].instruments(points)
+    gram = sample.gram(np.vstack([*(points.y - each(points) for each in bridges), tests]).T) / total
+    solved = np.linalg.solve(gram[k:, k:] + np.eye(len(gram) - k) / n, gram[k:])
+    by_chance = np.trace(solved[:, k:]) * max(np.diag(gram)[:k].min(), SMALLEST_NOISE) / n
+    misfits = np.maximum(np.diag(gram[:k, k:] @ solved[:, :k]) / by_chance, 1)
+    at = design.inputs.encode_treatment(weighted_quantiles(sample.values("treatment"), sample.weight, COMPARED_LEVELS))
+    means = (each.features.other_factor(points) @ sample.weight / total for each in bridges)
+    shares = 1 / (misfits * [np.trace(each.at(*at)[1]) for each in map(AveragedBridge, bridges, means)])
+    return [replace(each, share=share) for each, share in zip(bridges, (shares / shares.sum()).tolist(), strict=True)]
 
 
 def average(
@@ -59,7 +83,7 @@ def average(
         for position, (i, population) in enumerate(np.ndindex(len(ensembles), len(populations[batch]))):
             members = [AveragedBridge(each.bridge, each.means[population]) for each in influences[i]]
             own = slice(position * len(knots), (position + 1) * len(knots))
-            spent = float(np.mean([bridge.solution.degrees_of_freedom for bridge in ensembles[i]]))
+            spent = sum(bridge.share * bridge.solution.degrees_of_freedom for bridge in ensembles[i])
             sampling = sandwich.covariance[own, own], sandwich.df[own], rows.sampling.small_sample_factor(spent)
             found[i].append(PlugInMeans(inputs, members, knots, *sampling, covariances[own]))
     return found, replace(sandwich, mean=np.append(np.zeros(len(sandwich.mean) - len(probed)), probed / rows.n))
@@ -94,7 +118,7 @@ def _population_sums(
 
 @dataclass(frozen=True)
 class BridgeInfluence:
-    """A row's influence on one bridge's curves at the knots: through the coefficients, and through the mean.
+    """A row's influence on one bridge's share of the curves at the knots: through the coefficients, and the mean.
 
     Attributes:
         means: Each population's `AveragedBridge.means`.
@@ -111,7 +135,7 @@ class BridgeInfluence:
     def of(cls, bridge: SolvedBridge, means: Array, treatment: Array, dose: Array) -> "BridgeInfluence":
         factor = bridge.features.dose_factor(treatment, dose).T
         gains = (means[:, None] * factor).reshape(-1, factor.shape[1]) @ bridge.solution.gain
-        return cls(bridge, means, factor * bridge.solution.coefficients, gains)
+        return cls(bridge, means, bridge.share * factor * bridge.solution.coefficients, bridge.share * gains)
 
     def __call__(self, points: Points, members: Array) -> tuple[Array, Array]:
         """The influence, one row a population and knot, and the bridge's residual."""
@@ -138,5 +162,5 @@ def _scores(
     points = inputs(block)
     members = np.array([population(block) for population in populations]) * scales[:, None]
     found = [[influence(points, members) for influence in ensemble] for ensemble in influences]
-    scores = [reduce(np.add, (own for own, _ in ensemble)) / len(ensemble) for ensemble in found]
+    scores = [reduce(np.add, (own for own, _ in ensemble)) for ensemble in found]
     return np.vstack([*scores, probes(block, found[0][0][1])] if probes else scores).T

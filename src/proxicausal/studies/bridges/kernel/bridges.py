@@ -24,11 +24,14 @@ class SolvedBridge:
 
     Attributes:
         instruments: The columns whose products with the residual are the fit's moments.
+        share: Its weight in a mean of bridges.
     """
 
     features: BridgeFeatures
     instruments: Columns
+    instrument_whitener: Array
     solution: PenalisedSolution
+    share: float = 1.0
 
     @classmethod
     def of(
@@ -42,7 +45,7 @@ class SolvedBridge:
             gain=own @ solution.gain @ whitener.T,
             bias_root=own @ solution.bias_root,
         )
-        return cls(features, instruments, raw)
+        return cls(features, instruments, whitener, raw)
 
     def __call__(self, points: Points) -> Array:
         return self.solution.coefficients @ self.features(points)
@@ -53,6 +56,7 @@ class SolvedBridge:
             "landmarks": len(self.features.doses),
             "penalty": solution.penalty,
             "degrees_of_freedom": solution.degrees_of_freedom,
+            "share": self.share,
         }
 
 

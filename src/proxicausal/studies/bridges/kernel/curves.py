@@ -49,7 +49,7 @@ class AveragedBridge:
 
 @dataclass(frozen=True)
 class PlugInMeans:
-    """The mean of some bridges' curves.
+    """The weighted mean of some bridges' curves.
 
     Their smoothing biases are taken as independent, and the spread of their curves is added: where
     they disagree, the data have not decided.
@@ -79,6 +79,7 @@ class PlugInMeans:
     def _at(self, values: Array) -> tuple[Estimates, Array]:
         treatment, dose = self.inputs.encode_treatment(values)
         curves, biases = map(np.array, zip(*(member.at(treatment, dose) for member in self.members), strict=True))
+        shares = np.array([member.bridge.share for member in self.members])
         if self.inputs.arms:
             weights, df = np.eye(len(self.knots))[values], self.df[values]
         else:
@@ -87,14 +88,14 @@ class PlugInMeans:
             weights = spline(inside[:, 0]) + (dose - inside) * spline(inside[:, 0], 1)
             df = np.interp(dose[:, 0], self.knots, self.df)
         sampled = Estimates(
-            curves.mean(axis=0),
+            shares @ curves,
             weights @ self.sampling @ weights.T,
             df,
             FirstStage(0, weights @ self.covariances),
             self.inflation,
         )
         departures = curves - sampled.values
-        return sampled, (biases.mean(axis=0) + departures.T @ departures) / len(curves)
+        return sampled, np.tensordot(shares**2, biases, 1) + departures.T * shares @ departures
 
 
 @dataclass(frozen=True)
@@ -148,8 +149,9 @@ class KernelBridge:
     """h(a, w, x) in the outcome's units: the mean of some bridges in standard units, each with its inputs."""
 
     members: Sequence[tuple[KernelInputs, Columns]]
+    shares: Sequence[float] | None = None
 
     def __call__(self, block: Block) -> Array:
         outcome = self.members[0][0].layout.variable("outcome")
         values = [bridge(inputs.for_bridge(block)) for inputs, bridge in self.members]
-        return outcome.centre + outcome.scale * np.mean(values, axis=0)
+        return outcome.centre + outcome.scale * np.average(values, axis=0, weights=self.shares)

@@ -20,7 +20,7 @@ from ....safeguards.weak_proxies import Strength
 from ..question import BridgeFit
 from .analysis import KernelAnalysis
 from .arms import FOLDS, cross_fit, doubly_robust_means
-from .averaging import average
+from .averaging import average, weighed
 from .bridges import SolvedBridge
 from .correlations import ProxyTests
 from .curves import FittedMeans, KernelBridge, PopulationMeans, reported
@@ -74,10 +74,11 @@ class KernelBridgeFit(BridgeFit):
             bridge = KernelBridge([(each.inputs, each.outcome_bridge) for each in fitted.bridges])
             details = {"folds": FOLDS, "landmarks": fitted.bridges[0].w.nystrom.size}
         else:
-            solved = {name: estimator(design) for name, estimator in self.estimators.items()}
-            (means,), sandwich = average(design, [list(solved.values())], analysis.memberships, probes)
-            bridge = KernelBridge([(design.inputs, each) for each in solved.values()])
-            details = {name: each.describe() for name, each in solved.items()}
+            solved = [estimator(design) for estimator in self.estimators.values()]
+            solved = weighed(design, solved) if len(solved) > 1 else solved
+            (means,), sandwich = average(design, [solved], analysis.memberships, probes)
+            bridge = KernelBridge([(design.inputs, each) for each in solved], [each.share for each in solved])
+            details = {name: each.describe() for name, each in zip(self.estimators, solved, strict=True)}
         return Estimated(means, bridge, details, probes.tests(sandwich))
 
     @cached_property

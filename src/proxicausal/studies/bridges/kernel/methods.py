@@ -103,7 +103,7 @@ class KernelMethod(BridgeMethod):
 class Kernel(KernelMethod):
     """The recommended kernel bridge.
 
-    For a dose it is the mean of `PMMR` and `KPV`, whose errors differ enough to cancel in part. For
+    For a dose it is a weighted mean of `PMMR` and `KPV`, whose errors differ enough to cancel in part. For
     treatment arms it is the cross-fitted doubly robust mean of hₐ + 1{A = a} qₐ (Y − hₐ), with
     kernel estimates of the outcome bridge h and the treatment bridge q.
     """
