@@ -27,8 +27,6 @@ BLOCK_CELLS = 2**18
 BLOCK_ROWS = (1024, 2**16)
 # A table of at most this many numbers (16 MB) is encoded once and kept between passes; for searches, a few times more.
 CACHED_CELLS, REVISITED = 2**21, 3
-# A table of no more numbers than this (16 MB) is encoded once and kept between passes.
-CACHED_CELLS = 2**21
 # This many ordinary rows, with the unusual ones, give a standard error to about 1%. A share below the
 # second number would save little more, and could leave few distinct rows of a table that repeats them.
 VARIANCE_ROWS, VARIANCE_SHARE = 40_000, 0.04

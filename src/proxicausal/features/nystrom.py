@@ -114,7 +114,12 @@ class Nystrom:
         weight: Array | None = None,
         tolerance: float = TOLERANCE,
     ) -> "Nystrom":
-        """Choose at most `most` of `points`, fewer if they leave a mean variance under `tolerance`."""
+        """Choose at most `most` of `points`, fewer if they leave a mean variance under `tolerance`.
+
+        They are ranked by their norm first, so the choice does not depend on their order.
+        """
+        order = np.argsort(np.einsum("ij,ij->i", points, points), kind="stable")
+        points, weight = points[order], None if weight is None else weight[order]
         return cls(kernel, points[random_pivots(kernel, points, most, seed, weight, tolerance)])
 
     @property
@@ -145,7 +150,7 @@ def random_pivots(
     """The rows chosen by blocked, randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2023).
 
     A point is proposed in proportion to its weight times the variance that the earlier pivots
-    leave it. The choice depends on the points' order, which `thinned` and `Rows.sample` both fix.
+    leave it.
     """
     share = np.full(len(points), 1 / len(points)) if weight is None else weight / weight.sum()
     most = min(most, len(points))

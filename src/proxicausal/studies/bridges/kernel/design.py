@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ....data import Block, Rows
-from ....features.nystrom import TOLERANCE, Gaussian, KernelFunction, Nystrom, Product, thinned
+from ....features.nystrom import TOLERANCE, Gaussian, KernelFunction, Nystrom, Product, random_pivots, thinned
 from ....numerics.arrays import Array
 from .features import CONTEXT_KERNEL, BridgeFeatures, InstrumentFeatures, LinearTerms
 from .inputs import KernelInputs, Points, stretch
@@ -76,7 +76,10 @@ class KernelDesign:
         _, weight, most = self._thinned
         exact = (self.settings.landmarks or 0) >= min(self.rows.n, self.rows.stored_rows)
         most, tolerance = (most, 0.0) if exact else (math.ceil(share * most), TOLERANCE)
-        return Nystrom.fit(kernel, coordinates, most, self.rows.layout.seed, weight, tolerance)
+        # The candidates keep their order: ranked by a fitted coordinate, rounding error could change the choice.
+        return Nystrom(
+            kernel, coordinates[random_pivots(kernel, coordinates, most, self.rows.layout.seed, weight, tolerance)]
+        )
 
     def instruments(self, lengths: Lengths) -> InstrumentFeatures:
         """A Gaussian kernel in (A, Z, X), and the lines that match the bridge's."""
