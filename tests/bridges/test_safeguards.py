@@ -101,6 +101,29 @@ def test_a_curved_dose_has_a_curved_response():
     assert curve.estimate.to_numpy() == pytest.approx(2 * np.tanh(curve.treatment), abs=0.15)
 
 
+def test_the_slope_of_a_curve_has_the_error_of_the_doses_drawn_but_a_contrast_has_not():
+    u, a, z, w, y = np.random.default_rng(0).standard_normal((5, 20_000))
+    data = {"y": u + 2 * (u + a) ** 2 + y, "a": u + a, "z": u + z, "w": u + w}
+    # For a normal dose with variance 2, the slope of 2a² on a has the variance 4 · 10 · 2 / n.
+    assert main(pc.proximal(data, **designs.ROLES)).std_error == pytest.approx(np.sqrt(80 / 20_000), rel=0.15)
+    assert main(pc.proximal(data, **designs.ROLES, contrast=(-0.5, 0.5))).std_error < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["counts", "mostly zero"])
+def test_a_skewed_covariate_gets_no_wild_curve_where_an_arm_has_no_rows(kind, seed):
+    rng = np.random.default_rng(seed)
+    u, s, z, w, y = rng.standard_normal((5, 5000))
+    x = rng.poisson(np.exp(0.5 + 0.7 * s)) if kind == "counts" else np.exp(s) * (rng.random(5000) < 0.4)
+    a = rng.random(5000) < special.expit(0.6 * u + 2 * (x - x.mean()) / x.std())
+    data = {"y": 0.5 * a + u + 1.5 * np.log1p(x) + y, "a": a, "z": u + z, "w": u + w, "x": x}
+    result = pc.proximal(data, **designs.ROLES, covariates="x")
+    assert "curved-covariates" in result.adjustments.name.tolist()
+    told = pc.proximal(data | {"x": np.log1p(x)}, **designs.ROLES, covariates="x", safeguards="none")
+    assert main(told).estimate in result.confidence_set
+    assert main(result).std_error < 0.25
+
+
 def test_a_curved_confounder_is_not_taken_for_a_curved_dose():
     u, a, z, w, y = np.random.default_rng(0).standard_normal((5, 30_000))
     data = {"y": u + a + np.exp(0.6 * u) + y, "a": u + a, "z": u + z / 2, "w": u + w / 2}

@@ -94,12 +94,17 @@ class AdditiveBlock:
 
 
 def _knots(column: Array, weight: Array, levels: tuple[float, ...]) -> Array:
-    """Quantiles; where ties merge them, those of the distinct values. An indicator's stay merged."""
-    knots = weighted_quantiles(column, weight, np.array(levels))
-    if np.all(np.diff(knots) > 0):
+    """Quantiles. Where ties merge some, they are spread between the rest, so that none moves out into a thin tail.
+
+    A column that nearly always has one value gets the quantiles of its distinct values. An indicator's stay merged.
+    """
+    knots = np.unique(weighted_quantiles(column, weight, np.array(levels)))
+    if len(knots) == len(levels):
         return knots
     distinct = np.unique(column)
-    return np.quantile(distinct, levels) if len(distinct) > 2 else np.zeros(len(levels))
+    if len(distinct) <= 2:
+        return np.zeros(len(levels))
+    return np.quantile(knots, np.linspace(0, 1, len(levels))) if len(knots) > 1 else np.quantile(distinct, levels)
 
 
 def _spline_terms(columns: Array, knots: Array) -> Array:

@@ -1,7 +1,8 @@
 """From fitted linear bridges to effects: the g-formula's averaging step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from .design import ROLES, SPARSE_ROWS, Design
 CURVE_POINTS = 21
 
 
+class Bends(Protocol):
+    """A dose's bends, and the covariance of their slopes on it."""
+
+    @property
+    def tilts(self) -> Array: ...
+
+    def __call__(self, doses: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Averages:
     """The mean, in each population, of the bridge's coefficient on 1 and on each column of T.
@@ -29,7 +39,7 @@ class Averages:
 
     design: Design
     estimand: Estimand
-    dose_bends: Callable[[Array], Array] | None = None
+    dose_bends: Bends | None = None
 
     @property
     def targets(self) -> Array:
@@ -111,7 +121,21 @@ class Averages:
 
     def means(self, estimates: Estimates) -> Means:
         basis = self.basis if self.estimand.values else self.main_row()[None]
+        if self.dose_bends is not None and not self.estimand.values:
+            estimates = self._with_drawn_doses(estimates, self.dose_bends.tilts)
         return lambda population: self._combined(estimates, population, basis)
+
+    def _with_drawn_doses(self, estimates: Estimates, tilts: Array) -> Estimates:
+        """The line that best fits a curve depends on which doses were drawn, though the curve itself does not."""
+        size = len(tilts) + 2
+        bends, slopes = estimates.values[2:size], np.arange(len(estimates.values)) % size == 1
+        added = bends @ tilts @ bends * np.outer(slopes, slopes)
+        return replace(
+            estimates,
+            covariance=estimates.covariance + added,
+            candidates=None if estimates.candidates is None else estimates.candidates + added,
+            rivals=tuple(self._with_drawn_doses(each, tilts) for each in estimates.rivals),
+        )
 
     def main_ends(self) -> Array:
         """(1, T) at the two ends of the first contrast; for a slope, one unit apart about the mean dose."""

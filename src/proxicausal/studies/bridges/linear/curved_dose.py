@@ -8,7 +8,7 @@ import numpy as np
 from ....data import Block, Derived, Rows, Variable
 from ....features.curves import Curvature
 from ....features.splines import AdditiveBlock, fit_splines
-from ....numerics.arrays import Array, forms_beyond
+from ....numerics.arrays import Array, forms_beyond, residual_forms
 from ....results.wording import p_equals
 from ....safeguards import Refit, Safeguard
 from ....safeguards.ladder import LEAST_STRENGTH
@@ -49,19 +49,32 @@ class CurvedDose(Safeguard[LinearFit]):
 
 @dataclass(frozen=True, eq=False)
 class DoseBends:
-    """Orthonormal combinations, beyond (1, dose), of a natural spline and a step at the lowest dose."""
+    """Orthonormal combinations, beyond (1, dose), of a natural spline and a step at the lowest dose.
+
+    Attributes:
+        tilts: The covariance of their slopes on the dose, which are zero in this sample alone.
+    """
 
     dose: Variable
     splines: AdditiveBlock
     forms: Array
+    tilts: Array
 
     @classmethod
     def of(cls, rows: Rows) -> "DoseBends":
         splines = fit_splines(rows, lambda block: block["treatment"], MOST_KNOTS, FINENESS)
-        every = cls(rows.layout.variable("treatment"), splines, np.eye(splines.size + 2))
+        every = cls(rows.layout.variable("treatment"), splines, np.eye(splines.size + 2), np.empty(0))
         gram = rows.gram(partial(_of_block, every))
         wanted = every.forms if gram[0, -1] * rows.effective_n >= STEP_ROWS else every.forms[:, :-1]
-        return replace(every, forms=forms_beyond(gram, wanted[:, 2:], wanted[:, :2]))
+        bends = replace(every, forms=forms_beyond(gram, wanted[:, 2:], wanted[:, :2]))
+        dose = residual_forms(gram, every.forms[:, 1:2], every.forms[:, :1])
+        dose /= dose.T @ gram @ dose
+
+        def influence(block: Block) -> Array:
+            terms = _of_block(every, block)
+            return np.asarray(terms @ dose * (terms @ bends.forms))
+
+        return replace(bends, tilts=rows.score_covariance(influence, bends.forms.shape[1]))
 
     def __call__(self, doses: Array) -> Array:
         scores = (doses[:, None] - self.dose.centre) / self.dose.scale

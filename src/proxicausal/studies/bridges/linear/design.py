@@ -25,6 +25,9 @@ BRIDGE_ROLES = ROLES[:2]
 MAX_FEATURES = 5000
 # A level with fewer rows than this in an arm is fitted almost exactly, which hides its noise.
 SPARSE_ROWS = 5
+# Each arm's own curves may multiply the effect's standard error by this. Dearer ones bend where the arm has no rows,
+# and a lower limit shares curves that truly differ, at a cost in coverage.
+DEAREST_CURVES = 3
 # In a table of fewer numbers, calls cost more than arithmetic.
 SPLIT_CELLS = 100_000
 
@@ -230,6 +233,30 @@ class Design:
         return forms[:, keep], [
             labels[j] for j in np.flatnonzero(~wanted[: self.features.copies, 1 : 1 + stated].all(axis=0))
         ]
+
+    def sharing_dear_terms(self, first: int) -> "Design":
+        """The covariates from column `first` on get products with the treatment only while those are affordable.
+
+        The cost is the least-squares variance t'G⁻¹t of the main population's contrasts, which no outcome enters.
+        """
+        added = list(range(first, self.layout.width("covariates")))
+        if self.arm_sums is None or not added:
+            return self
+        forms, lifts = self._exogenous[0], self.features.lifts[1:]
+        gram, targets = forms.T @ self.gram @ forms, forms.T @ (lifts @ self.means[0]).T
+        is_product_of = (forms.T @ lifts.sum(axis=0))[:, 1:] != 0
+
+        def variance(shared: list[int]) -> float:
+            own = ~is_product_of[:, shared].any(axis=1)
+            return float(np.vdot(targets[own], np.linalg.solve(gram[own][:, own], targets[own])))
+
+        shared, limit = added, DEAREST_CURVES**2 * variance(added)
+        if variance([]) <= limit:
+            return self
+        for column in added:
+            if variance(fewer := [j for j in shared if j != column]) <= limit:
+                shared = fewer
+        return replace(self, pooled=np.union1d(self.pooled, shared).astype(int))
 
     @property
     def main_effect_only(self) -> list[str]:

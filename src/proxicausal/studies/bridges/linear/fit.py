@@ -1,6 +1,6 @@
 """One linear bridge as stated, and what the safeguards may ask of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from ....safeguards.weak_proxies import Strength
 from ..factors import SIDES, Factors, check_proxy_count
 from ..question import BridgeFit, BridgeMethod, Question
 from ..sieve import Rung, Sieve
-from .averages import Averages
+from .averages import Averages, Bends
 from .batch import Batch, Entry
 from .design import Design, split_if_large
 
@@ -144,15 +144,16 @@ class LinearFit(BridgeFit):
     def curvature(self) -> Curvature | None:
         return (self.first or self).factors.curvature
 
-    def on(self, rows: Rows, dose_bends: Callable[[Array], Array] | None = None) -> "LinearFit":
+    def on(self, rows: Rows, dose_bends: Bends | None = None) -> "LinearFit":
         passes, averages = self._averages_on(rows, dose_bends)
+        averages = replace(averages, design=averages.design.sharing_dear_terms(self.rows.layout.width("covariates")))
         batch = self.batch if dose_bends is None else Batch(passes, averages)
         batch.grow(passes, averages)
         batch.compare_with(averages.design)
         factors = Factors.of(rows, averages.design.role_gram)
         return replace(self, rows=rows, averages=averages, batch=batch, factors=factors, first=self.first or self)
 
-    def _averages_on(self, rows: Rows, dose_bends: Callable[[Array], Array] | None) -> tuple[Rows, Averages]:
+    def _averages_on(self, rows: Rows, dose_bends: Bends | None) -> tuple[Rows, Averages]:
         rows = split_if_large(rows)
         design = Design.of(rows, self.design.interacts, self.estimand.populations, self.design.features.whole)
         return rows, Averages(replace(design, pooled=self.design.pooled), self.estimand, dose_bends)
