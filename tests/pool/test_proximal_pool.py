@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import proxicausal as pc
-from proxicausal.datasets import candidate_pool
+from proxicausal.datasets.pool import SHAPES, candidate_pool
 
 
 def fit_pool(simulation, data=None, **keywords):
@@ -47,6 +47,22 @@ def test_the_interval_allows_for_what_a_step_leaves():
     simulation, fit = fitted("threshold")
     assert simulation.effect in fit.confidence_set
     assert simulation.effect not in fit_pool(simulation, safeguards=["no-sharp-bends"]).confidence_set
+
+
+def test_a_step_in_a_tail_is_allowed_for_where_the_last_bend_is_too_weak_to_see(monkeypatch):
+    monkeypatch.setitem(SHAPES, "threshold", lambda u: (u > 1) / 0.365)
+    samples = [candidate_pool(600, design="threshold", seed=seed) for seed in range(10)]
+    assert sum(each.effect in fit_pool(each).confidence_set for each in samples) >= 9
+
+
+@pytest.mark.parametrize("noise", [0.01, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_second_reading_of_a_candidate_is_set_aside_and_needs_no_tolerance(seed, noise):
+    simulation = candidate_pool(3000, seed=seed)
+    data = simulation.data.assign(p10=simulation.data.p5 + np.random.default_rng([seed, 1]).normal(0, noise, 3000))
+    fit = fit_pool(simulation, data, candidates="p*")
+    assert {"p4", "p6", "p7", "p8", "p9"} < set(fit.details["trusted"])
+    assert fit.details["tolerance"] == 0
 
 
 def test_a_candidate_that_the_outcome_causes_is_not_adjusted_for():

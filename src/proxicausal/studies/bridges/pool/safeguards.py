@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....equations.links import BENDS
 from ....results import Diagnostic
 from ....results.wording import in_words, number, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
@@ -12,9 +13,9 @@ from .search import LIKELY_SAVING, MOST_SCATTER, Search, fewest_members
 
 # A second confounder is fitted if it explains most of the links' variance; less is within a tolerance.
 LEFT_BY_SECOND = 0.5
-# A step's bias falls as one over the root of the degree. So what is left at the fourth degree is as much as was removed
-# since the first, which suits a step in a tail, and over twice what was removed since the second, which suits the rest.
-AFTER_FINER_BENDS = 2
+# By its Hermite series, a step leaves about as much bias as all the bends removed. That is between these multiples of
+# what the second and third removed: the least for a step at the centre, and the most for one in a tail.
+AFTER_FINER_BENDS = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,13 @@ class SharpBends(Safeguard[PoolFit]):
         if not fit.search.sets:
             return None
         slope, variance = fit.slope
-        every, finer = (slope - fit.candidates.slope(fit.trusted, fit.adjusted(fit.trusted), k)[0] for k in (0, 1))
+        adjusted, (least, most) = fit.adjusted(fit.trusted), AFTER_FINER_BENDS
+        every, finer, last = (slope - fit.candidates.slope(fit.trusted, adjusted, k)[0] for k in range(BENDS))
+        left = max(least * finer, every, key=abs)
+        # Only the last bend tells a step in a tail from a parabola. Where it is too weak to be used, it moves nothing.
+        shown = least * finer if last else left
         # Less than a standard error costs little coverage.
-        if (AFTER_FINER_BENDS * finer) ** 2 < variance / fit.candidates.n:
+        if shown**2 < variance / fit.candidates.n:
             return None
-        held = fit.allowing((slope + max(AFTER_FINER_BENDS * finer, every, key=abs), variance))
-        return Refit(held, f"bends beyond the first move the effect by {number(finer)}")
+        left = min(left, most * finer, key=abs) if last else left
+        return Refit(fit.allowing((slope + left, variance)), f"a step would leave a bias of about {number(-left)}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ SEEDS = 6
 SWAPS = 4
 # Huber's scale of the links: squares are capped here, which leaves a normal one this mean.
 CAP, CAPPED_MEAN = 4, 0.9205
+# Chance gives no link this many standard errors, and a smaller one spreads under two to the other links.
+TIED_Z = 5
 # Links beyond this rival a usual candidate's correlation with the others, so no one factor stands out.
 MOST_SCATTER = 0.3
 # In links saved by putting a candidate after the outcome: more than a tie, and most of one.
@@ -33,6 +35,15 @@ POSSIBLE_SAVING, LIKELY_SAVING = 0.1, 0.5
 def fewest_members(confounders: int) -> int:
     """Each half must see every confounder while one more member is tested."""
     return 2 * confounders + 1
+
+
+def _robust_scale(squares: Array, variances: Array) -> float:
+    """The τ at which the squares of some links are as large as their `variances` plus τ² would make them."""
+
+    def excess(tolerance: float) -> float:
+        return float(np.minimum(squares / (variances + tolerance**2), CAP).mean() - CAPPED_MEAN)
+
+    return float(optimize.brentq(excess, 0, 2)) if len(squares) and excess(0) > 0 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +118,12 @@ class Search:
                 dropped = min(spare, max(int(np.sum(worst[members] > 1)) // 4, 1))
                 reference = self.reference(members[np.argsort(totals[members], kind="stable")[:-dropped]])
             else:
-                reference, swaps = self.reference(np.argsort(totals, kind="stable")[: self.least]), swaps + 1
+                ranked = np.argsort(totals, kind="stable")
+                # Two that are linked to each other would leave and return together, so every other round swaps one.
+                if swaps % 2:
+                    inside = reference.inside[ranked]
+                    ranked = np.r_[ranked[inside][:-1], ranked[~inside], ranked[inside][-1]]
+                reference, swaps = self.reference(ranked[: self.least]), swaps + 1
         return reference
 
     def _grow(self, reference: Reference) -> Reference:
@@ -146,17 +162,19 @@ class Search:
         """
         if self.closest is None:
             return 0.0
-        count, inside = len(self.candidates.relevant), self.closest.inside
-        pairs = np.triu((self.closest.checked & (inside | inside[:, None]))[:count, :count], 1).nonzero()
-        squares, variances = self.closest.sizes[pairs] ** 2, 1 / self.candidates.effective_rows[pairs]
+        count = len(self.candidates.relevant)
+        squares, variances = self.closest.sizes[:count, :count] ** 2, 1 / self.candidates.effective_rows[:count, :count]
+        inside = self.closest.inside[:count]
+        pairs = np.triu(self.closest.checked[:count, :count] & (inside | inside[:, None]), 1)
+        kept = ~replace(self, tolerance=_robust_scale(squares[pairs], variances[pairs]))._tied(self.closest)[:count]
+        pairs &= kept & kept[:, None]
+        found, df = _robust_scale(squares[pairs], variances[pairs]), self.spare_links
+        return found if found and 1 + found**2 / np.median(variances[pairs]) > special.chdtri(df, LEVEL) / df else 0.0
 
-        def excess(tolerance: float) -> float:
-            return float(np.minimum(squares / (variances + tolerance**2), CAP).mean() - CAPPED_MEAN)
-
-        if not len(squares) or excess(0) <= 0:
-            return 0.0
-        found, df = float(optimize.brentq(excess, 0, 2)), self.spare_links
-        return found if 1 + found**2 / np.median(variances) > special.chdtri(df, LEVEL) / df else 0.0
+    def _tied(self, reference: Reference) -> Array:
+        """Marks the outsiders that share noise with a member. That member helps to measure, and spoils, their links."""
+        largest = np.abs(self.z_scores(reference) * reference.checked)[:, reference.inside].max(axis=1)
+        return np.asarray((largest > TIED_Z) & ~reference.inside)
 
     @property
     def unseen_link(self) -> float:
@@ -214,7 +232,8 @@ class Search:
     def knot(self) -> tuple[int, ...]:
         """Three excluded candidates that share a further hidden cause, which may reach A and Y."""
         reference = self.sets[0]
-        outside = self.excluded(reference)
+        tied = self._tied(reference)
+        outside = [j for j in self.excluded(reference) if not tied[j]]
         if not (triples := math.comb(len(outside), 3)):
             return ()
         least = -special.ndtri((KNOT_LEVEL / triples) ** (1 / 3) / 2)
