@@ -13,7 +13,7 @@ from ..pages import Figure
 from . import selection
 
 TITLE = "A pool of candidates"
-ROWS, RUNS = 5000, 200
+ROWS, RUNS, FEW_RUNS = 5000, 200, 50
 BROKEN = ("outcome-effect", "local-confounder", "none-valid", "irrelevant")
 # No data tell these from a step in the confounder, so their intervals allow for one.
 ALLOWING_FOR_STEPS, STEP_WIDTH = ("saturating", "exponential", "threshold"), 4
@@ -26,6 +26,13 @@ def with_minor_factors(n=ROWS, *, seed):
     added = rng.standard_normal((n, 30)) @ rng.normal(0, 0.11, (30, simulation.data.shape[1]))
     added[:, -1] += simulation.effect * added[:, -2]
     return replace(simulation, data=simulation.data + added)
+
+
+def with_second_reading(n=ROWS, *, seed):
+    """A tenth candidate shares nearly all its noise with the fifth."""
+    simulation = candidate_pool(n, seed=seed)
+    data = simulation.data.assign(p10=simulation.data.p5 + np.random.default_rng([seed, 1]).normal(0, 0.3, n))
+    return replace(simulation, data=data, roles={**simulation.roles, "candidates": "p*"})
 
 
 def surveyed(n=ROWS, *, seed, clusters=100):
@@ -47,12 +54,12 @@ def design(name, simulate=None, n=ROWS, runs=RUNS, **settings):
 
 
 DESIGNS = [
-    *(design(name) for name in POOLS if name != "alike"),
+    *(design(name) for name in POOLS if name not in ("alike", "outcome-effect")),
+    design("outcome-effect", runs=FEW_RUNS),
     design("alike (untestable)", partial(candidate_pool, design="alike"), runs=10, kind="broken", most_wrong=None),
-    design("thirty minor factors", with_minor_factors, runs=60, kind="broken"),
-    design("covariate, clusters, weights", surveyed, runs=60),
-    *(design(name, n=1000, runs=60) for name in ("linear", "quadratic", "local-confounder", "none-valid")),
-    *(design(name, n=50_000, runs=15) for name in ("linear", "assorted", "threshold")),
+    design("covariate, clusters, weights", surveyed, runs=FEW_RUNS),
+    design("a second reading of a candidate", with_second_reading, runs=FEW_RUNS),
+    *(design(name, n=1000, runs=FEW_RUNS) for name in ("quadratic", "threshold")),
 ]
 ABLATIONS = [
     Ablation("second-confounder", design("local-confounder", runs=25)),
@@ -63,7 +70,7 @@ ABLATIONS = [
 ]
 
 
-def placebo_figure(name, use, runs, first_seed):
+def placebo_figure(name, first_seed, runs=100):
     found = []
     for seed in range(first_seed, first_seed + runs):
         study = placebos.placebo(name, seed)
@@ -76,7 +83,7 @@ def placebo_figure(name, use, runs, first_seed):
         covered = 0 in own.confidence_set, 0 in regression.confidence_set
         found.append((own.estimate, regression.estimate, *covered, width, effect.extra["tolerance"]))
     rows, columns = placebos.table(name).shape
-    what = f"Placebo ({use}): {name}; {min(rows, placebos.MOST_ROWS):,} rows, {columns - 2} candidates, {runs} runs"
+    what = f"Placebo: {name}; {min(rows, placebos.MOST_ROWS):,} rows, {columns - 2} candidates, {runs} runs"
     if not found:
         return Figure(what, "none answered")
     errors, covered, (width, tolerance) = (
@@ -104,11 +111,10 @@ def selection_figure(name, first_seed):
 
 
 def figures(first_seed):
-    for tables, use, runs in ((placebos.HELD_OUT, "held out", 100), (placebos.DEVELOPMENT, "development", 30)):
-        for name in tables:
-            try:
-                yield placebo_figure(name, use, runs, first_seed)
-            except (ImportError, FileNotFoundError):
-                yield Figure(f"Placebo ({use}): {name}", "the table is not installed")
+    for name in placebos.TABLES:
+        try:
+            yield placebo_figure(name, first_seed)
+        except (ImportError, FileNotFoundError):
+            yield Figure(f"Placebo: {name}", "the table is not installed")
     # `select_proxies` assumes that the outcome causes no treatment.
     yield from (selection_figure(name, first_seed) for name in POOLS if name not in ("alike", "outcome-effect"))
