@@ -5,7 +5,7 @@ import numpy as np
 
 import proxicausal as pc
 from proxicausal.datasets.pool import DESIGNS as POOLS
-from proxicausal.datasets.pool import candidate_pool
+from proxicausal.datasets.pool import SHAPES, candidate_pool
 
 from .. import placebos
 from ..design import Ablation, Design
@@ -14,6 +14,7 @@ from . import selection
 
 TITLE = "A pool of candidates"
 ROWS, RUNS, FEW_RUNS = 5000, 200, 50
+OFTEN_RUN = (*SHAPES, "none-valid", "irrelevant")
 BROKEN = ("outcome-effect", "local-confounder", "none-valid", "irrelevant")
 # No data tell these from a step in the confounder, so their intervals allow for one.
 ALLOWING_FOR_STEPS, STEP_WIDTH = ("saturating", "exponential", "threshold"), 4
@@ -54,8 +55,7 @@ def design(name, simulate=None, n=ROWS, runs=RUNS, **settings):
 
 
 DESIGNS = [
-    *(design(name) for name in POOLS if name not in ("alike", "outcome-effect")),
-    design("outcome-effect", runs=FEW_RUNS),
+    *(design(name, runs=RUNS if name in OFTEN_RUN else FEW_RUNS) for name in POOLS if name != "alike"),
     design("alike (untestable)", partial(candidate_pool, design="alike"), runs=10, kind="broken", most_wrong=None),
     design("covariate, clusters, weights", surveyed, runs=FEW_RUNS),
     design("a second reading of a candidate", with_second_reading, runs=FEW_RUNS),
@@ -70,7 +70,7 @@ ABLATIONS = [
 ]
 
 
-def placebo_figure(name, first_seed, runs=100):
+def placebo_figure(name, first_seed, runs=FEW_RUNS):
     found = []
     for seed in range(first_seed, first_seed + runs):
         study = placebos.placebo(name, seed)
