@@ -160,7 +160,7 @@ class Rows:
         sampling, keys, size = self.sampling, self._keys, block_rows(width)
         share = max(VARIANCE_ROWS / self.n, VARIANCE_SHARE)
 
-        def parts(block: Block) -> Mergeable:
+        def parts(block: Block) -> Any:
             kept = keys.thinned(block, share)
             pieces = (kept.take(slice(start, start + size)) for start in range(0, len(kept), size))
             return merge_all(sampling.part(piece, scores(piece)) for piece in pieces)

@@ -107,17 +107,21 @@ class CovariateTerms:
         trial_splines: Those that the screens test. Unscreened covariates have none, and their only term is 1.
         screened: The positions of the covariates that are columns, if not all.
         discounts: For each of those, what dependence between rows does to the variance of its scores.
+        reach: The columns, though not their lines, are pulled in to this many standard deviations.
     """
 
     trial_splines: AdditiveBlock | None = None
     steps: tuple[Step, ...] = ()
     screened: Array | None = None
     discounts: Array | float = 1.0
+    reach: float | None = None
 
     @classmethod
-    def lines(cls, sample: Block, discounts: Array | float = 1.0, screened: Array | None = None) -> "CovariateTerms":
-        columns = cls(screened=screened)(sample)[0]
-        return cls(AdditiveBlock.fit(columns, sample.weight), (), screened, discounts)
+    def lines(
+        cls, sample: Block, discounts: Array | float = 1.0, screened: Array | None = None, reach: float | None = None
+    ) -> "CovariateTerms":
+        columns = cls(screened=screened, reach=reach)(sample)[0]
+        return cls(AdditiveBlock.fit(columns, sample.weight), (), screened, discounts, reach)
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
         return self.of(block.matrix("covariates"))
@@ -125,6 +129,7 @@ class CovariateTerms:
     def of(self, matrix: Array) -> tuple[Array, Array]:
         """From a column of ones and the covariates."""
         columns = matrix[:, 1:] if self.screened is None else matrix[:, 1 + self.screened]
+        columns = columns.clip(-self.reach, self.reach) if self.reach else columns
         found = columns, matrix if self.trial_splines else matrix[:, :1]
         for step in self.steps:
             found = step(*found)

@@ -12,7 +12,7 @@ from ....features.nystrom import Gaussian, Nystrom, thinned
 from ....features.screening import CovariateScreen, effective_rows, least_squares, residuals, standardised
 from ....numerics.arrays import Array, row_products
 from ....numerics.ridge import RidgePath, select_penalty
-from .inputs import KernelInputs, Points, stretch
+from .inputs import FARTHEST_PROXY, KernelInputs, Points, stretch
 
 # The pilot regression has to be quick, not sharp.
 PILOT_LANDMARKS, PILOT_CANDIDATES, PILOT_LENGTH = 60, 500, 1.25
@@ -28,8 +28,10 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], d
 
     The outcome is not read. Of the covariates, only those of `by` stay in the kernels.
     """
+    # An arm's bridges are fitted without the rows that they score, and would carry a curve far out to a wild cell.
+    reach = FARTHEST_PROXY if inputs.arms else None
     screen, treatment, w = (
-        CovariateScreen(sample, CovariateTerms.lines(sample, discounts)),
+        CovariateScreen(sample, CovariateTerms.lines(sample, discounts, reach=reach)),
         standardised(sample, sample["treatment"]),
         inputs.w.warped(sample),
     )
