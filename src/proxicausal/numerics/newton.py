@@ -1,6 +1,7 @@
 """Newton's method with step halving, which says whether it found a root."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -18,6 +19,8 @@ MAX_EVALUATIONS = 100
 BRIEF_SEARCH = 20
 # When even this share of the step brings no gain, the search has met a singular Jacobian.
 SMALLEST_FRACTION = 2.0**-20
+# Secant steps go on while each leaves less than this share of ‖g‖². Towards a root at infinity they leave a quarter.
+SECANT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,7 @@ def newton(
     """Solve g(θ) = 0, where `evaluate` gives g, its Jacobian and anything worth keeping.
 
     A step is halved until it lowers ‖g‖. Trial points may overflow; they are simply rejected.
-    Where g alone costs far less, `glance` gives it. It then judges each trial, and repeats a step
-    while that halves g, as it does on the way to a root at infinity.
+    Where g alone costs far less, `glance` gives it. It then judges each trial, and carries a good one further.
     """
     equations, jacobian, kept = evaluate(start)
     point, step, fraction, moved = start, np.zeros_like(start), 1.0, True
@@ -68,10 +70,8 @@ def newton(
             if glance:
                 seen = glance(trial)
                 moved = bool(seen @ seen < equations @ equations)
-                while moved and fraction == 1 and (miss := np.abs(seen).max()) >= TOLERANCE:
-                    if not np.abs(seen := glance(trial + step)).max() < miss / 2:
-                        break
-                    trial = trial + step
+                if moved and fraction == 1:
+                    trial = _by_secants(glance, trial, seen, jacobian, step)
             if moved or not glance:
                 found = evaluate(trial)
                 moved = bool(found[0] @ found[0] < equations @ equations and np.isfinite(found[1]).all())
@@ -79,3 +79,15 @@ def newton(
             point, (equations, jacobian, kept) = trial, found
         fraction = min(1.0, 4 * fraction) if moved else fraction / 2
     return Search(point, float(np.abs(equations).max()), step, kept)
+
+
+def _by_secants(glance: Callable[[Array], Array], point: Array, seen: Array, jacobian: Array, step: Array) -> Array:
+    """Broyden's (1965) steps from `point`, where g is `seen` and which a whole `step` of Newton's has reached."""
+    with suppress(np.linalg.LinAlgError):
+        while np.abs(seen).max() >= TOLERANCE:
+            jacobian = jacobian + np.outer(seen, step / (step @ step))
+            step = np.linalg.solve(jacobian, -seen)
+            if not (found := glance(point + step)) @ found < SECANT_SHARE * seen @ seen:
+                break
+            point, seen = point + step, found
+    return point
