@@ -188,3 +188,13 @@ def test_a_confounder_that_acts_on_a_curve_is_no_varying_effect():
     stiff = pc.proximal(data, **ROLES, effect_modifiers="x", safeguards=["no-ladder"])
     assert stiff.heterogeneity().p_value < 0.001
     assert pc.proximal(data, **ROLES, effect_modifiers="x").heterogeneity().p_value > 0.05
+
+
+def test_nor_is_it_a_difference_between_subgroups():
+    def rejects(seed):
+        u, y, z, w, x = (rng := np.random.default_rng(seed)).standard_normal((5, 8000))
+        a = 1 * (rng.random(len(u)) < special.expit(u + np.sign(x)))
+        data = {"y": a + u + 0.6 * u**2 + y, "a": a, "z": u + 1.2 * z, "w": u + 1.2 * w, "high": x > 0}
+        return pc.proximal(data, **ROLES, by="high").heterogeneity().p_value < 0.05
+
+    assert sum(map(rejects, range(12))) <= 2

@@ -44,7 +44,7 @@ class HasRungs(Fit, Protocol):
 
     @property
     def compared(self) -> Estimates:
-        """The main effect alone, on a scale where it is about normal, with this model's own first stage."""
+        """The main effect, and any subgroups' gaps from it; about normal, with this model's own first stage."""
 
 
 R = TypeVar("R", bound=HasRungs)
@@ -107,13 +107,17 @@ def _limit(fit: HasRungs) -> float:
 
 
 def _move(lower: HasRungs, upper: HasRungs) -> float:
-    """Hausman's (1978) p-value for the change.
+    """Hausman's (1978) p-value for the change in the main effect, or Bonferroni's for one in some gap if less.
 
     Its variance is the difference of the two only if the lower is efficient, so it is at least half the lower's.
     """
-    low, high = _error(lower) ** 2, _error(upper) ** 2
-    change, variance = upper.compared.values[0] - lower.compared.values[0], max(high - low, low / 2)
-    return chi2_tail(change**2 / variance, 1) if 0 < variance < math.inf else 1.0
+    low, high = (each.compared.std_errors**2 * each.compared.inflation for each in (lower, upper))
+    changes, variances = upper.compared.values - lower.compared.values, map(max, high - low, low / 2)
+    main, *gaps = (
+        chi2_tail(change**2 / variance, 1) if 0 < variance < math.inf else 1.0
+        for change, variance in zip(changes, variances, strict=True)
+    )
+    return min([main, *(len(gaps) * each for each in gaps)])
 
 
 def fittable(fit: HasRungs) -> Iterator[HasRungs]:

@@ -76,12 +76,13 @@ class Methods:
 
     def refuse_for(self, method: Method, **keywords: object) -> None:
         """Refuse any of `keywords` that is not `None` and that the method cannot honour, and name those that can."""
-        for keyword, value in keywords.items():
-            if value is not None and keyword not in method.honours:
-                able = [name for name in self.addresses if keyword in self.settings_class(name).honours]
+        given = {keyword: value for keyword, value in keywords.items() if value is not None}
+        for keyword, value in given.items():
+            if keyword not in method.honours:
+                able = [name for name in self.addresses if given.keys() <= set(self.settings_class(name).honours)]
                 raise DataError(
-                    f"The method {method.name!r} cannot honour {keyword}={value!r}. Leave it out, or change method"
-                    + (f" to {' or '.join(map(repr, able))}." if able else ".")
+                    f"The method {method.name!r} cannot honour {keyword}={value!r}. Leave it out"
+                    + (f", or change method to {' or '.join(map(repr, able))}." if able else ".")
                 )
 
     def choose(self, method: "str | Method") -> Any:

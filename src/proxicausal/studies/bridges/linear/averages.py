@@ -148,17 +148,24 @@ class Averages:
         """The first contrast as a difference, in the outcome's units."""
         return self._combined(estimates, 0, self.main_row()[None])
 
+    def main_and_gaps(self, estimates: Estimates) -> Estimates:
+        """`main_difference`, and then each subgroup's less that one."""
+        main = np.eye(1, len(self.estimand.populations))
+        rows = np.kron(np.vstack([main, self._subgroups - main]), self.main_row())
+        return estimates.linear(rows * self.design.layout.variable("outcome").scale)
+
+    @property
+    def _subgroups(self) -> Array:
+        """A unit row for each subgroup's population in the first contrast."""
+        estimand = self.estimand
+        mains = [bool(each.group) and estimand.pairs[0] in estimand.pairs_in(each) for each in estimand.populations]
+        return np.eye(len(mains))[mains]
+
     def subgroup_correlation(self, own: Estimates) -> Array | None:
         """Of the subgroups' main contrasts, which share the bridge."""
-        estimand = self.estimand
-        mains = [
-            i
-            for i, each in enumerate(estimand.populations)
-            if each.group and estimand.pairs[0] in estimand.pairs_in(each)
-        ]
-        if not mains:
+        if not len(self._subgroups):
             return None
-        found = own.plain().linear(np.kron(np.eye(len(estimand.populations))[mains], self.main_row()))
+        found = own.plain().linear(np.kron(self._subgroups, self.main_row()))
         return found.covariance / np.outer(found.std_errors, found.std_errors).clip(np.finfo(float).tiny)
 
     def curve(self, own: Estimates) -> LinearCurve | None:

@@ -165,7 +165,7 @@ class LinearFit(BridgeFit):
     @cached_property
     def compared(self) -> Estimates:
         """A rung's F is the line's, scaled by their weakest correlations, as if each further term were that weak."""
-        found = self.averages.main_difference(self.estimates)
+        found = self.averages.main_and_gaps(self.estimates)
         if self.line is None or found.first_stage is None:
             return found
         own, line = ((fit.model.weakest_correlation**-2 - 1) * fit.model.n_endogenous for fit in (self, self.line))
