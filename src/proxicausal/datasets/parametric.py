@@ -35,7 +35,7 @@ def _coin(rng: np.random.Generator, log_odds: Array) -> Array:
 def two_bridges(
     n: int = 2000, *, seed: int = 0, covariates: int = 2, strength: float = 1.0, curvature: float = 0.0
 ) -> Simulation:
-    """A design after Cui et al. (2023), in which both bridges are right. Every effect is 2.
+    """A design after Cui et al. (2024), in which both bridges are right. Every effect is 2.
 
     With x = X₁ + X₂, each N(0.25, 0.25²), and P(A = 1) = expit(−0.125 x), (Z, W, U) is normal with means
     0.25 + 0.25 x + (0.25, 0.125, 0.25) A, unit variances, and covariances 0.5 with U and 0.25 otherwise.

@@ -1,4 +1,4 @@
-"""Vaccine effectiveness in a test-negative study (Li, Shi, Miao and Tchetgen Tchetgen 2023)."""
+"""Vaccine effectiveness in a test-negative study (Li, Shi, Miao and Tchetgen Tchetgen 2024)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""FindNC: triples of negative controls, found by vanishing tetrads (Kummerfeld, Lim and Shi 2022)."""
+"""FindNC: triples of negative controls, found by vanishing tetrads (Kummerfeld, Lim and Shi 2024)."""
 
 from collections.abc import Sequence
 from itertools import combinations, permutations

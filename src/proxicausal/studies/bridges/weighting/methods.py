@@ -1,4 +1,4 @@
-"""The two weighting methods (Cui, Pu, Shi, Miao and Tchetgen Tchetgen 2023)."""
+"""The two weighting methods (Cui, Pu, Shi, Miao and Tchetgen Tchetgen 2024)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Treatment bridges: weights, exponential in (X, Z), that balance (X, W).
 
 With shared slopes they go forwards: qₜ = qₜ₋₁ (1 + exp(±ηₜ)), with the sign of the treatment, makes each history's
-rows stand for all who shared it until the visit before, and makes the two arms agree on (X̄, W̄) (Cui et al. 2023;
+rows stand for all who shared it until the visit before, and makes the two arms agree on (X̄, W̄) (Cui et al. 2024;
 Ying et al. 2023). An arm apart has weights P + exp(η), where P marks the population, and agrees with that population.
 """
 
