@@ -14,7 +14,7 @@ from . import selection
 
 TITLE = "A pool of candidates"
 ROWS, RUNS, FEW_RUNS = 5000, 200, 50
-OFTEN_RUN = (*SHAPES, "none-valid", "irrelevant")
+OFTEN_RUN = (*SHAPES, "assorted", "none-valid", "irrelevant")
 BROKEN = ("outcome-effect", "local-confounder", "none-valid", "irrelevant")
 # No data tell these from a step in the confounder, so their intervals allow for one.
 ALLOWING_FOR_STEPS, STEP_WIDTH = ("saturating", "exponential", "threshold"), 4
