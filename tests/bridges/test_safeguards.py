@@ -221,3 +221,15 @@ def test_lalonde(reference_data):
     assert not everyone.confidence_set.bounded
     assert treated.confidence_set.bounded
     assert 0 in treated.confidence_set
+
+
+def test_a_proxy_that_is_often_zero_gets_a_step():
+    result = fit(designs.often_zero(0, "at random", n=100_000))
+    assert result.effects[0].inference.estimate == pytest.approx(1, abs=0.05)
+
+
+def test_an_unsettled_ladder_reaches_on_by_twice_its_last_step():
+    simulation = designs.often_zero(0, "below a limit of detection", n=50_000)
+    change = fit(simulation).adjustments.set_index("name").loc["unsettled-ladder"]
+    assert change.conf_low_after < 1 < change.conf_high_after == change.conf_high_before
+    assert change.conf_low_after < change.conf_low_before

@@ -97,6 +97,21 @@ def convex_outcome(seed, n=2000):
     return pc.datasets.Simulation(columns, ROLES | {"covariates": "x"}, 1.0)
 
 
+def often_zero(seed, kind, n=2000):
+    """Both proxies are zero in about half the rows, and the outcome is linear in the confounder."""
+    rng = np.random.default_rng(seed)
+    u, y = rng.standard_normal((2, n))
+    noise, more = rng.standard_normal((2, 2, n))
+    z, w = {
+        "at random": (more > -0.25) * np.exp(0.5 * u + 0.5 * noise),
+        "counts": (more > -0.5) * rng.poisson(np.exp(0.6 * u), (2, n)),
+        "where the confounder is low": (u + more > 0.2) * np.exp(0.4 * u + 0.5 * noise),
+        "below a limit of detection": np.maximum(u + 0.8 * noise, 0),
+    }[kind]
+    a = rng.random(n) < special.expit(0.7 * u - 0.3)
+    return pc.datasets.Simulation({"y": a + 1.2 * u + y, "a": a, "z": z, "w": w}, ROLES, 1.0)
+
+
 def lognormal_proxy(seed, n=2000):
     """The outcome proxy is a concentration that nobody logged."""
     rng, u, columns = _one_factor(seed, n)
@@ -227,6 +242,10 @@ own = partial(Design, "g-formula", runs=RUNS)
 textbook = partial(Design, "2sls", runs=RUNS, keywords={"method": "2sls"})
 CURVED_COVARIATE = own("a covariate acts on a curve", curved_covariate)
 LOGISTIC = own("logistic risk", logistic_risk)
+OFTEN_ZERO = {
+    kind: own(f"proxies often zero: {kind}", partial(often_zero, kind=kind), "weak")
+    for kind in ("at random", "counts", "where the confounder is low", "below a limit of detection")
+}
 FAINT = own("a faint second factor", faint_factor, "weak")
 COSTS = own("skewed costs, small arm", skewed_costs, "weak")
 TWO_CLUSTERS = own("2 of 40 clusters treated", partial(few_treated_clusters, treated=2), "weak")
@@ -246,6 +265,7 @@ DESIGNS += [
     *LOGISTIC.at_sizes(SIZES),
     *own("outcome convex in the confounder", convex_outcome).at_sizes(SIZES),
     *own("lognormal outcome proxy", lognormal_proxy).at_sizes(SIZES),
+    *(each for design in OFTEN_ZERO.values() for each in design.at_sizes({5_000: 100, 50_000: 60})),
     *CURVED_COVARIATE.at_sizes(SIZES),
     *own("covariates act in products", interacting_covariates).at_sizes({2_000: 400, 50_000: 100}),
     *CURVED_DOSE.at_sizes({2_000: 400, 50_000: 100}),
@@ -278,6 +298,7 @@ def figures(first_seed):
 
 
 ABLATIONS = [
+    Ablation("unsettled-ladder", *OFTEN_ZERO["below a limit of detection"].at_sizes({50_000: 60})),
     Ablation("curved-covariates", CURVED_COVARIATE),
     Ablation("curved-dose", CURVED_DOSE),
     Ablation("hidden-factors", own("redundant proxies", partial(linear_proxies, **VALID["redundant proxies"]))),

@@ -29,6 +29,8 @@ LEAST_STRENGTH = 2
 # A dearer rung enters the estimate only at the first level, since a needless one is very noisy;
 # at the second, the sets hold its answer.
 CLEAR_MOVE, POSSIBLE_MOVE = 0.005, 0.1
+# If each further step is at most two thirds of the one before, together they are at most twice the last.
+STEPS_LEFT = 2
 
 
 class HasRungs(Fit, Protocol):
@@ -86,6 +88,38 @@ class Ladder(Safeguard[HasRungs]):
         return Finding(
             diagnostic, Union(lambda: [rung]) if moves else None, trigger, "The interval holds that one too."
         )
+
+
+class HasLastStep(HasRungs, Protocol):
+    @property
+    def below(self) -> Self:
+        """The model without the last bend; the fit itself if it has none."""
+
+    @property
+    def heaped(self) -> bool:
+        """Whether a proxy's floor or ceiling is known to call for many bends, so that any move counts."""
+
+    def moved_on(self, steps: float) -> Self:
+        """With every estimate moved on by this many times what that bend moved it."""
+
+
+@dataclass(frozen=True)
+class Unsettled(Safeguard[HasLastStep]):
+    """Where the last bend that the proxies can bear still moved the estimate, the sets reach on in that direction.
+
+    Proxies that are often zero see part of the confounder's range dimly, and the bends it needs cannot be fitted.
+    """
+
+    name = "unsettled-ladder"
+    source = "the remainder of a geometric series; simulations of censored and zero-inflated proxies"
+
+    def check(self, answer: Answer[HasLastStep]) -> Finding | None:
+        fit = answer.fit
+        if fit.below is fit or ((p_value := _move(fit.below, fit)) >= POSSIBLE_MOVE and not fit.heaped):
+            return None
+        trigger = f"the last bend moved the estimate, {p_equals(p_value)}"
+        trigger = "a proxy has a floor or a ceiling, which few bends cannot follow" if fit.heaped else trigger
+        return Finding(action=Union(lambda: [fit.moved_on(STEPS_LEFT)]), trigger=trigger)
 
 
 def from_highest_affordable(line: HasRungs, rungs: Sequence[R]) -> Sequence[R]:

@@ -12,7 +12,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ...data import Block, Derived, Rows
+from ...data import Block, Derived, Rows, Variable
 from ...features.splines import AdditiveBlock, fit_splines
 from ...inference.intervals import chi2_tail
 from ...numerics.arrays import (
@@ -37,6 +37,8 @@ MOST_BENDS = 3
 SEEN_LEVEL = 1e-4
 # An index of the covariates that explains less of its variable than this has no products worth fitting.
 LEAST_EXPLAINED = 0.01
+# A floor or a ceiling that holds this share of the rows gets a step. The splines' tails follow a smaller one.
+LEAST_HEAP = 0.05
 # The name of a derived covariate that was made to multiply the proxies.
 MULTIPLIER = "score of the confounding"
 
@@ -47,6 +49,9 @@ class Rung:
 
     Attributes:
         repeated: Those of the added covariates that repeat others.
+        bends: How many of its terms are bends.
+        every_curve: All of Z's further terms are instruments, and not just one for each bend.
+        heaped: The proxies are related on a clear curve, and an outcome proxy has a floor or a ceiling.
     """
 
     form: str
@@ -54,6 +59,9 @@ class Rung:
     outcome_terms: Array
     treatment_terms: Array
     repeated: Array
+    bends: int
+    every_curve: bool
+    heaped: bool
 
     def forms(self, directions: Array, instruments: Array) -> tuple[Array, Array]:
         """W's `directions` and Z's `instruments`, each followed by the further terms, in the columns of `source`."""
@@ -79,12 +87,14 @@ class Sieve:
     Attributes:
         rows: With the terms added after each role's own columns: first the products, then the bends.
         directions: Those of W that the line has.
+        heaped: An outcome proxy has a floor or a ceiling.
     """
 
     rows: Rows
     directions: Array
     products: int
     bends_a_rung: int
+    heaped: bool
 
     @classmethod
     def of(cls, factors: Factors, rank: int, along_line: bool = False, by: Sequence[str] = ()) -> "Sieve | None":
@@ -102,9 +112,10 @@ class Sieve:
         scores = {role: _RoleScores.of(factors, role, own, along_line) for role, own in forms.items()}
         splines = fit_splines(rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS)
         ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
-        parts = {}
+        parts, heaps = {}, _heaps(rows)
         for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
-            terms = _FurtherTerms(own, splines.of_columns(start, end), None if role == "covariates" else multipliers)
+            for_proxies = () if role == "covariates" else (multipliers, heaps[role])
+            terms = _FurtherTerms(own, splines.of_columns(start, end), *for_proxies)
             if terms.size:
                 labels = [f"further term {j + 1} of {role}" for j in range(terms.size)]
                 parts[role] = Derived(
@@ -112,10 +123,20 @@ class Sieve:
                 )
         if not parts.keys() >= set(SIDES):
             return None
-        return cls(rows.adding(**parts), factors.directions[:, :rank], multipliers.forms.shape[1], 1 + along_line)
+        return cls(
+            rows.adding(**parts),
+            factors.directions[:, :rank],
+            multipliers.forms.shape[1],
+            1 + along_line,
+            bool(heaps["outcome_proxies"]),
+        )
 
-    def rungs(self, gram: Array | None = None) -> list[Rung]:
-        """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already."""
+    def rungs(self, gram: Array | None = None, may_overidentify: bool = False) -> list[Rung]:
+        """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already.
+
+        Where Z predicts the line on a clear curve, the arms need different instruments for a bend. If the
+        caller `may_overidentify`, they are then given all of Z's further terms to choose from.
+        """
         factors, layout = Factors(self.rows, self.rows.role_gram(*ROLES) if gram is None else gram), self.rows.layout
         gram, covariates = factors.gram, 1 + layout.width("covariates")
         given = np.hstack([np.eye(len(gram), covariates), factors.forms("treatment")])
@@ -124,14 +145,21 @@ class Sieve:
         instruments = forms_beyond(gram, np.hstack([z, more_z]), given)
         spare = instruments @ np.linalg.svd(instruments.T @ gram @ line)[0][:, line.shape[1] :]
         left, right, correlations = canonical_forms(gram, spare, forms_beyond(gram, more_w, np.hstack([given, line])))
+        stated = np.hstack([given, z, more_z[:, : self.products]])
+        curves = forms_beyond(gram, more_z, stated)
+        gains = curves.T @ gram @ forms_beyond(gram, w @ self.directions, stated)
+        curved = gains.size > 0 and chi2_tail(self.rows.effective_n * float(np.sum(gains**2)), gains.size) <= SEEN_LEVEL
 
         def rung(form: str, bends: int) -> Rung:
             terms = np.hstack([np.eye(more_w.shape[1], self.products), more_w.T @ right[:, :bends]])
             theirs = np.hstack([np.eye(more_z.shape[1], self.products), more_z.T @ left[:, :bends]])
+            if every_curve := bool(may_overidentify and curved and bends):
+                theirs = np.hstack([theirs, more_z.T @ curves])
             every = np.hstack([given, z, more_z @ theirs])
             new = independent_columns(inner_products(gram, every), NEW_SHARE)
             repeated = np.flatnonzero(~new[1 + layout.stated_width("covariates") : covariates])
-            return Rung(form, self.rows, terms, theirs[:, new[len(new) - theirs.shape[1] :]], repeated)
+            theirs = theirs[:, new[len(new) - theirs.shape[1] :]]
+            return Rung(form, self.rows, terms, theirs, repeated, bends, every_curve, curved and self.heaped)
 
         rungs = [rung("products of the proxies with the covariates", 0)] if self.products else []
         for j in range(len(correlations))[self.bends_a_rung - 1 :: self.bends_a_rung][:MOST_BENDS]:
@@ -140,6 +168,22 @@ class Sieve:
                 break
             rungs.append(rung(f"{plural(j + 1, 'bend')} in the proxies", j + 1))
         return rungs
+
+
+def _heaps(rows: Rows) -> dict[str, list[tuple[str, float]]]:
+    """The floors and ceilings on which many rows lie, as no earnings do. No smooth curve follows the jump there."""
+    parts = {part.name: (role, part) for role in SIDES for part, _ in rows.layout.parts[role]}
+    numbers = [
+        part for _, part in parts.values() if isinstance(part, Variable) and not (part.levels or part.two_valued)
+    ]
+    ends = [(each.name, end) for each in numbers for end in (each.low, each.high)]
+    shares = rows.mean(lambda block: np.array(_at(ends, block), dtype=float).T) if ends else []
+    found = [end for end, share in zip(ends, shares, strict=True) if share >= LEAST_HEAP]
+    return {role: [end for end in found if parts[end[0]][0] == role] for role in SIDES}
+
+
+def _at(values: Sequence[tuple[str, float]], block: Block) -> list[Array]:
+    return [block.column(name) == value for name, value in values]
 
 
 def _beside(own: Array, further: Array) -> Array:
@@ -217,21 +261,24 @@ class _RoleScores:
 
 @dataclass(frozen=True, eq=False)
 class _FurtherTerms:
-    """The first score's products with the covariates' `indices`, each score's bends, and the scores' products."""
+    """The first score's products with the covariates' `indices`, each score's bends, and the scores' products.
+
+    Last comes a step at each of the `heaps`, which are a column's name and value.
+    """
 
     scores: _RoleScores
     splines: AdditiveBlock
-    indices: _RoleScores | None
+    indices: _RoleScores | None = None
+    heaps: Sequence[tuple[str, float]] = ()
 
     @cached_property
     def size(self) -> int:
         count = self.splines.width
-        return (
-            (self.indices.forms.shape[1] if self.indices else 0) + self.splines.size - count + count * (count - 1) // 2
-        )
+        products = (self.indices.forms.shape[1] if self.indices else 0) + count * (count - 1) // 2
+        return products + self.splines.size - count + len(self.heaps)
 
     def __call__(self, block: Block) -> Array:
         scores = self.scores(block)
         products = [self.indices(block).T * scores[:, 0]] if self.indices else []
         pairs = [first * second for first, second in combinations(scores.T, 2)]
-        return np.vstack([*products, self.splines.bends(scores).T, *pairs]).T
+        return np.vstack([*products, self.splines.bends(scores).T, *pairs, *_at(self.heaps, block)]).T

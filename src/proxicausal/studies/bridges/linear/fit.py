@@ -1,6 +1,6 @@
 """One linear bridge as stated, and what the safeguards may ask of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,6 +40,7 @@ class LinearFit(BridgeFit):
         first: The fit on the columns as the user gave them, if this is another.
         faint: The last factor is one that the data leave in doubt. They cannot then show how its slope
             differs between arms, so it gets one for all.
+        steps_on: The estimates are moved on by this many times their last step up the ladder.
     """
 
     averages: Averages
@@ -51,6 +52,7 @@ class LinearFit(BridgeFit):
     left_out: int | None = None
     first: "LinearFit | None" = None
     faint: bool = False
+    steps_on: float = 0
     _other_ranks: dict[int, "LinearFit"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -103,7 +105,7 @@ class LinearFit(BridgeFit):
 
     @property
     def estimates(self) -> Estimates:
-        own = self.inference.estimates
+        own = self.stepped(self.inference.estimates, lambda below: below.inference.estimates)
         return own.with_denominator_of(self.line.estimates) if self.line else own
 
     @property
@@ -182,6 +184,27 @@ class LinearFit(BridgeFit):
         """A risk is a curve in one score of the confounder and the covariates."""
         return self.rows.layout.variable("outcome").two_valued
 
+    @property
+    def below(self) -> "LinearFit":
+        """The rung under this one, if this one adds a bend; else this fit itself."""
+        if self.line is None or not self.ladder[0].bends:
+            return self
+        lower = [fit for fit in self.line.rungs() if len(fit.ladder) > len(self.ladder)]
+        return lower[-1] if lower else self.line
+
+    @property
+    def heaped(self) -> bool:
+        return bool(self.ladder) and self.ladder[0].heaped
+
+    def moved_on(self, steps: float) -> "LinearFit":
+        return replace(self, steps_on=steps)
+
+    def stepped(self, own: Estimates, of: Callable[[Self], Estimates]) -> Estimates:
+        """This fit's `own` estimates after `steps_on`; `of` takes the same ones from the fit below."""
+        if not self.steps_on:
+            return own
+        return replace(own, values=own.values + self.steps_on * (own.values - of(self.below).values))  # type: ignore[arg-type]
+
     @cached_property
     def _next_rung(self) -> "LinearFit | None":
         if self.ladder:
@@ -190,7 +213,9 @@ class LinearFit(BridgeFit):
         if sieve is None:
             return None
         passes, averages = self._averages_on(sieve.rows, self.averages.dose_bends)
-        ladder = sieve.rungs(averages.design.role_gram)
+        ladder = sieve.rungs(
+            averages.design.role_gram, may_overidentify=self.rank == self.rows.layout.width("treatment_proxies")
+        )
         if not ladder:
             return None
         self.batch.grow(passes, averages)
@@ -220,7 +245,8 @@ class LinearFit(BridgeFit):
 
     @property
     def overidentification(self) -> ChiSquare | None:
-        return self.inference.overidentification
+        """A rung's own spare instruments say nothing of whether a treatment proxy is valid."""
+        return None if self.ladder and self.ladder[0].every_curve else self.inference.overidentification
 
     def without_each_instrument(self) -> Iterator["LinearFit"]:
         """On the line, since a rung's further instruments are made of all the treatment proxies."""

@@ -1,6 +1,6 @@
 """The linear bridge for a risk at the horizon, with variances that allow for censoring and delayed entry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -63,7 +63,9 @@ class SurvivalFit(LinearFit):
         line = self.line or self
         return Bridge(self.weighted, self.averages, self.model, line.model.among(*self.design.places_of(line.design)))
 
-    def _with_surplus(self, means: OutcomeMeans) -> OutcomeMeans:
+    def _finished(self, means: OutcomeMeans, of: Callable[["SurvivalFit"], OutcomeMeans]) -> OutcomeMeans:
+        """With any `steps_on`, and the line's surplus of instruments. `of` takes the same means from another fit."""
+        means = replace(means, estimates=self.stepped(means.estimates, lambda below: of(below).estimates))
         own, line = means.estimates.first_stage, self.estimates.first_stage
         if own is None or line is None:
             return means
@@ -73,12 +75,12 @@ class SurvivalFit(LinearFit):
     @cached_property
     def at_horizon(self) -> AtHorizon:
         found = AtHorizon.of(self._bridge, self.estimates.inflation)
-        return replace(found, means=self._with_surplus(found.means))
+        return replace(found, means=self._finished(found.means, lambda fit: fit.at_horizon.means))
 
     @cached_property
     def curves(self) -> RiskCurves:
         found = RiskCurves.of(self._bridge, self.estimates.inflation)
-        return replace(found, at_nodes=self._with_surplus(found.at_nodes))
+        return replace(found, at_nodes=self._finished(found.at_nodes, lambda fit: fit.curves.at_nodes))
 
     def comparators(self) -> list[AtHorizon]:
         """Without the proxies, and with them as ordinary covariates if there are rows enough."""
