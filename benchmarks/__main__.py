@@ -9,6 +9,7 @@ from validation import overview, pages
 
 from .case import SLOW_SECONDS, seconds, simulated, simulated_time
 from .measure import peak_megabytes, run_command
+from .slow_parts import SLOW_PARTS
 
 MILLION = 1_000_000
 # Rows, and the factor on the usual number of columns.
@@ -64,8 +65,7 @@ def main():
         if options.write:
             pages.write("benchmarks.md", family, module.TITLE, tables)
     if options.write:
-        cases = (case for module in pages.families("benchmarks").values() for case in module.CASES)
-        overview.of_benchmarks(TARGET_SPEED_UP, {case.name: case.slow_part for case in cases})
+        overview.of_benchmarks(TARGET_SPEED_UP, SLOW_PARTS)
 
 
 if __name__ == "__main__":

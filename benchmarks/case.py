@@ -29,7 +29,6 @@ class Case:
         peer: Does the same job on a `Simulation`. It imports its library itself.
         peer_rows: The most rows on which the peer ends within seconds. A wide table's count ten times.
         narrow_peer_rows: A lower limit for the usual columns, where more of them make the peer no slower.
-        slow_part: Where a profile shows the time to go, for a method that loses to its peer.
     """
 
     name: str
@@ -40,7 +39,6 @@ class Case:
     peer: Callable | None = None
     peer_rows: float = math.inf
     narrow_peer_rows: float = math.inf
-    slow_part: str = ""
 
     def arguments(self, simulation):
         return {**simulation.roles, **self.keywords}

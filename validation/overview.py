@@ -100,6 +100,6 @@ def of_benchmarks(target, reasons):
         losses[row["Method"]].append(row["Rows × columns"])
     values = {title: [max(_number(row["Speed-up"]), 0.05) for row in rows] for title, rows in timed.items() if rows}
     chart = _chart("benchmarks", values, "The peer's time over ours", target, lambda value: value < target, "log")
-    rows = [[name, "; ".join(sizes), reasons.get(name, "")] for name, sizes in losses.items()]
+    rows = [[name, "; ".join(sizes), reasons.get(name, "Not profiled")] for name, sizes in losses.items()]
     table = pages.table([f"Under {target}× its peer", "At rows × columns", "Where the time goes"], rows)
     pages.write("benchmarks.md", "overview", TITLE, [chart, table, _misses(found)])

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from .studies.selection import rank_test as rank_test
     from .studies.selection import select_proxies as select_proxies
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that a call pays only for the method that it runs.
 _ADDRESSES = {
