@@ -199,9 +199,15 @@ def test_a_cluster_called_na_is_a_cluster_unless_the_others_are_numbers(tmp_path
     assert fit(csv(DATA.assign(land=DIGITS.site.replace("3", "NA")), tmp_path), cluster="land").n_dropped == 50
 
 
-@pytest.mark.parametrize(("firm", "keywords"), [((ROW + 9000).astype(str), {}), (ROW + 9000, {"categorical": "site"})])
-def test_the_advice_for_identifiers_is_to_cluster(firm, keywords):
-    with pytest.raises(pc.DataError, match="give the column as cluster") as error:
+@pytest.mark.parametrize(
+    ("firm", "keywords", "advice"),
+    [
+        ((ROW + 9000).astype(str), {}, "give it as absorb or cluster"),
+        (ROW + 9000, {"categorical": "site"}, "identifier of rows.*Leave it out"),
+    ],
+)
+def test_the_advice_for_identifiers_is_to_cluster_or_to_leave_them_out(firm, keywords, advice):
+    with pytest.raises(pc.DataError, match=advice) as error:
         fit(DATA.assign(site=firm), **keywords)
     assert "bands" not in str(error.value)
 

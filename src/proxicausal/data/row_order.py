@@ -5,6 +5,7 @@ rows are independent, neighbouring sums of such products are uncorrelated. Sorti
 mean follow the sorted columns, so what they and a slow trend explain is taken out first.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ COLUMNS_A_ROLE = 3
 FEWEST_SUMS = 32
 # Rows that occur more often than this on average are the cells of a table, listed in the order of their values.
 MOST_COPIES = 10
+# So are weighted rows that are no more than the cells, and at least one for this many.
+LISTED_CELLS = 4
 # Values are cut at this many standard deviations, so that a few large products do not hide the rest.
 CLIP = 1.5
 # Independent rows pass this z in under one table of a thousand, over all lengths of sums.
@@ -48,8 +51,7 @@ SORTED_SHARE = 0.75
 
 
 def row_order_evidence(rows: Rows, roles: Mapping[str, Role]) -> RowOrderEvidence | None:
-    tabulated = rows.n > MOST_COPIES * rows.stored_rows
-    if rows.sampling.clustered or tabulated or (first := _first_rows(rows, roles)) is None:
+    if rows.sampling.clustered or _is_table_of_cells(rows) or (first := _first_rows(rows, roles)) is None:
         return None
     block, given, columns, outcome = first
     if rows.absorbed and rows.absorbed.allows_for_order(block):
@@ -85,6 +87,13 @@ def in_row_order(rows: Rows, roles: Mapping[str, Role]) -> Rows:
     return depending(rows, [series])
 
 
+def _is_table_of_cells(rows: Rows) -> bool:
+    """Whether the rows list combinations of values, with their counts or their probabilities."""
+    cells = math.prod(len(each.levels or each.values) for each in rows.layout.variables.values())
+    listed = rows.layout.sampling.weights is not None and rows.stored_rows <= cells <= LISTED_CELLS * rows.stored_rows
+    return listed or rows.n > MOST_COPIES * rows.stored_rows
+
+
 def _first_rows(rows: Rows, roles: Mapping[str, Role]) -> tuple[Block, Array, Array, Array] | None:
     """With one row a column: their covariates; their other columns, an outcome first; and that outcome as it is."""
     covariates = [keyword for keyword, role in roles.items() if role.covariate]
@@ -106,7 +115,7 @@ def _first_rows(rows: Rows, roles: Mapping[str, Role]) -> tuple[Block, Array, Ar
     if not fresh.all():
         fresh[1:] |= np.diff(given).any(axis=0)
         given, columns, outcome = given[:, fresh], columns[:, fresh], outcome[fresh]
-    return (block, given, columns, outcome) if len(columns) > 1 else None
+    return (block, given, columns, outcome) if len(columns) > 1 and len(outcome) >= FEWEST_SUMS else None
 
 
 def _net(values: Array, given: Array) -> Array:
