@@ -167,7 +167,7 @@ def clustered_by(rows: Rows, factors: Sequence[Factor]) -> Rows:
     sampling = replace(rows.layout.sampling, cluster=tuple(each.alias for each in factors))
     keys = {each.alias: KeyedSums.of(each.levels.to_numpy(), np.empty((len(each.levels), 0))) for each in factors}
     rows = replace(rows, layout=replace(rows.layout, sampling=sampling))
-    rows = with_design(rows, rows.source, Profile(keys=keys), {}).with_arm_clusters("treatment")
+    rows = with_design(rows, rows.source, Profile(keys=keys), {}).with_arm_clusters()
     if not order:
         return rows
     each_row = Cells((), rows.stored_rows, pd.Index([]), np.empty(0))

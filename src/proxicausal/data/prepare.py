@@ -141,7 +141,7 @@ def _with_roles(rows: Rows, plan: Plan) -> Rows:
 
 def _with_arms(rows: Rows, plan: Plan, treatment: str | None) -> Rows:
     """Count the clusters in the treatment's arms, and describe them."""
-    rows = rows.with_arm_clusters("treatment") if len(plan.names.get("treatment", ())) == 1 else rows
+    rows = rows.with_arm_clusters() if len(plan.names.get("treatment", ())) == 1 else rows
     keyed = {name: plan.request.keyword(name) for name in rows.layout.variables}
     treatment = treatment or next((name for name, role in keyed.items() if is_treatment(role)), None)
     return rows if treatment is None else described(rows, keyed, treatment)

@@ -220,12 +220,12 @@ class Rows:
         """The same rows, taken as independent."""
         return replace(self, summary=replace(self.summary, n_clusters=None), arm_clusters=np.inf, ways=(), cells=None)
 
-    def with_arm_clusters(self, role: str) -> "Rows":
+    def with_arm_clusters(self) -> "Rows":
         """The residuals of an arm in few clusters hide their shared noise, so the design must limit the df."""
-        arms = np.arange(len(self.layout.variable(role).levels))
+        arms = np.arange(len(self.layout.variable("treatment").levels))
         if not (self.sampling.has_clusters and len(arms)):
             return self
-        sizes = self.sampling.cluster_totals(self, lambda block: (block.values(role)[:, None] == arms) * 1.0)
+        sizes = self.sampling.cluster_totals(self, lambda block: (block.values("treatment")[:, None] == arms) * 1.0)
         return replace(self, arm_clusters=float((sizes.sum(axis=0) ** 2 / (sizes**2).sum(axis=0)).min()))
 
     def require(self, parameters: int, spare: int = 10) -> None:

@@ -112,10 +112,10 @@ class Sampling:
         """An integer for each row, shared by rows that a fold must keep together."""
         return self.ways[0].groups(block) if self.ways else None
 
-    def cluster_totals(self, rows: Passes, values: Scores, width: int | None = None) -> Array:
+    def cluster_totals(self, rows: Passes, values: Scores) -> Array:
         """The weighted sum of `values` in each of the groups of `has_clusters`, one row a group."""
         way = self.ways[0]
-        return rows.reduce(lambda block: way.sums(block, _weighted(block, values(block))), width).totals()[1]
+        return rows.reduce(lambda block: way.sums(block, _weighted(block, values(block)))).totals()[1]
 
     def is_population(self, counts: Array, outcomes: int = 1) -> bool:
         """Whether the weights are the probabilities of listed cells, so that the rows are no sample.

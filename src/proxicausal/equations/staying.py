@@ -125,7 +125,7 @@ class Stayers(Rows):
     @classmethod
     def of(cls, cohort: Cohort, model: StayingWeights | None = None) -> "Stayers":
         rows = reweighted(cohort, model or Remaining())
-        rows = rows.with_arm_clusters("treatment") if "treatment" in rows.layout.roles else rows
+        rows = rows.with_arm_clusters() if "treatment" in rows.layout.roles else rows
         return cls(**fields_of(rows), cohort=cohort, model=model, jacobian=model.jacobian(cohort) if model else None)
 
     @cached_property

@@ -64,16 +64,7 @@ class RankPolicy:
     certain: float = 1e-6
 
 
-@dataclass(frozen=True)
-class RankChoice:
-    """The number of factors for the estimate, the test for one more, and whether the sets must allow for that one."""
-
-    count: int
-    test: ChiSquare | None
-    doubtful: bool
-
-
-def choose_rank(test_beyond: Callable[[int], ChiSquare | None], counts: range, policy: RankPolicy) -> RankChoice:
+def choose_rank(test_beyond: Callable[[int], ChiSquare | None], counts: range, policy: RankPolicy) -> int:
     """The first of `counts` beyond which no factor is certain, and at most one is possible."""
 
     def seen(count: int, level: float) -> bool:
@@ -83,7 +74,7 @@ def choose_rank(test_beyond: Callable[[int], ChiSquare | None], counts: range, p
     for count in counts:
         if not (seen(count, policy.certain) or (seen(count, policy.possible) and seen(count + 1, policy.possible))):
             break
-    return RankChoice(count, test_beyond(count), seen(count, policy.possible))
+    return count
 
 
 def spare_moments(variables: int, factors: int) -> int:

@@ -50,13 +50,11 @@ class HiddenFactors(Safeguard[HasRank]):
     def choose(self, fit: HasRank) -> Refit[HasRank] | None:
         if fit.rank_is_given or len(fit.ranks) == 1:
             return None
-        choice = choose_rank(fit.test_beyond, fit.ranks, self.policy)
-        if choice.count == fit.rank or choice.test is None:
+        count = choose_rank(fit.test_beyond, fit.ranks, self.policy)
+        if count == fit.rank or (test := fit.test_beyond(count)) is None:
             return None
-        trigger = (
-            f"{plural(choice.count, self.noun)} of a possible {fit.rank}; another has {p_equals(choice.test.p_value)}"
-        )
-        return Refit(fit.with_rank(choice.count), trigger)
+        trigger = f"{plural(count, self.noun)} of a possible {fit.rank}; another has {p_equals(test.p_value)}"
+        return Refit(fit.with_rank(count), trigger)
 
     def check(self, answer: Answer[HasRank]) -> Finding:
         fit = answer.fit

@@ -51,9 +51,9 @@ class Strata:
         return cls.from_table(CountTable.of(rows, rows.layout.inputs(*TABLE_ROLES), outcome_values))
 
     @classmethod
-    def of_one_proxy(cls, rows: Rows, role: str) -> "Strata":
-        """The same with `role` as the outcome proxy, and an axis of length 1 for the treatment proxy."""
-        roles = {**rows.layout.roles, "treatment_proxies": (), "outcome_proxies": rows.layout.roles[role]}
+    def of_one_proxy(cls, rows: Rows) -> "Strata":
+        """The same with the role "proxy" as the outcome proxy, and an axis of length 1 for the treatment proxy."""
+        roles = {**rows.layout.roles, "treatment_proxies": (), "outcome_proxies": rows.layout.roles["proxy"]}
         return cls.of(replace(rows, layout=replace(rows.layout, roles=roles)))
 
     @classmethod

@@ -76,7 +76,7 @@ def restore_effect(
     check_treatment(rows.layout.variable("treatment"), None)
     check_scale(rows.layout.variable("outcome"), scale)
     estimand_asked = Estimand.of(rows.layout, estimand, groups, contrast, scale or "difference", alpha)
-    matrix, strata = ErrorMatrix.read(error_matrix, rows.layout.variable("proxy")), Strata.of_one_proxy(rows, "proxy")
+    matrix, strata = ErrorMatrix.read(error_matrix, rows.layout.variable("proxy")), Strata.of_one_proxy(rows)
     answer = guards.apply(RestorationFit(strata, estimand_asked, matrix))
     effects, diagnostics = answer.fit.report(answer)
     return Result(

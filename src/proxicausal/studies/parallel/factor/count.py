@@ -68,7 +68,7 @@ class NestedFactorModels:
             if not _has_settled(before, models.residuals):
                 continue
             # Only now are the tests sound. The count that they reach is kept, or the rounds could cycle.
-            least = choose_rank(models.test_beyond, models.counts(given), RankPolicy()).count
+            least = choose_rank(models.test_beyond, models.counts(given), RankPolicy())
             if least <= count:
                 break
         return models

@@ -36,7 +36,7 @@ class FurtherFactors(Safeguard[SparseEffectsFit]):
     source = "Bartlett (1950); Johnstone (2001)"
 
     def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
-        count = choose_rank(fit.models.test_beyond, fit.models.counts(fit.question.n_confounders), RankPolicy()).count
+        count = choose_rank(fit.models.test_beyond, fit.models.counts(fit.question.n_confounders), RankPolicy())
         trigger = f"{plural(count, 'factor')}, as fewer do not fit"
         return None if count == fit.factors else Refit(replace(fit, factors=count), trigger)
 
