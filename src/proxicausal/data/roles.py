@@ -61,6 +61,12 @@ class Role:
         return cls(columns, reading, required=False, covariate=True)
 
     @classmethod
+    def covariates_with(cls, columns: Columns | None, groups: Iterable[str]) -> "Role":
+        """The columns that define subgroups act as covariates, named among them or not."""
+        named = as_names(columns, "covariates")
+        return cls.covariates(named + [name for name in groups if name not in named])
+
+    @classmethod
     def treatment(cls, column: Columns, treatment_type: str | None = None) -> "Role":
         if treatment_type is None:
             return cls(column, "treatment", single=True)

@@ -160,14 +160,13 @@ def read_rows(
     **table: Unpack[TableKeywords],
 ) -> Rows:
     """The checked rows, in the roles that the method gives them."""
-    named = as_names(covariates, "covariates")
     grouping = dict.fromkeys([*question.by, *question.effect_modifiers])
     roles = {
         "outcome": Role(outcome, "number", single=True),
         "treatment": Role.treatment(treatment, treatment_type),
         "treatment_proxies": Role(treatment_proxies),
         "outcome_proxies": Role(outcome_proxies),
-        "covariates": Role.covariates(named + [name for name in grouping if name not in named]),
+        "covariates": Role.covariates_with(covariates, grouping),
     }
     if event is not None:
         roles["event"] = Role(event, single=True, checked=False)

@@ -88,17 +88,13 @@ def proximal_distribution(
         NotIdentifiedError: The data cannot answer.
     """
     guards = Safeguards.of((ManyProxies(), *SieveFit.safeguards, *TabulatedFit.safeguards), safeguards)
-    levels, groups, adjusted = (
-        _levels(quantiles),
-        columns_of(data, "by", {"by": by}, **table),
-        as_names(covariates, "covariates"),
-    )
+    levels, groups = _levels(quantiles), columns_of(data, "by", {"by": by}, **table)
     roles = {
         "outcome": Role(outcome, single=True),
         "treatment": Role.treatment(treatment, treatment_type),
         "treatment_proxies": Role(treatment_proxies),
         "outcome_proxies": Role(outcome_proxies),
-        "covariates": Role.covariates(adjusted + [name for name in groups if name not in adjusted]),
+        "covariates": Role.covariates_with(covariates, groups),
     }
     categories = [*as_names(categorical, "categorical"), *groups]
     summariser = Summariser.under(guards)

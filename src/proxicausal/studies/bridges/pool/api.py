@@ -81,7 +81,7 @@ def proximal_pool(
         [name for name in on if name in {each.name for each in offered}]
         for offered in (SAFEGUARDS, ScoreBridge.safeguards)
     )
-    groups, named = columns_of(data, "by", {"by": by}, **table), as_names(covariates, "covariates")
+    groups = columns_of(data, "by", {"by": by}, **table)
     question = Question(estimand, groups, contrast, scale, n_confounders, alpha=alpha, seed=seed, safeguards=of_bridge)
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < 1):
         raise DataError(f"tolerance is {tolerance!r}; it is a correlation, from 0 to below 1, such as 0.05.")
@@ -90,7 +90,7 @@ def proximal_pool(
         "outcome": Role(outcome, "number", single=True),
         "treatment": Role.treatment(treatment, treatment_type),
         "candidates": Role(candidates),
-        "covariates": Role.covariates(named + [name for name in groups if name not in named]),
+        "covariates": Role.covariates_with(covariates, groups),
     }
     rows = prepare(data, roles, categorical=[*as_names(categorical, "categorical"), *groups], seed=seed, **table)
     arms, count, fewest = (

@@ -63,12 +63,12 @@ def restore_effect(
         NotIdentifiedError: An arm is empty in some stratum, or the matrix is singular or refuted.
     """
     guards = Safeguards.of(RestorationFit.safeguards, safeguards)
-    groups, adjusted = columns_of(data, "by", {"by": by}, **table), as_names(covariates, "covariates")
+    groups = columns_of(data, "by", {"by": by}, **table)
     roles = {
         "outcome": Role(outcome, "number", single=True),
         "treatment": Role.treatment(treatment),
         "proxy": Role(proxy, single=True),
-        "covariates": Role.covariates(adjusted + [name for name in groups if name not in adjusted]),
+        "covariates": Role.covariates_with(covariates, groups),
     }
     categories = [*as_names(categorical, "categorical"), *groups]
     rows = prepare(data, roles, categorical=categories, seed=seed, **table)
