@@ -20,6 +20,7 @@ from ..results import Diagnostic
 from ..results.wording import plural
 from .answer import Answer, Fit
 from .rules import Correct, Finding, Safeguard
+from .weak_proxies import WeakProxies
 
 # With this many rows or events behind an estimate, the corrections change its interval by under 2%.
 PLENTY = 100
@@ -256,3 +257,7 @@ class FewEvents(Safeguard[HasLeverage]):
             return None
         correct = Correct(partial(_by_leverage, LeverageCorrection.for_few_events, leverage))
         return Finding(action=correct, trigger="an arm may have too few events or large values")
+
+
+# What every bridge does to its intervals, in this order.
+INTERVALS = (SmallSample(), WeakProxies(), FewUnits(), FewEvents())

@@ -20,11 +20,10 @@ from ....safeguards import Answer, Safeguard, Safeguards
 from ....safeguards.confounding import confounding
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
-from ....safeguards.small_samples import FewEvents, FewUnits, LeverageCorrection, Leveraged, SmallSample
-from ....safeguards.weak_proxies import Strength, WeakProxies
+from ....safeguards.small_samples import LeverageCorrection, Leveraged
+from ....safeguards.weak_proxies import Strength
 from .strata import Strata
 
-INTERVALS = (SmallSample(), WeakProxies(), FewUnits(), FewEvents())
 # The models whose means are found together: the fit's own, and its two comparators.
 OWN, CRUDE, ADJUSTED = range(3)
 

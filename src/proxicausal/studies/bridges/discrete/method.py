@@ -10,11 +10,12 @@ from ....results import Result
 from ....results.estimand import check_treatment
 from ....safeguards.hidden_factors import with_one_more
 from ....safeguards.overlap import Overlap
+from ....safeguards.small_samples import INTERVALS
 from ....safeguards.weak_proxies import Strength
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .bridge import TableBridge, levels_assumption
 from .categories import as_categories
-from .means import INTERVALS, TableFit
+from .means import TableFit
 from .restrictions import LevelTests, TableLevels
 from .strata import TABLE_ROLES, Strata
 

@@ -23,7 +23,7 @@ from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Extrapolation, Overlap
 from ....safeguards.rules import UNFITTABLE
-from ..discrete.means import INTERVALS
+from ....safeguards.small_samples import INTERVALS
 from ..factors import ROLES, Factors
 from ..sieve import Rung, Sieve
 from .arms import ArmSums, LinearBridges

@@ -14,11 +14,11 @@ from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....results.estimand import Estimand
 from ....safeguards.overlap import Extrapolation, Overlap
-from ....safeguards.small_samples import LeverageCorrection
+from ....safeguards.small_samples import INTERVALS, LeverageCorrection
 from ....safeguards.weak_proxies import Strength
 from ..discrete.bridge import TableBridge, levels_assumption
 from ..discrete.categories import with_codes_as_levels
-from ..discrete.means import INTERVALS, Regression
+from ..discrete.means import Regression
 from ..discrete.restrictions import LevelTests, TableLevels
 from ..discrete.strata import PROXY_ROLES, TABLE_ROLES, Strata, level_counts, most_cells, outcome_values
 from .effects import Report

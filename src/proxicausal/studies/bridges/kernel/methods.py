@@ -11,9 +11,8 @@ from ....results import Result
 from ....safeguards import SafeguardNames, Safeguards
 from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.overlap import Overlap
-from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
+from ....safeguards.small_samples import INTERVALS
 from ....safeguards.smoothing_bias import SmoothingBias
-from ....safeguards.weak_proxies import WeakProxies
 from ...calls import require_whole
 from ..question import BridgeMethod, Question
 from .analysis import MAX_COLUMNS, KernelAnalysis
@@ -33,8 +32,7 @@ from .safeguards import (
 
 # The first are built into the fit. Of the others, only the count of factors changes the estimate.
 DEPARTURES = (EvenScales(), ScreenedCovariates(), LinearProxies(), DoseResolution())
-INTERVALS = (SmoothingBias(), SmallSample(), WeakProxies(), FewUnits(), FewEvents())
-CHECKS = (*INTERVALS, HiddenFactors(), BridgeResidual(), Overlap())
+CHECKS = (SmoothingBias(), *INTERVALS, HiddenFactors(), BridgeResidual(), Overlap())
 
 # Fewer landmarks cannot follow a curve; with more, one eigendecomposition takes several seconds.
 LANDMARK_RANGE = (10, 2000)

@@ -13,9 +13,10 @@ from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
+from ....safeguards.small_samples import INTERVALS
 from ..linear.curved_dose import CurvedDose
 from ..linear.fit import LinearFit
-from ..linear.methods import INTERVALS, LinearMethod
+from ..linear.methods import LinearMethod
 from ..linear.sparse_levels import SparseLevels
 from ..question import Question
 from .conditional import conditional_effects

@@ -16,8 +16,7 @@ from ....safeguards.hidden_factors import HiddenFactors, with_one_more
 from ....safeguards.ladder import Ladder, Unsettled
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
-from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
-from ....safeguards.weak_proxies import WeakProxies
+from ....safeguards.small_samples import INTERVALS
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .curved_dose import CurvedDose
 from .design import BRIDGE_ROLES, LinearBridge
@@ -25,7 +24,6 @@ from .fit import LinearFit
 from .lasting_confounder import LastingConfounder
 from .sparse_levels import SparseLevels
 
-INTERVALS = (SmallSample(), WeakProxies(), FewUnits(), FewEvents())
 FOR_FIXED_EFFECTS = (AbsorbedClusters(), LastingConfounder())
 
 

@@ -15,8 +15,7 @@ from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
-from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
-from ....safeguards.weak_proxies import WeakProxies
+from ....safeguards.small_samples import INTERVALS
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import stated_rank
 from .stages import Stages
@@ -67,7 +66,7 @@ class TwoStageMethod(BridgeMethod):
     title: ClassVar[str]
     scale: ClassVar[str]
     safeguards: ClassVar[Sequence[Safeguard[Any]]] = (
-        *(CountLinks(), CurvedCovariates(), SmallSample(), WeakProxies(), FewUnits(), FewEvents()),
+        *(CountLinks(), CurvedCovariates(), *INTERVALS),
         *(HiddenFactors(), Overidentification(), Ladder(), Overlap(offers_att=False)),
     )
 

@@ -13,7 +13,8 @@ from ....results.wording import p_equals, plural
 from ....safeguards import Answer, Finding, Refuse, Safeguard
 from ....safeguards.overidentification import MISFIT_LEVEL
 from ....safeguards.overlap import Overlap
-from ..discrete.means import INTERVALS, TableFit
+from ....safeguards.small_samples import INTERVALS
+from ..discrete.means import TableFit
 from ..discrete.restrictions import cell_test
 from .error_matrix import ErrorMatrix
 from .restored import Restored

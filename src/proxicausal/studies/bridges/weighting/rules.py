@@ -13,8 +13,7 @@ from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
 from ....safeguards.rules import UNFITTABLE
-from ....safeguards.small_samples import FewEvents, FewUnits, SmallSample
-from ....safeguards.weak_proxies import WeakProxies
+from ....safeguards.small_samples import INTERVALS
 from .fit import RegimeFit
 
 Rules = tuple[Safeguard[Any], ...]
@@ -90,6 +89,5 @@ def _balanced(fit: RegimeFit) -> str:
 
 def offered(curves: Safeguard[Any], weighted: bool = True, offers_att: bool = True) -> Rules:
     """`curves` is the safeguard that bends the covariates."""
-    intervals: Rules = SmallSample(), WeakProxies(), FewUnits(), FewEvents()
     models: Rules = HiddenFactors(), Overidentification(), OwnSlopes(), *[NearestWeights()] * weighted, Ladder()
-    return curves, *intervals, *models, Overlap(offers_att)
+    return curves, *INTERVALS, *models, Overlap(offers_att)
