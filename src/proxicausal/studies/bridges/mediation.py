@@ -27,6 +27,7 @@ from ...safeguards.curved_covariates import CurvedCovariates
 from ...safeguards.small_samples import LeverageCorrection
 from ..calls import study
 from .api import read_rows
+from .factors import SIDES
 from .imputed import pooled
 from .parametric.fit import Stack, stated_rank
 from .parametric.rungs import FurtherTerms
@@ -41,7 +42,6 @@ from .weighting.rules import OwnSlopes, offered
 
 # The estimates are each arm's mean outcome, then the treated outcome's mean with each arm's mediator.
 PAIRS = {"direct": (0, 2), "indirect": (2, 3), "total": (0, 3)}
-PROXIES = "outcome_proxies", "treatment_proxies"
 COLUMNS = (*ROLES, "mediator")
 # With 1,500 rows an arm, these shares of the untreated lie beyond all the treated when their mediators are 1.7 and
 # 2.6 standard deviations apart. Past the first the weights miss a curve, and past the second only a model speaks.
@@ -123,7 +123,7 @@ class Pathways(Regimes):
         at, unit = rows.layout.positions(*COLUMNS), np.eye(len(gram))
         predicted = np.concatenate([at["outcome"], at["treatment"], at["mediator"]])
         predictions = unit[:, :given] @ np.linalg.solve(gram[:given, :given], gram[:given, predicted])
-        partners = np.hstack([unit[:, at[role]] for role in PROXIES] + [forms_beyond(gram, predictions, unit[:, :1])])
+        partners = np.hstack([unit[:, at[role]] for role in SIDES] + [forms_beyond(gram, predictions, unit[:, :1])])
         splines, (treated, score) = fit_splines(rows, lambda block: block["mediator"], PROXY_KNOTS), self._log_tilt
         largest = np.log(rows.effective_n * gram[0] @ treated) / 2  # no weight passes √n
 
@@ -138,7 +138,7 @@ class Pathways(Regimes):
     def _log_tilt(self) -> tuple[Array, Array]:
         """The forms of the treated, and of log ω: the weights that give them the other arm's mediators, if normal."""
         gram, at = self.rows.role_gram(*COLUMNS), self.rows.layout.positions(*COLUMNS)
-        x, w, z, a, m = (np.eye(len(gram))[:, at[role]] for role in ("covariates", *PROXIES, "treatment", "mediator"))
+        x, w, z, a, m = (np.eye(len(gram))[:, at[role]] for role in ("covariates", *SIDES, "treatment", "mediator"))
         constant, (reference, treated) = np.eye(len(gram), 1), self.wanted
         arms = np.hstack([constant - a.sum(axis=1, keepdims=True), a])
         # The treatment does not move W, so W judges the shift. The weights may depend only on the instruments.
@@ -171,7 +171,7 @@ class Pathways(Regimes):
     def mediator_terms(self, line: Terms) -> Terms:
         """The mediator's bends, and its products with the covariates, the `line`'s proxies and their instruments."""
         space, copies = self.space, np.eye(self.rows.layout.width("mediator"))
-        w, z = (space.forms(role) for role in PROXIES)
+        w, z = (space.forms(role) for role in SIDES)
         with_w, with_z, rest = np.hsplit(space.further[:, :-1], len(copies) * np.cumsum([w.shape[1], z.shape[1]]))
         plain = np.hstack([self.visits[0].indicators, line.covariates, space.forms("mediator"), rest])
         new = independent_columns(plain.T @ space.gram @ plain, NEW_SHARE)[plain.shape[1] - rest.shape[1] :]
@@ -326,7 +326,6 @@ class Mediation(BridgeMethod):
         problem.require(problem.sizes, layout.width("covariates", "mediator") + rank)
         stated = MediationFit(self, rows, question, problem, rank, weighted=False)
         answer = self.guards(question.safeguards).apply(stated.variant())
-        fields = answer.fit.result_fields(answer)
         through = in_words(mediators)
         return MediationResult(
             title="Proximal mediation",
@@ -338,5 +337,5 @@ class Mediation(BridgeMethod):
                 f"In each arm, bridges with {answer.fit.form} follow the confounder's effect on the outcome.",
             ),
             sample=rows.summary,
-            **fields | {"details": fields["details"] | {"mediator": mediators}},
+            **answer.fit.result_fields(answer, mediator=mediators),
         )

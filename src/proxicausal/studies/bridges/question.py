@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from ...data import Layout, Role, Rows
 from ...inference.intervals import Inference
-from ...results import Result
+from ...results import Diagnostic, Diagnostics, Effect, Result
 from ...results.estimand import Contrast, Estimand
 from ...results.wording import in_words
 from ...safeguards import Answer, SafeguardNames, Safeguards
+from ...safeguards.hidden_factors import with_one_more
 from ...safeguards.many_proxies import ManyProxies
 from ...safeguards.overlap import Extrapolation
 from ...safeguards.rules import UNFITTABLE
@@ -96,6 +97,25 @@ class BridgeFit:
             return self.method.fit(self.rows.as_stated(), replace(self.question, estimand="att")).effects[0].inference
         except UNFITTABLE:
             return None
+
+
+def usual_fields(answer: Answer[Any], effects: Sequence[Effect], *checks: Diagnostic, **details: Any) -> dict[str, Any]:
+    """The fields of a `Result` that every bridge with hidden factors fills alike."""
+    fit = answer.fit
+    return {
+        "method": fit.method.name,
+        "effects": tuple(effects),
+        "diagnostics": Diagnostics([*answer.diagnostics, *checks]),
+        "alpha": fit.alpha,
+        "seed": fit.question.seed,
+        "record": answer.record,
+        "details": {
+            "n_confounders": fit.rank,
+            "strength": fit.estimates.strength,
+            "with_one_more_confounder": with_one_more(answer),
+            **details,
+        },
+    }
 
 
 def proxy_assumptions(layout: Layout) -> tuple[str, ...]:

@@ -21,9 +21,8 @@ from .parametric.space import Space, View
 from .parametric.terms import NO_ROWS, Terms, log_determinant
 from .question import BridgeMethod, Question, proxy_assumptions
 from .weighting.fit import RegimeFit
-from .weighting.methods import BALANCE_TITLE
 from .weighting.regimes import Regimes
-from .weighting.result import BALANCE_ROWS, WeightingResult, balance_table
+from .weighting.result import WeightingResult
 from .weighting.rules import NearestWeights, OwnSlopes, offered
 
 
@@ -259,9 +258,9 @@ class TestNegative(BridgeMethod):
         answer = guards.apply(
             NegativesFit(self, rows, question, problem, rank).variant(nearest=NearestWeights.name in guards)
         )
-        fit = answer.fit
-        balance = balance_table(fit.base.space, fit.weighting, estimand.pairs[0])
-        return VaccineResult(
+        return VaccineResult.of(
+            answer,
+            rows,
             title="Proximal test-negative study",
             assumptions=(
                 *proxy_assumptions(rows.layout),
@@ -269,11 +268,6 @@ class TestNegative(BridgeMethod):
                 f"Neither {treatment.name} nor the treatment proxies affect the other illnesses, or who among the ill "
                 "is tested.",
                 "The risk ratio is the same for everyone; otherwise this is the ratio among those who would be tested.",
-                f"{fit.assumption}.",
+                f"{answer.fit.assumption}.",
             ),
-            sample=rows.summary.noting(*fit.notes),
-            tables={"Weights": fit.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
-            balance=balance,
-            histogram=fit.weighting.histogram,
-            **fit.result_fields(answer),
         )

@@ -2,22 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ....data import Rows
 from ....errors import DataError
-from ....results import Diagnostic, Diagnostics, Effect, FittedBridge, Result
+from ....results import Diagnostic, Effect, FittedBridge, Result
 from ....results.wording import plural
 from ....safeguards import Answer
 from ....safeguards.absorbed_clusters import AbsorbedClusters, fixed_effects_assumed
 from ....safeguards.confounding import confounding
 from ....safeguards.curved_covariates import CurvedCovariates
-from ....safeguards.hidden_factors import HiddenFactors, with_one_more
+from ....safeguards.hidden_factors import HiddenFactors
 from ....safeguards.ladder import Ladder, Unsettled
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import INTERVALS
-from ..question import BridgeMethod, Question, proxy_assumptions
+from ..question import BridgeMethod, Question, proxy_assumptions, usual_fields
 from .curved_dose import CurvedDose
 from .design import BRIDGE_ROLES, LinearBridge
 from .fit import LinearFit
@@ -49,15 +49,9 @@ class LinearMethod(BridgeMethod):
         effects = fit.estimand.effects(averages.means(own), crude, adjusted, averages.unanswerable)
         return Result(
             title=self.title,
-            method=self.name,
-            effects=tuple(effects),
-            diagnostics=Diagnostics([*answer.diagnostics, moved_by_proxies(fit, effects[0])]),
             assumptions=(*proxy_assumptions(rows.layout), self.model_assumption(fit), *fixed_effects_assumed(rows)),
             sample=fit.rows.summary.noting(*averages.notes()),
-            alpha=fit.alpha,
-            seed=fit.question.seed,
-            record=answer.record,
-            details=usual_details(answer),
+            **usual_fields(answer, effects, moved_by_proxies(fit, effects[0])),
             subgroup_correlation=averages.subgroup_correlation(own),
             dose_response=averages.curve(own),
             outcome_bridge=FittedBridge(layout, (*BRIDGE_ROLES, "treatment"), LinearBridge.of(fit.design, fit.model)),
@@ -71,14 +65,6 @@ def moved_by_proxies(fit: LinearFit, main: Effect) -> Diagnostic:
     same = math.isclose(unaided.estimate, (main.crude or unaided).estimate)
     tools = "proxies" if same else "proxies, beside the curves,"
     return confounding(change, replace(main, crude=unaided), fit.alpha, tools)
-
-
-def usual_details(answer: Answer[Any]) -> dict[str, Any]:
-    return {
-        "n_confounders": answer.fit.rank,
-        "strength": answer.fit.estimates.strength,
-        "with_one_more_confounder": with_one_more(answer),
-    }
 
 
 @dataclass(frozen=True)

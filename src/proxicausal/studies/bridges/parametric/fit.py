@@ -16,14 +16,13 @@ from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import Array, canonical_forms, residual_forms
-from ....results import Diagnostic, Diagnostics, Effect
+from ....results import Diagnostic, Effect
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
-from ....safeguards.hidden_factors import with_one_more
 from ....safeguards.ladder import from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
-from ..question import BridgeFit
+from ..question import BridgeFit, usual_fields
 from .link_slopes import LinkSlopes
 from .rungs import FurtherTerms, Sieves
 from .space import Space, View
@@ -214,7 +213,7 @@ class StackedFit(BridgeFit):
         roles = [role for role in self.space.roles if role.endswith("treatment_proxies")]
         return (self.base.variant(distrusted=int(at)) for role in roles for at in self.space.positions[role])
 
-    def result_fields(self, answer: Answer[Any], *checks: Diagnostic) -> dict[str, Any]:
+    def result_fields(self, answer: Answer[Any], *checks: Diagnostic, **details: Any) -> dict[str, Any]:
         """The fields of a `Result` that every method fills alike."""
         effects = self.effects(answer.estimates(lambda fit: fit.estimates), *map(answer.corrected, self._comparators()))
         change = self.inference.change.with_denominator_of(self.base.inference.change)
@@ -222,19 +221,7 @@ class StackedFit(BridgeFit):
         # The headline's estimate without proxies has no curves, so it is not where this move starts.
         tools = "proxies, beside the curves," if self.straight else "proxies"
         moved = confounding(self.main_difference(change).infer(self.alpha)[0], unaided, self.alpha, tools)
-        return {
-            "method": self.method.name,
-            "effects": tuple(effects),
-            "diagnostics": Diagnostics([*answer.diagnostics, moved, *checks]),
-            "alpha": self.alpha,
-            "seed": self.question.seed,
-            "record": answer.record,
-            "details": {
-                "n_confounders": self.rank,
-                "strength": self.estimates.strength,
-                "with_one_more_confounder": with_one_more(answer),
-            },
-        }
+        return usual_fields(answer, effects, moved, *checks, **details)
 
     def _comparators(self) -> list[Estimates]:
         """One pass: the crude estimates and any adjusted ones, on the columns as they were given."""

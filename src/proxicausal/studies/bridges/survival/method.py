@@ -13,12 +13,12 @@ from ....data import Level, Role, Rows
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
-from ....results import Diagnostics, Effect
+from ....results import Effect
 from ....results.estimand import Estimand
 from ....results.wording import label, plural
 from ....safeguards import Answer
-from ..linear.methods import FOR_FIXED_EFFECTS, GFormula, moved_by_proxies, usual_details
-from ..question import BridgeMethod, Question, proxy_assumptions
+from ..linear.methods import FOR_FIXED_EFFECTS, GFormula, moved_by_proxies
+from ..question import BridgeMethod, Question, proxy_assumptions, usual_fields
 from .cohort import Cohort, ticks_of
 from .curves import GuardedCurves
 from .events import Events, require_event
@@ -77,17 +77,12 @@ class Survival(BridgeMethod):
         ]
         if cohort.delayed:
             assumptions.append(f"Entry is unrelated to the risk and the confounder, given {given(DelayedEntry.name)}.")
+        moved = moved_by_proxies(fit, effects[0])
         return RiskResult(
             title=self.title,
-            method=self.name,
-            effects=tuple(effects),
-            diagnostics=Diagnostics([*answer.diagnostics, moved_by_proxies(fit, effects[0])]),
             assumptions=(*proxy_assumptions(rows.layout), *assumptions),
             sample=rows.summary.noting(*notes, *fit.averages.notes()),
-            alpha=fit.alpha,
-            seed=question.seed,
-            record=answer.record,
-            details=usual_details(answer) | {"horizon": cohort.horizon, "cause": cohort.events.causes[0]},
+            **usual_fields(answer, effects, moved, horizon=cohort.horizon, cause=cohort.events.causes[0]),
             curves=_curves(answer),
         )
 

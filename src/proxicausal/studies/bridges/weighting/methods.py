@@ -18,10 +18,8 @@ from ..parametric.fit import stated_rank
 from ..question import BridgeMethod, Question, proxy_assumptions
 from .fit import RegimeFit
 from .regimes import Regimes
-from .result import BALANCE_ROWS, WeightingResult, balance_table
+from .result import WeightingResult
 from .rules import NearestWeights, offered
-
-BALANCE_TITLE = "Balance: the largest differences between the arms, in standard deviations"
 
 
 @dataclass(frozen=True)
@@ -58,20 +56,16 @@ class WeightingMethod(BridgeMethod):
     def fit(self, rows: Rows, question: Question) -> Result:
         answer = self.answer(self._arms(rows.everyone(), question), question, self.guards(question.safeguards))
         fit = answer.fit
-        balance = balance_table(fit.base.space, fit.weighting, fit.estimand.pairs[0])
-        return WeightingResult(
+        return WeightingResult.of(
+            answer,
+            rows,
             title=self.title,
             assumptions=(
                 *proxy_assumptions(rows.layout),
                 "Every treatment is possible at every value of the confounder and the covariates.",
                 f"{fit.assumption}.",
             ),
-            sample=rows.summary.noting(*fit.notes),
-            tables={"Weights": fit.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
             outcome_bridge=_outcome_bridge(fit) if self.augmented and question.estimand == "ate" else None,
-            balance=balance,
-            histogram=fit.weighting.histogram,
-            **fit.result_fields(answer),
         )
 
     def _arms(self, rows: Rows, question: Question) -> Regimes:

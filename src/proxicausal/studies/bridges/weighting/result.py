@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ....data import Rows
 from ....numerics.arrays import Array
 from ....results import Result
+from ....safeguards import Answer
 from ..parametric.space import Space
 from .balance import WEIGHT_EDGES, Weighting
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 # The summary and the plot show the outcome proxies and the worst-balanced covariates, this many in all.
 BALANCE_ROWS = 15
+BALANCE_TITLE = "Balance: the largest differences between the arms, in standard deviations"
 
 
 def balance_table(space: Space, weighting: Weighting, pair: tuple[int, int]) -> pd.DataFrame:
@@ -48,6 +51,20 @@ class WeightingResult(Result):
 
     balance: pd.DataFrame
     histogram: Array
+
+    @classmethod
+    def of(cls, answer: Answer[Any], rows: Rows, **fields: Any) -> Self:
+        """`fields` are those that differ between the methods, such as the title."""
+        fit = answer.fit
+        balance = balance_table(fit.base.space, fit.weighting, fit.estimand.pairs[0])
+        return cls(
+            sample=rows.summary.noting(*fit.notes),
+            tables={"Weights": fit.weighting.sizes(), BALANCE_TITLE: balance.head(BALANCE_ROWS)},
+            balance=balance,
+            histogram=fit.weighting.histogram,
+            **fit.result_fields(answer),
+            **fields,
+        )
 
     def plot_weights(self, ax: "Axes | None" = None) -> "Axes":
         """The distribution of the treatment bridge's weights in each arm."""
