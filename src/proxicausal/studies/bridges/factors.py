@@ -69,11 +69,7 @@ class Factors:
 
     def stated_rank(self, given: int | None) -> int:
         """The user's number, or else as many as the proxies allow."""
-        if given is not None and given not in self.ranks:
-            raise DataError(
-                f"n_confounders is {given}, but that needs as many proxies of each kind, and there "
-                f"are {self.ranks[-1]}."
-            )
+        require_proxies_for(given, self.ranks[-1])
         return given or self.ranks[-1]
 
     def test_beyond(self, rank: int) -> ChiSquare | None:
@@ -140,6 +136,11 @@ class Factors:
 
 def features(block: Block) -> Array:
     return block.matrix(*ROLES)
+
+
+def require_proxies_for(given: int | None, most: int) -> None:
+    if given is not None and given > most:
+        raise DataError(f"n_confounders is {given}, but that needs as many proxies of each kind, and there are {most}.")
 
 
 def check_proxy_count(rows: Rows) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ....data import Rows
 from ....equations.m_estimation import Quantities, Solution, stacked_estimates
-from ....errors import DataError
 from ....inference.estimates import Estimates, FirstStage
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare, chi_square
@@ -22,6 +21,7 @@ from ....safeguards.confounding import confounding
 from ....safeguards.ladder import from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
+from ..factors import require_proxies_for
 from ..question import BridgeFit, usual_fields
 from .link_slopes import LinkSlopes
 from .rungs import FurtherTerms, Sieves
@@ -245,10 +245,7 @@ def _jointly(space: Space, groups: Sequence[Sequence[Quantities]]) -> tuple[Esti
 def stated_rank(problem: Problem, given: int | None) -> int:
     """The user's number of factors, or else as many as the proxies allow."""
     counts = [each.most for each in problem.loadings]
-    if given is not None and given > min(counts):
-        raise DataError(
-            f"n_confounders is {given}, but that needs as many proxies of each kind, and there are {min(counts)}."
-        )
+    require_proxies_for(given, min(counts))
     return given or max(counts)
 
 
