@@ -177,7 +177,7 @@ def _heaps(rows: Rows) -> dict[str, list[tuple[str, float]]]:
         part for _, part in parts.values() if isinstance(part, Variable) and not (part.levels or part.two_valued)
     ]
     ends = [(each.name, end) for each in numbers for end in (each.low, each.high)]
-    shares = rows.mean(lambda block: np.array(_at(ends, block), dtype=float).T) if ends else []
+    shares = rows.mean(lambda block: np.array(_at(ends, block), dtype=float).T) if ends else np.zeros(0)
     found = [end for end, share in zip(ends, shares, strict=True) if share >= LEAST_HEAP]
     return {role: [end for end in found if parts[end[0]][0] == role] for role in SIDES}
 
