@@ -252,7 +252,7 @@ def test_the_report_shows_a_call_that_repeats_the_estimate(tmp_path):
     exec(result.call.code(), names)
     assert np.array_equal(numbers(names["fit"]), numbers(result))
     result.report(tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text().count("<img") == 2
+    assert (tmp_path / "report.html").read_text().count("<img") == 3  # with the plot of overlap
 
 
 def test_names_cannot_become_markup_or_terminal_codes():

@@ -34,6 +34,8 @@ BALANCING = "balancing curves"
 
 # The roles whose columns the covariates' terms must predict, where a study has them.
 TARGET_ROLES = (*BRIDGE_ROLES, "outcomes", "treatments")
+# The name of the derived covariates that the screening adds.
+SCREENED = "screened terms"
 # A bias under this many standard errors costs about a point of coverage, and is not worth many terms.
 SLIGHT_MOVE = 1 / 3
 
@@ -263,7 +265,7 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: in
             kept = simpler
     labels = [f"screened term {j + 1}" for j in range(len(kept))]
     values = partial(_further, screen.terms, kept)
-    part = Derived("screened terms", labels, layout.inputs("covariates"), layout, values)
+    part = Derived(SCREENED, labels, layout.inputs("covariates"), layout, values)
     return rows.adding(covariates=part) if labels else rows
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from ..data import Rows
-from ..features.curves import Curvature, with_curves
+from ..data import Layout, Rows
+from ..features.curves import SCREENED, Curvature, with_curves
 from ..results import Diagnostic
-from ..results.wording import in_words, p_equals
+from ..results.wording import in_words, p_equals, plural
 from .answer import Answer, Fit
 from .rules import Finding, Refit, Safeguard
 
@@ -37,7 +37,7 @@ class CurvedCovariates(Safeguard[HasCovariates]):
         arms = rows.layout.variable("treatment") if "treatment" in rows.layout.roles else None
         rows_a_fit = (min(arms.counts) if arms and arms.levels else rows.n) / found.design_effect
         larger = with_curves(rows, found.curved, rows_a_fit, found.products, found.for_balance)
-        return None if larger is rows else Refit(fit.on(larger), f"a curve in {in_words(found.names(rows.layout))}")
+        return None if larger is rows else Refit(fit.on(larger), _described(found, larger.layout))
 
     def check(self, answer: Answer[HasCovariates]) -> Finding | None:
         found, layout = answer.fit.curvature, answer.fit.rows.layout
@@ -46,8 +46,14 @@ class CurvedCovariates(Safeguard[HasCovariates]):
         fitted = any(
             layout.stated_width(role) < layout.width(role) for role in layout.roles if role.endswith("covariates")
         )
-        if names := in_words(found.names(layout)) if found.curved or found.products else "":
-            verdict = f"The data show a curve in {names}, which the model {'has' if fitted else 'lacks'}."
+        if names := _described(found, layout) if found.curved or found.products else "":
+            verdict = f"The data show {names}, which the model {'has' if fitted else 'lacks'}."
         else:
             verdict = f"No covariate shows a curve ({p_equals(found.p_value)})."
         return Finding(Diagnostic("linearity", found.statistic, found.p_value, verdict, bool(names) and not fitted))
+
+
+def _described(found: Curvature, layout: Layout) -> str:
+    screened = sum(len(kept) for parts in layout.parts.values() for part, kept in parts if part.name == SCREENED)
+    further = f", and {plural(screened, 'further term')} found by screening" if screened else ""
+    return f"a curve in {in_words(found.names(layout))}{further}"
