@@ -43,7 +43,7 @@ def draw_pictures():
     plt.switch_backend("agg")
     for page in PAGES:
         picture = DOCS / "images" / f"{page.stem.lower()}.png"
-        if f"images/{picture.name}" in page.read_text(encoding="utf-8"):
+        if code_blocks(page) and f"images/{picture.name}" in page.read_text(encoding="utf-8"):
             with (
                 tempfile.TemporaryDirectory() as folder,
                 contextlib.chdir(folder),
