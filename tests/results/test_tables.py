@@ -5,7 +5,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import proxicausal as pc
-from proxicausal.datasets import linear_proxies
+from proxicausal.datasets import cohort_proxies, linear_proxies, skewed_outcomes
 
 SIMULATION = linear_proxies(500)
 
@@ -21,6 +21,15 @@ def test_a_fit_shares_its_row_with_a_regression():
     row = maketables.ETable([regression, ours]).df.xs("new drug", level=1).iloc[0].tolist()
     assert row[0].startswith(f"{regression.params['new_drug']:.3f}")
     assert row[1].startswith(f"{ours.tidy().estimate[0]:.3f}")
+
+
+def test_a_column_is_headed_by_the_risk_and_its_horizon():
+    cohort, several = cohort_proxies(1000), skewed_outcomes(2000)
+    fits = [
+        pc.proximal(cohort.data, **cohort.roles | {"horizon": 2}),
+        pc.parallel_outcomes(several.data, **several.roles),
+    ]
+    assert list(maketables.ETable(fits).df.columns.get_level_values(0)) == ["the risk of event=1 by time=2", "Outcomes"]
 
 
 def test_names_cannot_act_in_latex_or_word():

@@ -25,7 +25,7 @@ COMMANDS = {
     "instrumental": "an instrument, for a treatment that may be mismeasured",
     "identify": "whether a graph allows the effect to be found, and how",
     "compare": "several proximal methods side by side",
-    "sensitivity": "how invalid a proxy must be to overturn a linear bridge's answer",
+    "sensitivity": "how invalid a proxy must be to overturn an answer",
     "heterogeneity": "whether a proximal effect varies, between subgroups or with modifiers",
     "policy": "whom to treat, and what that gains",
     "restore-effect": "an effect from one proxy with known errors",

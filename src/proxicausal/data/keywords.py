@@ -19,7 +19,7 @@ class TableKeywords(TypedDict, total=False):
         weights: Sampling weights; their scale does not matter.
         counts: How many times each row occurs.
         cluster: Marks rows that are not independent: one column, or two for two-way clusters. In a survey, the PSU.
-        time: The order of a series whose rows are correlated.
+        time: The order of a series whose rows are correlated. It is not a time to an event.
         strata: A survey's strata.
         lonely: For a stratum with one PSU: "refuse" (the default), "adjust", "average" or "certainty".
         replicate_weights: A survey's replicate weights, instead of its strata and PSUs.

@@ -52,7 +52,9 @@ class PaperTable:
 
     @property
     def __maketables_depvar__(self) -> str:
-        outcomes = {effect.outcome for effect in self.effects}
+        """A row with a label of its own, such as a restricted mean beside a risk, names its outcome there."""
+        unlabelled = [effect for effect in self.effects if effect.label is None]
+        outcomes = {effect.outcome for effect in unlabelled or self.effects}
         return _inert(str(self.effects[0].outcome)) if len(outcomes) == 1 else "Outcomes"
 
     @property

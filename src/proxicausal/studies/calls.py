@@ -66,7 +66,7 @@ class Methods:
 
     def settings_class(self, name: str) -> Any:
         if name not in self.addresses:
-            raise DataError(f"There is no method {name!r} here; choose from {listing(list(self.addresses))}.")
+            raise DataError(f"There is no method {name!r} here; choose from {', '.join(map(repr, self.addresses))}.")
         return load(self.addresses[name], self.package)
 
     @property
