@@ -57,10 +57,11 @@ def _chart(name, values, label, target, is_bad, scale):
 
 def _misses(found, also=lambda row: False):
     def named(row):
-        return row.get("Figure") or f"{row['Method']}, {row['Design']}, {row['Rows']} rows"
+        return row.get("Figure") or f"{row['Method']} ({row['Design']})"
 
     missed = {
-        title: [named(row) for row in rows if row.get("") == MISSED or also(row)] for title, rows in found.items()
+        title: dict.fromkeys(named(row) for row in rows if row.get("") == MISSED or also(row))
+        for title, rows in found.items()
     }
     lines = [f"- {_link(title)}: {'; '.join(names)}." for title, names in missed.items() if names]
     return "\n".join(["Where it falls short:", "", *lines]) if lines else "No target is missed."

@@ -65,7 +65,7 @@ def figures():
         for method in METHODS:
             short, long = run(method, SHORT), run(method, LONG)
             growth, slowing = long.peak / short.peak - 1, long.processor / short.processor
-            yield Figure(f"`{method}`, {SHORT:,} rows × 24 columns of Parquet", str(short))
+            yield Figure(f"`{method}`, {SHORT:,} rows × 24 columns of Parquet", f"{short.peak:,.0f} MB")
             yield Figure(f"`{method}`, {LONG:,} rows", str(long), "under 1 GB", long.peak < MOST_MEGABYTES)
             yield Figure(f"`{method}`, change in the peak", f"{growth:+.0%}", "within 30%", abs(growth) < MOST_GROWTH)
             yield Figure(f"`{method}`, CPU time for ten times the rows", f"{slowing:.1f}×")

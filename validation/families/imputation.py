@@ -98,7 +98,7 @@ DESIGNS = [
         for strength in strengths
     ),
     Design("g-formula, 5 tables", "Varying effect; three columns missing", varying_effect, keywords=FEW, runs=80),
-    Design("g-formula, rows dropped", "The same", varying_effect, "broken", runs=80, most_wrong=None),
+    Design("g-formula, rows dropped", "Three columns missing", varying_effect, "broken", runs=80, most_wrong=None),
     Design("g-formula, 5 tables", "Categories missing", categories, keywords=FEW, runs=150),
     Design("g-formula, 5 tables", "Treated clusters; outcome missing", treated_clusters, keywords=FEW, runs=80),
     Design("g-formula, 5 tables", "Curved covariate; outcome missing", curved_covariate, keywords=FEW, runs=80),

@@ -85,7 +85,7 @@ DESIGNS = [
     broken("60 a side, a factor that only W sees", one_sided_factor),
     broken("6 a side, a factor that only W sees", partial(one_sided_factor, columns=6)),
     broken("8 a side, a factor that only W barely sees", faint_one_sided_factor),
-    broken("4 a side, the same", partial(faint_one_sided_factor, columns=4), most_wrong=None),
+    broken("4 a side, a factor that only W barely sees", partial(faint_one_sided_factor, columns=4), most_wrong=None),
     broken("30 a side, the same, at half the loading", partial(faint_one_sided_factor, columns=30, loading=0.065)),
     broken("60 a side, a factor that only Z sees", partial(one_sided_factor, seen_by="z")),
     broken("two slices of one embedding", two_slices),
