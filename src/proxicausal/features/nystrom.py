@@ -147,7 +147,7 @@ def random_pivots(
     weight: Array | None = None,
     tolerance: float = TOLERANCE,
 ) -> Array:
-    """The rows chosen by blocked, randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2023).
+    """The rows chosen by blocked, randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber 2025).
 
     A point is proposed in proportion to its weight times the variance that the earlier pivots
     leave it.

@@ -60,7 +60,7 @@ class Ladder(Safeguard[HasRungs]):
     """
 
     name = "ladder"
-    source = "Lepski (1991); Chen and Christensen (2018); limits from simulations of curved confounding"
+    source = "Lepski (1991); Chen, Christensen and Kankanala (2024); limits from simulations of curved confounding"
 
     def choose(self, fit: HasRungs) -> Refit[HasRungs] | None:
         reached, reason, least = fit, "", math.inf

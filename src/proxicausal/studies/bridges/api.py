@@ -55,7 +55,7 @@ def proximal(
 
     With outcome Y, treatment A, covariates X, treatment proxies Z and outcome proxies W, an
     outcome bridge h solves E[Y − h(W, A, X) | Z, A, X] = 0, and then E[Y(a)] = E[h(W, a, X)]
-    (Miao, Geng and Tchetgen Tchetgen 2018; Tchetgen Tchetgen et al. 2020).
+    (Miao, Geng and Tchetgen Tchetgen 2018; Tchetgen Tchetgen et al. 2024).
 
     Args:
         data: A pandas, polars, Arrow or Dask table, or a file's path.

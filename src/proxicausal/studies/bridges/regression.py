@@ -1,4 +1,4 @@
-"""Proximal regressions for ratios: of means and rates, and of odds (Liu, Park, Li and Tchetgen Tchetgen 2024)."""
+"""Proximal regressions for ratios: of means and rates, and of odds (Liu, Park, Li and Tchetgen Tchetgen 2025)."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Proximal additive hazards (Li, Linderman, Shi and Tchetgen Tchetgen 2024)."""
+"""Proximal additive hazards (Li, Linderman, Shi and Tchetgen Tchetgen 2025)."""
 
 import math
 from collections.abc import Sequence

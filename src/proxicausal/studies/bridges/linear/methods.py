@@ -73,7 +73,7 @@ class GFormula(LinearMethod):
 
     The bridge h = b' (1, W, X) ⊗ (1, A) is fitted by two-stage least squares with instruments
     (1, Z, X) ⊗ (1, A), and E[Y(a)] is its mean over the rows with A set to a (Tchetgen Tchetgen
-    et al. 2020). With fewer treatment proxies than outcome proxies, as many canonical directions of W enter.
+    et al. 2024). With fewer treatment proxies than outcome proxies, as many canonical directions of W enter.
     """
 
     name = "g-formula"
