@@ -21,11 +21,6 @@ def study(tmp_path_factory):
     return str(path)
 
 
-def test_an_unknown_method_is_answered_with_every_known_one(study, capsys):
-    assert main(["proximal", study, *ROLES, "--method", "cox"]) == 2
-    assert "'survival', 'additive-hazards'." in capsys.readouterr().err
-
-
 def test_the_demo_holds_the_answer_of_the_trial(capsys):
     assert main(["demo", "--json"]) == 0
     effect = json.loads(capsys.readouterr().out)["effects"][0]

@@ -233,3 +233,9 @@ def test_additive_hazards_gives_no_curve_that_its_test_rejects():
     assert found.diagnostics["constant_difference"].concern
     assert not found.confidence_set.bounded
     assert found.risk_difference([0.25, 2]).estimate.tolist() == pytest.approx([0.1, -0.09], abs=0.05)
+
+
+def test_a_call_for_coxs_model_is_answered_with_both_survival_methods():
+    study = pc.datasets.cohort_proxies(200)
+    with pytest.raises(pc.DataError, match="'survival', 'additive-hazards'"):
+        pc.proximal(study.data, **study.roles, method="cox")
