@@ -1,5 +1,3 @@
 """The command line: each public function is a subcommand with the same words."""
 
 from .commands import main
-
-__all__ = ["main"]

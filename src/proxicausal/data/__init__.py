@@ -16,32 +16,3 @@ from .sampling import Sampling, Sandwich
 from .subsamples import Folds
 from .summary import ProxySummaries, SampleSummary
 from .variables import natural_order
-
-__all__ = [
-    "ROW_ORDER",
-    "Block",
-    "Codes",
-    "Columns",
-    "Data",
-    "Derived",
-    "Folds",
-    "Layout",
-    "Level",
-    "Net",
-    "ProxySummaries",
-    "Role",
-    "Rows",
-    "SampleSummary",
-    "Sampling",
-    "Sandwich",
-    "TableKeywords",
-    "Variable",
-    "as_names",
-    "columns_of",
-    "level_text",
-    "listing",
-    "natural_order",
-    "new_blocks",
-    "prepare",
-    "without_copies",
-]

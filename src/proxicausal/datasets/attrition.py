@@ -9,8 +9,6 @@ from scipy.special import expit
 from ..periods import Period
 from .simulation import Simulation
 
-__all__ = ["cohort_visits", "missing_outcomes"]
-
 
 def missing_outcomes(
     n: int = 3000, *, seed: int = 0, dropout: Literal["observed", "hidden"] = "observed", strength: float = 1.0

@@ -11,8 +11,6 @@ from scipy.special import comb, expit, ndtr
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["categorical_proxies", "continuous_proxies", "misclassified_confounder"]
-
 QUARTILES = (0.25, 0.5, 0.75)
 # Halving an interval of 100 this often leaves less than rounding error.
 BISECTIONS = 60

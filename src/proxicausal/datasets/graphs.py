@@ -14,8 +14,6 @@ from ..errors import DataError
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["graph_example", "random_graph"]
-
 # Each node's intercept and its parents' coefficients, on the logit scale; parents count as −1 or 1.
 # Causes come before their effects. Names that start with U are hidden, and those with A are treatments.
 _EXAMPLES: dict[str, dict[str, tuple[float, dict[str, float]]]] = {

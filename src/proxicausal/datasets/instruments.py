@@ -12,8 +12,6 @@ from ..errors import DataError
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["instrumented_demand", "instrumented_dose"]
-
 ERROR_LAWS = ("normal", "mixture", "skewed", "heavy")
 # The quartiles of the demand design's price, from ten million draws.
 PRICE_QUARTILES = (15.26, 20.495)

@@ -15,8 +15,6 @@ from scipy.special import expit, ndtr
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["curved_arms", "curved_dose", "demand_proxies", "mastouri_proxies", "wu_proxies"]
-
 # The integrands are smooth on each piece, so this many nodes give the true curves to eight digits.
 NODES = 200
 

@@ -10,8 +10,6 @@ from ..errors import DataError
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["categorical_outcomes", "many_outcomes", "skewed_outcomes"]
-
 
 def skewed_outcomes(
     n: int = 2000,

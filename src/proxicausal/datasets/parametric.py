@@ -11,8 +11,6 @@ from ..numerics.arrays import Array
 from ..periods import Period
 from .simulation import Simulation
 
-__all__ = ["binary_proxies", "count_proxies", "longitudinal_proxies", "survival_proxies", "two_bridges"]
-
 
 def _simulation(
     columns: Mapping[str, Array], covariates: Array, effect: float, truth: Mapping[str, Any], **roles: str

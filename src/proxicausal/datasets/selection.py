@@ -9,8 +9,6 @@ from ..errors import DataError
 from ..numerics.arrays import Array
 from .simulation import Simulation
 
-__all__ = ["linked_treatments", "many_treatments", "six_treatments"]
-
 # Each has mean 0 and variance 1.
 NOISES: Mapping[str, Callable[[np.random.Generator, tuple[int, int]], Array]] = {
     "gaussian": lambda rng, shape: rng.standard_normal(shape),

@@ -1,27 +1,22 @@
 """Plots of curves: against a dose, or the size of a violation."""
 
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ..numerics.arrays import Array
-from ..results import wording
+from ..results import Result, wording
+from ..results.conditional import ConditionalEffects, Policy
+from ..results.dose_response import DoseResponse, Doses, SubgroupCurves
 from .plots import ADJUSTED, CRUDE, GUIDE, PALETTE, axes, legend_above, plain
-
-if TYPE_CHECKING:
-    from ..results import Result
-    from ..results.conditional import ConditionalEffects, Policy
-    from ..results.dose_response import DoseResponse, Doses
-    from ..results.subgroup_curves import SubgroupCurves
 
 # The histogram of the doses takes this share of the plot's height, below the curves.
 HISTOGRAM_HEIGHT = 0.12
 
 
-def dose_response(result: "DoseResponse", ax: Axes | None = None) -> Axes:
+def dose_response(result: DoseResponse, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     table, level = result.curve(), wording.level(result.alpha)
     doses = table["treatment"].to_numpy()
@@ -31,8 +26,8 @@ def dose_response(result: "DoseResponse", ax: Axes | None = None) -> Axes:
         shown.append(result.crude_curve.estimates(doses).values)
         ax.plot(doses, shown[-1], color=CRUDE, linestyle="--", label=plain(result.crude_label))
     _fit_height(ax, np.concatenate(shown))
-    shade(ax, table, "conf", ADJUSTED, 0.25, f"{level} interval at each dose")
-    shade(ax, table, "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
+    _shade(ax, table, "treatment", "conf", ADJUSTED, 0.25, f"{level} interval at each dose")
+    _shade(ax, table, "treatment", "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
     unsupported = table[~table["supported"]]
     if len(unsupported):
         style = {"color": "black", "markersize": 5, "zorder": 4}
@@ -43,24 +38,24 @@ def dose_response(result: "DoseResponse", ax: Axes | None = None) -> Axes:
     return _finish(ax, result)
 
 
-def subgroup_curves(result: "SubgroupCurves", ax: Axes | None = None) -> Axes:
+def subgroup_curves(result: SubgroupCurves, ax: Axes | None = None) -> Axes:
     """The first subgroups' curves, as many as there are colours, with pointwise intervals."""
     ax = axes(ax)
     tables = {name: result.curve(group=name) for name in list(result.subgroups)[: len(PALETTE)]}
     _fit_height(ax, np.concatenate([table[["estimate", "conf_low", "conf_high"]] for table in tables.values()]))
     for (name, table), colour in zip(tables.items(), PALETTE, strict=False):
         ax.plot(table["treatment"], table["estimate"], color=colour, linewidth=2, label=plain(name, 30))
-        shade(ax, table, "conf", colour, 0.15)
+        _shade(ax, table, "treatment", "conf", colour, 0.15)
     return _finish(ax, result)
 
 
-def violations(result: "Result", curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def violations(result: Result, curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The main effect against the size of each violation."""
     ax, main = axes(ax), result.effects[0]
     _fit_height(ax, np.append(curves[["estimate", "conf_low", "conf_high"]], main.no_effect))
     for (name, curve), colour in zip(curves.groupby("violation", sort=False), cycle(PALETTE)):
         ax.plot(curve["standardised"], curve["estimate"], color=colour, label=plain(str(name)))
-        shade(ax, curve.assign(treatment=curve["standardised"]), "conf", colour, 0.15)
+        _shade(ax, curve, "standardised", "conf", colour, 0.15)
     for draw, position in ((ax.axhline, main.no_effect), (ax.axvline, 0)):
         draw(position, color=GUIDE, linewidth=0.8, linestyle="--")
     ax.set_xlabel("Size of the violation, in standard deviations")
@@ -69,21 +64,21 @@ def violations(result: "Result", curves: pd.DataFrame, ax: Axes | None = None) -
     return ax
 
 
-def effect_curve(result: "ConditionalEffects", modifier: str, ax: Axes | None = None) -> Axes:
+def effect_curve(result: ConditionalEffects, modifier: str, ax: Axes | None = None) -> Axes:
     ax, main, level = axes(ax), result.effects[0], wording.level(result.alpha)
-    table = result.effect_curve(modifier).rename(columns={"value": "treatment"})
+    table = result.effect_curve(modifier)
     _fit_height(ax, np.append(table[["estimate", "band_low", "band_high"]], 0))
-    ax.plot(table["treatment"], table["estimate"], color=ADJUSTED, linewidth=2, label="Estimate")
+    ax.plot(table["value"], table["estimate"], color=ADJUSTED, linewidth=2, label="Estimate")
     ax.axhline(main.inference.estimate, color=CRUDE, linestyle="--", label="Average effect")
-    shade(ax, table, "conf", ADJUSTED, 0.25, f"{level} interval at each value")
-    shade(ax, table, "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
+    _shade(ax, table, "value", "conf", ADJUSTED, 0.25, f"{level} interval at each value")
+    _shade(ax, table, "value", "band", ADJUSTED, 0.12, f"{level} band for the whole curve")
     ax.axhline(0, color=GUIDE, linewidth=0.8)
     ax.set(xlabel=plain(modifier), ylabel=plain(f"Effect of {main.treatment} on {main.outcome}", 40))
     legend_above(ax)
     return ax
 
 
-def predicted_effects(result: "ConditionalEffects", ax: Axes | None = None) -> Axes:
+def predicted_effects(result: ConditionalEffects, ax: Axes | None = None) -> Axes:
     ax, main, rules = axes(ax), result.effects[0], result.conditional.rules
     above = rules.sums.values[len(rules.cuts) :]
     ax.step(rules.cuts[1:-2], 1 - above[1:-2], where="post", color=ADJUSTED, label="Predicted out of sample")
@@ -93,12 +88,12 @@ def predicted_effects(result: "ConditionalEffects", ax: Axes | None = None) -> A
     return ax
 
 
-def policy_gains(result: "Policy", ax: Axes | None = None) -> Axes:
-    ax, table = axes(ax), result.gains.rename(columns={"share": "treatment"})
+def policy_gains(result: Policy, ax: Axes | None = None) -> Axes:
+    ax, table = axes(ax), result.gains
     share, _, gain = (each.inference.estimate for each in result.effects)
     _fit_height(ax, table[["estimate", "conf_low", "conf_high"]].to_numpy().ravel())
-    ax.plot(table["treatment"], table["estimate"], color=ADJUSTED, linewidth=2, label="In order of predicted benefit")
-    shade(ax, table, "conf", ADJUSTED, 0.2, f"{wording.level(result.alpha)} interval at each share")
+    ax.plot(table["share"], table["estimate"], color=ADJUSTED, linewidth=2, label="In order of predicted benefit")
+    _shade(ax, table, "share", "conf", ADJUSTED, 0.2, f"{wording.level(result.alpha)} interval at each share")
     ax.plot([0, 1], [0, table["estimate"].iloc[-1]], color=CRUDE, linestyle="--", label="At random")
     ax.plot(share, gain, "o", color="black", label=f"The rule, at a cost of {wording.number(result.cost)}")
     ax.set(xlabel="Share treated", ylabel=plain(f"Gain in {result.effects[0].outcome} over treating nobody", 40))
@@ -113,7 +108,7 @@ def _fit_height(ax: Axes, values: Array) -> None:
     ax.set_ylim(low - 1.6 * HISTOGRAM_HEIGHT * span, high + 0.05 * span)
 
 
-def _finish(ax: Axes, result: "DoseResponse") -> Axes:
+def _finish(ax: Axes, result: DoseResponse) -> Axes:
     _histogram(ax, result.doses)
     main, (first, last) = result.effects[0], result.doses.grid[[0, -1]]
     ax.set(xlabel=plain(str(main.treatment)), ylabel=plain(f"Mean {main.outcome}", 40))
@@ -122,14 +117,16 @@ def _finish(ax: Axes, result: "DoseResponse") -> Axes:
     return ax
 
 
-def shade(ax: Axes, table: pd.DataFrame, bounds: str, colour: str, opacity: float, label: str | None = None) -> None:
+def _shade(
+    ax: Axes, table: pd.DataFrame, along: str, bounds: str, colour: str, opacity: float, label: str | None = None
+) -> None:
     """Fill between a curve table's "conf" or "band" bounds. Infinite ones reach the edge of the plot."""
     bottom, top = ax.get_ylim()
     low, high = (table[f"{bounds}_{side}"].clip(bottom, top) for side in ("low", "high"))
-    ax.fill_between(table["treatment"], low, high, color=colour, alpha=opacity, linewidth=0, label=label)
+    ax.fill_between(table[along], low, high, color=colour, alpha=opacity, linewidth=0, label=label)
 
 
-def _histogram(ax: Axes, doses: "Doses") -> None:
+def _histogram(ax: Axes, doses: Doses) -> None:
     heights = HISTOGRAM_HEIGHT * doses.rows / doses.rows.max()
     place = ax.get_xaxis_transform()
     ax.stairs(heights, doses.edges, fill=True, color=GUIDE, alpha=0.45, transform=place, label="Where the data lie")

@@ -1,19 +1,15 @@
 """The plot of counterfactual distribution functions."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from ..data import level_text
 from ..results import wording
+from ..results.distributions import Distribution
 from .plots import GUIDE, LABEL_CHARACTERS, PALETTE, axes, legend_above, plain
 
-if TYPE_CHECKING:
-    from ..results.distributions import Distribution
 
-
-def distribution_functions(result: "Distribution", ax: Axes | None = None) -> Axes:
+def distribution_functions(result: Distribution, ax: Axes | None = None) -> Axes:
     ax, table = axes(ax), result.cdf()
     arms, levels, main = result.curves[0].arms, result.outcome.levels, result.effects[0]
     size = len(table) // sum(len(family.arms) for family in result.curves)

@@ -1,14 +1,12 @@
 """Summaries as HTML."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import jinja2
 
-from .outline import sections
-
-if TYPE_CHECKING:
-    from ..results.result import Result
+from ..results import Result
+from .outline import Section, sections
 
 
 @cache
@@ -17,6 +15,9 @@ def templates() -> jinja2.Environment:
     return jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
 
 
-def fragment(result: "Result") -> str:
-    template = templates().get_template("summary.html")
-    return template.render(title=result.title, headline=result.headline(), sections=sections(result))
+def summary(result: Result) -> str:
+    return render(result.title, result.headline(), sections(result))
+
+
+def render(title: str, headline: str, parts: Sequence[Section]) -> str:
+    return templates().get_template("summary.html").render(title=title, headline=headline, sections=parts)

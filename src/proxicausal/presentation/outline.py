@@ -2,15 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ..results import Record, wording
+from ..results import Record, Result, wording
 from .sample import sample_lines
-
-if TYPE_CHECKING:
-    from ..results.result import Result
 
 # Longer tables are cut in summaries and plots; tidy() and the JSON have every row.
 ROWS_SHOWN = 40
@@ -25,7 +21,7 @@ class Section:
     sentences: tuple[str, ...] = ()
 
 
-def sections(result: "Result") -> list[Section]:
+def sections(result: Result) -> list[Section]:
     shown = result.shown_effects()[:ROWS_SHOWN]
     notes = [*wording.reasons(shown), *_cut(len(shown), len(result.effects))]
     table = wording.effect_rows(shown, result.alpha, result.crude_label)

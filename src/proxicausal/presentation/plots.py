@@ -3,18 +3,14 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
 from ..inference.intervals import Inference
-from ..results import wording
+from ..results import Result, wording
 from ..results.effects import Effect
 from ..results.wording import printable
 from .outline import ROWS_SHOWN
-
-if TYPE_CHECKING:
-    from ..results.result import Result
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 ADJUSTED, CRUDE, GUIDE = "#0072B2", "#D55E00", "#888888"
@@ -54,7 +50,7 @@ def legend_above(ax: Axes, columns: int = 2, at_right: bool = False) -> None:
     )
 
 
-def forest(result: "Result", ax: Axes | None = None, effects: Sequence[Effect] | None = None) -> Axes:
+def forest(result: Result, ax: Axes | None = None, effects: Sequence[Effect] | None = None) -> Axes:
     """Draw `effects`; by default, those that share an axis with the main one."""
     main = result.effects[0]
     if effects is None:

@@ -7,32 +7,29 @@ import platform
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..data.arms import Arms
-from ..results import Effect, table_one, wording
+from ..results import Effect, Result, table_one, wording
 from ..warning_filters import filtered
 from .html import templates
 from .outline import Section, sections
 from .outputs import Output
 from .plots import FIGURE_INCHES
 
-if TYPE_CHECKING:
-    from ..results.result import Result
-
 # The libraries whose versions can change a number.
 LIBRARIES = ("proxicausal", "numpy", "scipy", "pandas", "pyarrow", "formulaic")
 
 
-def write(result: "Result", path: str | os.PathLike[str]) -> None:
+def write(result: Result, path: str | os.PathLike[str]) -> None:
     output = Output.checked("report", path, result.call.inputs if result.call else ())
     output.write(render(result).encode(errors="backslashreplace"))
 
 
-def render(result: "Result") -> str:
+def render(result: Result) -> str:
     result, labels = labelled(result), result.sample.labels
     estimates, *others = sections(result)
     if labels:
@@ -57,7 +54,7 @@ def render(result: "Result") -> str:
     )
 
 
-def labelled(result: "Result") -> "Result":
+def labelled(result: Result) -> Result:
     """The same result, with the file's labels for its treatments and outcomes."""
     labels = result.sample.labels
 

@@ -4,20 +4,19 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-if TYPE_CHECKING:
-    from ..results.result import Result
+from ..results import Result
 
 SCHEMA_VERSION = 1
 # Of the columns behind each summary of many proxies; `proxy_summaries` has them all.
 WEIGHTS_LISTED = 20
 
 
-def contents(result: "Result") -> dict[str, Any]:
+def contents(result: Result) -> dict[str, Any]:
     found = {
         "title": result.title,
         "method": result.method,

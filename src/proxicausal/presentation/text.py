@@ -2,13 +2,10 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from ..results import Result
 from ..results.wording import printable
 from .outline import Section, sections
-
-if TYPE_CHECKING:
-    from ..results.result import Result
 
 LINE_WIDTH = 100
 
@@ -22,7 +19,7 @@ class Text(str):
         return str(self)
 
 
-def summary(result: "Result") -> Text:
+def summary(result: Result) -> Text:
     return render(result.title, result.headline(), sections(result))
 
 

@@ -5,18 +5,4 @@ from .call import Call
 from .curves import Curve, FittedBridge, LinearCurve
 from .effects import Diagnostic, Diagnostics, Effect
 from .hypotheses import TestResult
-from .result import Result
-
-__all__ = [
-    "Adjustment",
-    "Call",
-    "Curve",
-    "Diagnostic",
-    "Diagnostics",
-    "Effect",
-    "FittedBridge",
-    "LinearCurve",
-    "Record",
-    "Result",
-    "TestResult",
-]
+from .result import Axes, Figures, Result

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +10,7 @@ from ..errors import DataError
 from . import wording
 from .call import Call
 from .effects import Diagnostics, Effect
-from .result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .result import Axes, Result
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -27,7 +23,7 @@ class ComparedFits(Result):
             return "The fits answer different questions; each row says which."
         return f"{wording.question(main)}, from {wording.plural(len(self.effects), 'fit')}."
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """One row a fit."""
         from ..presentation.plots import GUIDE, forest
 

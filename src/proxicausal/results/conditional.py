@@ -2,10 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,8 @@ from ..numerics.arrays import Array
 from .curves import Curve, FittedBridge, curve_table
 from .effects import Diagnostic, Diagnostics, Effect
 from .heterogeneity import Heterogeneity, inherited
-from .result import Result
+from .result import Axes, Figures, Result
 from .wording import number, with_interval
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A report draws the curves of this many modifiers.
 CURVES_DRAWN = 6
@@ -83,7 +80,7 @@ class Policy(Result):
             f"everyone, and {with_interval(nobody)} over treating nobody."
         )
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The gain as more are treated, in the order of their predicted benefit."""
         from ..presentation.curve_plots import policy_gains
 
@@ -158,18 +155,18 @@ class ConditionalEffects(Result):
             gains=table,
         )
 
-    def plot_effect_curve(self, modifier: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_effect_curve(self, modifier: str | None = None, ax: Axes | None = None) -> Axes:
         from ..presentation.curve_plots import effect_curve
 
         return effect_curve(self, self._continuous(modifier), ax)
 
-    def plot_conditional_effects(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_conditional_effects(self, ax: Axes | None = None) -> Axes:
         """The distribution of the predicted effects among the fitted rows."""
         from ..presentation.curve_plots import predicted_effects
 
         return predicted_effects(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         names = list(self.conditional.curves)[:CURVES_DRAWN]
         curves = {f"Effect by {name}": partial(self.plot_effect_curve, name) for name in names}
         others = {"Predicted effects": self.plot_conditional_effects, "Whom to treat": self.policy().plot}

@@ -1,8 +1,7 @@
 """Results whose answer is a distribution function for each arm."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +14,7 @@ from ..numerics.arrays import Array
 from ..numerics.step_functions import StepFunction
 from . import wording
 from .curves import as_points
-from .result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .result import Axes, Figures, Result
 
 # A curve is stored at this many quantiles, with each gap cut into this many equal parts.
 GRID_KNOTS, GRID_PARTS = 128, 32
@@ -189,13 +185,13 @@ class Distribution(Result):
             main = replace(main, outcome=f"P({main.outcome}={level_text(main.extra['level'])})")
         return wording.headline(main, self.alpha, self.crude_label).replace("The average effect", "The effect", 1)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Each arm's counterfactual distribution function and its band, against the observed one."""
         from ..presentation.distribution_plots import distribution_functions
 
         return distribution_functions(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {"Distribution functions": self.plot, "Estimates": super().plot}
 
     def to_dict(self) -> dict[str, Any]:

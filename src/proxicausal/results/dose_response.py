@@ -1,19 +1,19 @@
 """Results whose answer is a flexible dose-response curve."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ..data import listing
+from ..errors import DataError
 from ..numerics.arrays import Array
 from ..numerics.order_statistics import weighted_quantiles
-from .curves import Curve
-from .result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .curves import Curve, curve_table
+from .result import Axes, Figures, Result
 
 # The default grid spans the central 95% of the doses; beyond it a flexible curve rests on few rows.
 GRID_LEVELS = (0.025, 0.975)
@@ -81,11 +81,42 @@ class DoseResponse(Result):
     doses: Doses
     crude_curve: Curve | None = None
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The curve with its intervals and band, the crude curve, and where the data lie."""
         from ..presentation.curve_plots import dose_response
 
         return dose_response(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {"Dose-response curve": self.plot, "Estimates": super().plot}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class SubgroupCurves(DoseResponse):
+    """`subgroups` holds the curves, by the names in the `group` column of `tidy()`."""
+
+    subgroups: Mapping[str, Curve] = field(default_factory=dict)
+
+    def curve(self, at: Any = None, group: str | None = None) -> pd.DataFrame:
+        """The mean outcome at each dose, for everyone or for one `group`, such as "sex=female"."""
+        if group is None:
+            return super().curve(at)
+        if group not in self.subgroups:
+            cure = f"choose from {listing(list(self.subgroups))}" if self.subgroups else "fit with by= first"
+            raise DataError(f"There is no curve for the subgroup {group!r}; {cure}.")
+        return curve_table(self.subgroups[group], at, self.alpha, self.seed)
+
+    def plot_subgroups(self, ax: Axes | None = None) -> Axes:
+        """The subgroups' curves, with pointwise intervals."""
+        from ..presentation.curve_plots import subgroup_curves
+
+        if not self.subgroups:
+            raise DataError("There are no subgroups to plot; fit with by= first.")
+        return subgroup_curves(self, ax)
+
+    def figures(self) -> Figures:
+        return super().figures() | ({"Curves by subgroup": self.plot_subgroups} if self.subgroups else {})
+
+    def to_dict(self) -> dict[str, Any]:
+        curves = {name: self.curve(group=name) for name in self.subgroups}
+        return super().to_dict() | ({"subgroup_curves": curves} if curves else {})

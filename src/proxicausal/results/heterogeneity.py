@@ -1,10 +1,10 @@
 """Whether an effect varies: between subgroups, under any method, or with some modifiers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -14,11 +14,8 @@ from ..inference.rank import ChiSquare, chi_square
 from ..numerics.arrays import Array
 from .effects import Effect
 from .hypotheses import TestResult
-from .result import Result
+from .result import Axes, Figures, Result
 from .wording import in_words, p_equals
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -51,11 +48,11 @@ class Heterogeneity(TestResult):
     def shown_effects(self) -> tuple[Effect, ...]:
         return self.effects
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The average effect, and each slope or subgroup."""
         return Result.plot(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return Result.figures(self)
 
 

@@ -1,15 +1,11 @@
 """The result of a test of one hypothesis."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .effects import Effect
-from .result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .result import Axes, Figures, Result
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,13 +37,13 @@ class TestResult(Result):
         order = sorted(range(len(p_values)), key=lambda i: math.inf if math.isnan(p_values[i]) else p_values[i])
         return tuple(self.effects[i] for i in order)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The parts of the statistic, beside what the hypothesis expects of them."""
         from ..presentation.hypothesis_plots import PLOTS
 
         return PLOTS[self.method][1](self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         from ..presentation.hypothesis_plots import PLOTS
 
         return {PLOTS[self.method][0]: self.plot}

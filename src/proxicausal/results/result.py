@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from .heterogeneity import Heterogeneity
+else:
+    Axes = Any  # matplotlib is slow to import, and only a plot needs it
+
+# Plots by title. Each draws on the axes that it is given.
+Figures: TypeAlias = dict[str, Callable[[Axes], object]]
 
 WEIGHT_COLUMNS = ["role", "summary", "column", "weight", "share"]
 
@@ -123,7 +128,7 @@ class Result(PaperTable):
         header, *rows = table_one.as_text(arms, self.sample.labels, inert_label)
         return pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
 
-    def plot_overlap(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_overlap(self, ax: Axes | None = None) -> Axes:
         """Each arm's histogram of the score that predicts the treatment from the covariates and outcome proxies."""
         from ..presentation.overlap_plots import overlap
 
@@ -163,13 +168,13 @@ class Result(PaperTable):
 
         return text.summary(self)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The estimates, each beside those that ignore hidden confounding."""
         from ..presentation.plots import forest
 
         return forest(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         """Every plot of this result, by title. Each draws on the axes that it is given."""
         return {"Estimates": self.plot}
 
@@ -195,6 +200,6 @@ class Result(PaperTable):
         return wording.printable(f"<{self.title}. {self.headline()}>")
 
     def _repr_html_(self) -> str:
-        from ..presentation.html import fragment
+        from ..presentation import html
 
-        return fragment(self)
+        return html.summary(self)

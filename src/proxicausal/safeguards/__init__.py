@@ -6,17 +6,3 @@ The rules that several families share are here, each beside its verdict. A rule 
 from .answer import Answer, Fit
 from .rules import Correct, Finding, Refit, Refuse, Safeguard, Unbounded, Union
 from .runner import SafeguardNames, Safeguards
-
-__all__ = [
-    "Answer",
-    "Correct",
-    "Finding",
-    "Fit",
-    "Refit",
-    "Refuse",
-    "Safeguard",
-    "SafeguardNames",
-    "Safeguards",
-    "Unbounded",
-    "Union",
-]

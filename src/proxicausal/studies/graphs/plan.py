@@ -4,7 +4,7 @@ import os
 import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from ...data import Columns, Data, TableKeywords, as_names
 from ...errors import DataError
 from ...presentation import serialise, text
 from ...presentation.outline import Section, sections
-from ...results import Call
+from ...results import Axes, Call
 from ...results.call import files_among
 from ...results.estimand import Contrast
 from ...results.wording import plural
@@ -25,9 +25,6 @@ from .reading import sketch_of
 from .result import PlanResult
 from .search import Solution
 from .steps import Names, ProximalFix, Route, listed
-
-if TYPE_CHECKING:
-    from ...presentation.plots import Axes
 
 TITLE = "Identification from a graph"
 
@@ -149,7 +146,7 @@ class Plan:
         """The plan, the verdict on each proxy, and any estimate, as text."""
         return text.render(TITLE, self.headline(), self._sections())
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The graph, with each node coloured by its role and any path that breaks the chosen proxies."""
         from ...presentation.graph_plots import draw
 
@@ -191,10 +188,9 @@ class Plan:
         return text.printable(f"<{TITLE}. {self.headline()}>")
 
     def _repr_html_(self) -> str:
-        from ...presentation.html import templates
+        from ...presentation import html
 
-        template = templates().get_template("summary.html")
-        return template.render(title=TITLE, headline=self.headline(), sections=self._sections())
+        return html.render(TITLE, self.headline(), self._sections())
 
     def _sketch(self) -> dagitty.Sketch:
         sketch = sketch_of(self.query.dag)

@@ -1,19 +1,15 @@
 """An effect that was estimated by following a plan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from ...data import Level
 from ...inference.estimates import Estimates
-from ...results import Result
+from ...results import Figures, Result
 from .query import Query
-
-if TYPE_CHECKING:
-    from ...presentation.plots import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,7 +37,7 @@ class PlanResult(Result):
         ]
         return pd.DataFrame(records, columns=["treatment", "outcome", "estimate", "std_error", "conf_low", "conf_high"])
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         from ...presentation.graph_plots import draw
 
         return super().figures() | {"The graph": lambda ax: draw(self.query, ax)}

@@ -1,21 +1,18 @@
 """The result of a search for proxies."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...inference.intervals import Inference, wald
-from ...results import Diagnostics, Effect, Result, wording
+from ...results import Axes, Diagnostics, Effect, Figures, Result, wording
 from ...safeguards import Answer
 from .moments import SecondMoments
 from .search import ProxySearch, ProxySet, TargetEffect
-
-if TYPE_CHECKING:
-    from ...presentation.plots import Axes
 
 CRUDE_LABELS = {"total": "Simple regression", "direct": "Multiple regression"}
 SET_COLUMNS = [
@@ -114,7 +111,7 @@ class Selection(Result):
             f"The {wording.level(self.alpha)} interval excludes zero for {wording.in_words(clear) or 'none'}."
         )
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Each effect beside plain regression."""
         from ...presentation.plots import plain
 
@@ -123,13 +120,13 @@ class Selection(Result):
         ax.set_xlabel(plain(f"{words}, with {wording.level(self.alpha)} interval"))
         return ax
 
-    def plot_proxies(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_proxies(self, ax: Axes | None = None) -> Axes:
         """Which column serves as which kind of proxy, for each target."""
         from ...presentation.selection_plots import proxy_map
 
         return proxy_map(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {**super().figures(), **({"Proxies": self.plot_proxies} if self.sets else {})}
 
     def to_dict(self) -> dict[str, Any]:

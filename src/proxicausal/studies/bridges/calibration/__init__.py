@@ -1,5 +1,3 @@
 """Empirical calibration: controls with known effects show how far an analysis errs."""
 
 from .api import calibrate
-
-__all__ = ["calibrate"]

@@ -1,16 +1,12 @@
 """The result of a calibration."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from ....results import Result, wording
+from ....results import Axes, Figures, Result, wording
 from .error_model import ErrorModel
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -40,13 +36,13 @@ class CalibrationResult(Result):
             f"{wording.with_interval(crude)}, {wording.p_equals(crude.p_value)}."
         )
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Each estimate against its standard error, with the regions that are significant before and after."""
         from ....presentation import calibration_plots
 
         return calibration_plots.funnel(self, self.estimates, self.model.null_score, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {"The controls": self.plot, "Estimates": super().plot}
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,5 +1,3 @@
 """The nonparametric bridge for categorical proxies, and the tables that its relatives share."""
 
 from .method import Discrete
-
-__all__ = ["Discrete"]

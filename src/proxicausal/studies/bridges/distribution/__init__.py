@@ -1,5 +1,3 @@
 """Each arm's whole counterfactual distribution, and quantile effects."""
 
 from .api import proximal_distribution
-
-__all__ = ["proximal_distribution"]

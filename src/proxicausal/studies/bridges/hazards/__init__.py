@@ -2,5 +2,3 @@
 
 from .method import AdditiveHazards
 from .result import SurvivalResult
-
-__all__ = ["AdditiveHazards", "SurvivalResult"]

@@ -1,5 +1,3 @@
 """Kernel bridges: dose-response curves by PMMR and KPV, and the cross-fitted effect of treatment arms."""
 
 from .methods import KPV, PMMR, Kernel
-
-__all__ = ["KPV", "PMMR", "Kernel"]

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ....results import Diagnostic, Diagnostics, FittedBridge, Result
+from ....results.dose_response import SubgroupCurves
 from ....results.estimand import Means
-from ....results.subgroup_curves import SubgroupCurves
 from ....safeguards import Answer
 from ..question import proxy_assumptions
 from .curves import FittedMeans, KernelCurve, reported

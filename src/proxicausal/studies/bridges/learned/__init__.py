@@ -1,5 +1,3 @@
 """The bridge whose covariates are learned, and its conditional effects."""
 
 from .method import Learned
-
-__all__ = ["Learned"]

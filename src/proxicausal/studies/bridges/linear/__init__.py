@@ -1,5 +1,3 @@
 """The linear outcome bridge: the proximal g-formula and proximal two-stage least squares."""
 
 from .methods import GFormula, TwoStageLeastSquares
-
-__all__ = ["GFormula", "TwoStageLeastSquares"]

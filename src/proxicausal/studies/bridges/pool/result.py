@@ -1,15 +1,13 @@
 """The result of `proximal_pool`."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ....results import Diagnostic, Diagnostics, Result
+from ....results import Axes, Diagnostic, Diagnostics, Figures, Result
 from ....results.estimand import Means
 from ....results.wording import in_words, plural
 from ....safeguards import Answer
@@ -19,9 +17,6 @@ from ..linear.design import Design, split_if_large
 from .bridges import ScoreBridge
 from .candidates import OUTCOME, TREATMENT
 from .fit import PoolFit
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 TRUSTED, ADJUSTED, UNRELATED, OMITTED = "trusted", "adjusted for", "unrelated, adjusted for", "left out"
 
@@ -83,13 +78,13 @@ class PoolResult(Result):
         """
         return self.links.copy()
 
-    def plot_agreement(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_agreement(self, ax: Axes | None = None) -> Axes:
         """The links of the candidates to the treatment, the outcome and one another; the trusted ones first."""
         from ....presentation.pool_plots import agreement
 
         return agreement(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {**super().figures(), "Agreement of the candidates": self.plot_agreement}
 
 

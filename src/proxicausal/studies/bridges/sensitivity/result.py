@@ -1,17 +1,13 @@
 """The result of `sensitivity`."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from ....results import Result
+from ....results import Axes, Figures, Result
 from ....results.wording import number
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 TIPPING_POINTS = "Violations that would overturn the conclusion"
 
@@ -51,13 +47,13 @@ class Sensitivity(Result):
         e_values = f"{self.e_value:.3g} for the estimate, and {self.details['e_value_interval']:.3g} for the interval"
         return f"{super().headline()} {tipping} The E-value is {e_values}."
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The effect against the size of each violation."""
         from ....presentation import curve_plots
 
         return curve_plots.violations(self, self.curves, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {"If a proxy is invalid": self.plot, "Under each choice of proxies": super().plot}
 
     def to_dict(self) -> dict[str, Any]:

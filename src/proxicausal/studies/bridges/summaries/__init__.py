@@ -1,5 +1,3 @@
 """Out-of-fold canonical summaries of many proxies, for every bridge."""
 
 from .summariser import Summariser
-
-__all__ = ["Summariser"]

@@ -1,5 +1,3 @@
 """Times to an event, without a model of the hazard: risks, survival curves and restricted means."""
 
 from .method import Survival
-
-__all__ = ["Survival"]

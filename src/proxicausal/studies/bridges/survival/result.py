@@ -1,10 +1,10 @@
 """Survival and cumulative incidence curves, from either method."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,10 @@ import pandas as pd
 from ....errors import DataError
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
-from ....results import Result
+from ....results import Axes, Figures, Result
 from ....results.curves import as_points
 from ....results.effects import effects_table
 from ....results.wording import number
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 RESTRICTED_MEAN = "restricted mean"
 
@@ -113,20 +110,17 @@ class CurvesResult(Result):
             columns[f"{name}_low"], columns[f"{name}_high"] = np.clip(bounds, lowest, 1).T
         return pd.DataFrame({**labels, **columns})
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The adjusted survival curves or, with competing risks, the cumulative incidence of the main cause."""
         return self._draw(self.curves.causes[0] if len(self.curves.causes) > 1 else None, ax)
 
-    def _draw(self, cause: str | None, ax: "Axes | None") -> "Axes":
+    def _draw(self, cause: str | None, ax: Axes | None) -> Axes:
         from ....presentation.survival_plots import curves_by_treatment
 
         return curves_by_treatment(self, cause, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
-        found: dict[str, Callable[[Axes], object]] = {
-            "Estimates": super().plot,
-            "Adjusted survival": partial(self._draw, None),
-        }
+    def figures(self) -> Figures:
+        found: Figures = {"Estimates": super().plot, "Adjusted survival": partial(self._draw, None)}
         for cause in self.curves.causes if len(self.curves.causes) > 1 else ():
             found[f"Cumulative incidence of cause {cause}"] = partial(self._draw, cause)
         return found

@@ -2,5 +2,3 @@
 
 from .methods import DoublyRobust, InverseWeighting
 from .result import WeightingResult
-
-__all__ = ["DoublyRobust", "InverseWeighting", "WeightingResult"]

@@ -1,21 +1,17 @@
 """The result of a weighting method, with its balance table and its plots."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ....data import Rows
 from ....numerics.arrays import Array
-from ....results import Result
+from ....results import Axes, Figures, Result
 from ....safeguards import Answer
 from ..parametric.space import Space
 from .balance import WEIGHT_EDGES, Weighting
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 # The summary and the plot show the outcome proxies and the worst-balanced covariates, this many in all.
 BALANCE_ROWS = 15
@@ -66,19 +62,19 @@ class WeightingResult(Result):
             **fields,
         )
 
-    def plot_weights(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_weights(self, ax: Axes | None = None) -> Axes:
         """The distribution of the treatment bridge's weights in each arm."""
         from ....presentation import weight_plots
 
         return weight_plots.weights(list(self.tables["Weights"]["group"]), self.histogram, WEIGHT_EDGES, ax)
 
-    def plot_balance(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_balance(self, ax: Axes | None = None) -> Axes:
         """The standardised differences between the arms, before and after weighting."""
         from ....presentation import weight_plots
 
         return weight_plots.balance(self.balance.head(BALANCE_ROWS), self.effects[0].contrast, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return super().figures() | {"Weights": self.plot_weights, "Balance": self.plot_balance}
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,18 +1,14 @@
 """The result of the discrete method."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from ....data import Level, level_text
 from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
-from ....results import Result
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
+from ....results import Axes, Figures, Result
 
 DISTRIBUTIONS = "Potential-outcome distributions"
 
@@ -38,11 +34,11 @@ class DiscreteResult(Result):
         """P(Y(x) = y) for each outcome, treatment value and level, beside the crude chance."""
         return self.tables[DISTRIBUTIONS]
 
-    def plot_distributions(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_distributions(self, ax: Axes | None = None) -> Axes:
         """The chance of each outcome level had everyone received each treatment."""
         from ....presentation import parallel_plots
 
         return parallel_plots.distributions(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return super().figures() | {DISTRIBUTIONS: self.plot_distributions}

@@ -1,18 +1,13 @@
 """The result of the factor method."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ....numerics.arrays import Array
 from ....presentation.outline import ROWS_SHOWN
-from ....results import Effect, Result, wording
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
+from ....results import Axes, Effect, Figures, Result, wording
 
 # Of more outcomes than a summary can list, it shows this many with the least p-values.
 STRONGEST_SHOWN = 20
@@ -53,25 +48,25 @@ class FactorResult(Result):
         strength = -np.abs([each.inference.statistic for each in self.effects])
         return tuple(self.effects[i] for i in np.argsort(strength, kind="stable")[:STRONGEST_SHOWN])
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Each adjusted estimate against its crude one, with the discoveries marked."""
         from ....presentation import parallel_plots
 
         return parallel_plots.against_crude(self, ax)
 
-    def plot_p_values(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_p_values(self, ax: Axes | None = None) -> Axes:
         """Histograms of the p-values. Those of unaffected outcomes should be flat."""
         from ....presentation import parallel_plots
 
         return parallel_plots.p_values(self, ax)
 
-    def plot_factors(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_factors(self, ax: Axes | None = None) -> Axes:
         """The residuals' largest eigenvalues, beside what noise alone would reach."""
         from ....presentation import parallel_plots
 
         return parallel_plots.factors(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return {
             "Adjusted and crude estimates": self.plot,
             "Estimates": super().plot,

@@ -1,9 +1,9 @@
 """The result of the linear method: its sensitivity to correlated errors, and its plots."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,9 @@ from ....errors import DataError
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array
-from ....results import Result
+from ....results import Axes, Figures, Result
 from ....safeguards import Answer
 from .slopes import Slope
-
-if TYPE_CHECKING:
-    from ....presentation.plots import Axes
 
 CORRELATIONS = np.arange(-20, 21) / 40
 INCOMPATIBLE = "The outcomes are less closely related than errors with this correlation would make them."
@@ -55,19 +52,19 @@ class LinearResult(Result):
                 records.append((name, correlation, *numbers, None if compatible else INCOMPATIBLE))
         return pd.DataFrame(records, columns=SENSITIVITY_COLUMNS)
 
-    def plot_sensitivity(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_sensitivity(self, ax: Axes | None = None) -> Axes:
         """Each effect, with its interval, against the assumed correlation of the errors."""
         from ....presentation import parallel_plots
 
         return parallel_plots.sensitivity(self, ax)
 
-    def plot_asymmetry(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_asymmetry(self, ax: Axes | None = None) -> Axes:
         """Each residual's histogram under its mirror image. They differ where it is skewed."""
         from ....presentation import parallel_plots
 
         return parallel_plots.asymmetry(self, ax)
 
-    def figures(self) -> dict[str, Callable[["Axes"], object]]:
+    def figures(self) -> Figures:
         return super().figures() | {
             "Residual asymmetry": self.plot_asymmetry,
             "Sensitivity to correlated errors": self.plot_sensitivity,
