@@ -10,6 +10,7 @@ import numpy as np
 from ..inference.estimates import Estimates
 from ..inference.intervals import UNINFORMATIVE, Inference
 from ..results import Diagnostic, Record
+from ..results.estimand import Estimand
 
 F = TypeVar("F")
 Part = TypeVar("Part")
@@ -26,6 +27,10 @@ class Fit(Protocol):
 
     @property
     def alpha(self) -> float: ...
+
+    @property
+    def estimand(self) -> Estimand | None:
+        """`None` where the effects are not contrasts of one treatment."""
 
     def main(self, answer: "Answer[Any]") -> Inference:
         """The main effect of an answer whose fits are of this kind."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from ..inference.intervals import Inference
 from ..inference.rank import ChiSquare, RankPolicy, choose_rank
@@ -33,21 +33,25 @@ class HasRank(Fit, Protocol):
         """It is called repeatedly, so it should hand back the same fit each time."""
 
 
+class HasFactors(HasRank, Protocol):
+    @property
+    def overidentification(self) -> ChiSquare | None: ...
+
+
+R = TypeVar("R", bound=HasRank)
+
+
 @dataclass(frozen=True)
-class HiddenFactors(Safeguard[HasRank]):
-    """Keep one direction of the outcome proxies for each factor that the data show; a redundant one is all noise.
+class RankRule(Safeguard[R]):
+    """Choose a rank by the `policy`, and allow for one more where there is doubt."""
 
-    Where one more is possible, the sets also hold the answer with it; where no proxy is left for it, they have no ends.
-    """
-
-    name = "hidden-factors"
     source = "Kleibergen and Paap (2006); levels calibrated on designs with redundant proxies and faint factors"
-    diagnostic: ClassVar[str] = "hidden_factors"
-    noun: ClassVar[str] = "hidden factor"
+    diagnostic: ClassVar[str]
+    noun: ClassVar[str]
 
     policy: RankPolicy = field(default_factory=RankPolicy)
 
-    def choose(self, fit: HasRank) -> Refit[HasRank] | None:
+    def choose(self, fit: R) -> Refit[R] | None:
         if fit.rank_is_given or len(fit.ranks) == 1:
             return None
         count = choose_rank(fit.test_beyond, fit.ranks, self.policy)
@@ -56,7 +60,7 @@ class HiddenFactors(Safeguard[HasRank]):
         trigger = f"{plural(count, self.noun)} of a possible {fit.rank}; another has {p_equals(test.p_value)}"
         return Refit(fit.with_rank(count), trigger)
 
-    def check(self, answer: Answer[HasRank]) -> Finding:
+    def check(self, answer: Answer[R]) -> Finding:
         fit = answer.fit
         test, larger = fit.test_beyond(fit.rank), with_one_more(answer)
         verdict = f"{plural(fit.rank, self.noun)} assumed" + (", as given." if fit.rank_is_given else ".")
@@ -84,16 +88,11 @@ class HiddenFactors(Safeguard[HasRank]):
             diagnostic, union, trigger, f"The interval holds the answers with {fit.rank} and {fit.rank + 1}."
         )
 
-    def _doubt(self, fit: HasRank, test: ChiSquare | None) -> str:
-        """The evidence for another, if any. Spare moments that fail are evidence too, where a bridge could take it."""
-        if test is not None and test.p_value <= self.policy.possible:
-            return f"another {self.noun} has {p_equals(test.p_value)}"
-        spare = getattr(fit, "overidentification", None) if fit.rank + 1 in fit.ranks else None
-        if spare is not None and spare.p_value < DOUBT_LEVEL:
-            return f"the treatment proxies disagree, {p_equals(spare.p_value)}, as with another {self.noun}"
-        return ""
+    def _doubt(self, fit: R, test: ChiSquare | None) -> str:
+        """The evidence for another, if any."""
+        raise NotImplementedError
 
-    def _what_would_bound(self, answer: Answer[HasRank], larger_is_unbounded: bool) -> str:
+    def _what_would_bound(self, answer: Answer[R], larger_is_unbounded: bool) -> str:
         fit = answer.fit
         if not larger_is_unbounded and (
             fit.rank == fit.ranks[0] or _main_with(answer, fit.rank).confidence_set.bounded
@@ -106,7 +105,28 @@ class HiddenFactors(Safeguard[HasRank]):
 
 
 @dataclass(frozen=True)
-class HiddenLevels(HiddenFactors):
+class HiddenFactors(RankRule[HasFactors]):
+    """Keep one direction of the outcome proxies for each factor that the data show; a redundant one is all noise.
+
+    Where one more is possible, the sets also hold the answer with it; where no proxy is left for it, they have no ends.
+    """
+
+    name = "hidden-factors"
+    diagnostic = "hidden_factors"
+    noun = "hidden factor"
+
+    def _doubt(self, fit: HasFactors, test: ChiSquare | None) -> str:
+        """Spare moments that fail are evidence too, where a bridge could take it."""
+        if test is not None and test.p_value <= self.policy.possible:
+            return f"another {self.noun} has {p_equals(test.p_value)}"
+        spare = fit.overidentification if fit.rank + 1 in fit.ranks else None
+        if spare is not None and spare.p_value < DOUBT_LEVEL:
+            return f"the treatment proxies disagree, {p_equals(spare.p_value)}, as with another {self.noun}"
+        return ""
+
+
+@dataclass(frozen=True)
+class HiddenLevels(RankRule[HasRank]):
     """Invert a table only as far as the hidden levels that the data show; the sets allow for a possible one more."""
 
     name = "hidden-levels"

@@ -1,22 +1,22 @@
 """Proxies by the hundred, which a few summaries stand for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
-from ..data import ProxySummaries
+from ..data import Rows
 from ..results import Diagnostic
 from ..results.wording import number, p_equals, plural
-from .answer import Answer
+from .answer import Answer, Fit
 from .rules import Finding, Refit, Safeguard, Unbounded
 
 
-def summaries_in(fit: object) -> tuple[ProxySummaries, ...]:
-    rows = getattr(fit, "rows", None)
-    return rows.summary.summaries if rows else ()
+class HasRows(Fit, Protocol):
+    @property
+    def rows(self) -> Rows: ...
 
 
 @dataclass(frozen=True)
-class ManyProxies(Safeguard[Any]):
+class ManyProxies(Safeguard[HasRows]):
     """Many proxies give way to a few canonical summaries, each row's fitted on other rows: tests on them all are blind.
 
     Nothing is bounded if the two kinds share nothing in held-out rows, or more than a confounder would explain.
@@ -25,12 +25,15 @@ class ManyProxies(Safeguard[Any]):
     name = "many-proxies"
     source = "Vinod (1976) for ridge canonical correlation; Deaner (2021); Chernozhukov et al. (2018) for the folds"
 
-    def choose(self, fit: Any) -> Refit[Any] | None:
-        found = summaries_in(fit)
+    def is_unavoidable(self, fit: HasRows) -> bool:
+        return bool(fit.rows.summary.summaries)
+
+    def choose(self, fit: HasRows) -> Refit[HasRows] | None:
+        found = fit.rows.summary.summaries
         return Refit(fit, "; ".join(each.change for each in found)) if found else None
 
-    def check(self, answer: Answer[Any]) -> Finding | None:
-        if not (every := summaries_in(answer.fit)):
+    def check(self, answer: Answer[HasRows]) -> Finding | None:
+        if not (every := answer.fit.rows.summary.summaries):
             return None
         found = max(every, key=lambda each: (each.crowded, not each.shared, each.p_value))
         evidence = f"held-out correlation {number(round(found.correlation, 2))}, {p_equals(found.p_value)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, Self
 
 from ..inference.rank import ChiSquare
 from ..results import Diagnostic
@@ -20,7 +20,7 @@ class HasSpareMoments(Fit, Protocol):
     def overidentification(self) -> ChiSquare | None:
         """The test of the moments that the fit did not need, if there are any."""
 
-    def without_each_instrument(self) -> Iterable[Fit]:
+    def without_each_instrument(self) -> Iterable[Self]:
         """It may raise `NotIdentifiedError`, and nothing is then bounded."""
 
 
@@ -63,8 +63,7 @@ class Overidentification(Safeguard[HasSpareMoments]):
         return Finding(diagnostic, Unbounded(), trigger, remedy)
 
 
-def _is_explained(answer: Answer[Any], without_each: Sequence[Any]) -> bool:
+def _is_explained(answer: Answer[HasSpareMoments], without_each: Sequence[HasSpareMoments]) -> bool:
     """Whether a larger model that the sets hold is not rejected, or one without an instrument passes a test."""
-    larger = [getattr(rival, "overidentification", None) for rival in answer.rivals]
-    smaller = [getattr(other, "overidentification", None) for other in without_each]
+    larger, smaller = ([fit.overidentification for fit in fits] for fits in (answer.rivals, without_each))
     return None in larger or any(test and test.p_value >= MISFIT_LEVEL for test in [*larger, *smaller])

@@ -101,6 +101,10 @@ class Safeguard(Generic[F]):
     name: ClassVar[str]
     source: ClassVar[str]
 
+    def is_unavoidable(self, fit: F) -> bool:
+        """Whether it must act although it is off, since the stated estimator cannot take these data."""
+        return False
+
     def choose(self, fit: F) -> Refit[F] | None:
         """A better model, if the data show one. Every safeguard chooses before any checks."""
         return None

@@ -10,7 +10,6 @@ from ..errors import DataError
 from ..inference.intervals import Inference
 from ..results import Adjustment, Diagnostic
 from .answer import Answer, Fit
-from .many_proxies import ManyProxies, summaries_in
 from .row_order import RowOrder
 from .rules import UNFITTABLE, Correct, Finding, Safeguard
 
@@ -49,8 +48,8 @@ class Safeguards:
         return name in self.on
 
     def apply(self, fit: F) -> Answer[F]:
-        if summaries_in(fit) and ManyProxies.name not in self:  # the plain estimator could not take so many
-            return replace(self, on=(ManyProxies.name, *self.on)).apply(fit)
+        if forced := [each.name for each in self.offered if each.name not in self and each.is_unavoidable(fit)]:
+            return replace(self, on=(*forced, *self.on)).apply(fit)
         fit, adjustments = self._choose(fit)
         answer, diagnostics = Answer(fit), []
         main = adjustments[-1].after if adjustments else fit.main(answer)
@@ -89,7 +88,7 @@ class Safeguards:
 
 def _has_other_effects(fit: Fit, main: Inference) -> bool:
     """Whether a correction that leaves the main effect as it was may have changed another."""
-    estimand = getattr(fit, "estimand", None)
+    estimand = fit.estimand
     return estimand is None or math.isnan(main.estimate) or len(estimand.populations) * len(estimand.pairs) > 1
 
 

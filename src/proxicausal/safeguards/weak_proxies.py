@@ -11,8 +11,8 @@ from ..inference.intervals import fieller_p_value
 from ..inference.rank import ChiSquare
 from ..results import Diagnostic
 from ..results.wording import number, p_equals
-from .answer import Answer, Fit
-from .many_proxies import summaries_in
+from .answer import Answer
+from .many_proxies import HasRows
 from .rules import Correct, Finding, Safeguard
 
 # Above this F, Fieller's set is within about 15% of the ordinary interval.
@@ -47,7 +47,7 @@ class Strength:
         return cls(f, p_value < alpha, test or ChiSquare(f, 1 + excess, p_value))
 
 
-class HasStrength(Fit, Protocol):
+class HasStrength(HasRows, Protocol):
     @property
     def strength(self) -> Strength: ...
 
@@ -66,7 +66,7 @@ class WeakProxies(Safeguard[HasStrength]):
 
     def check(self, answer: Answer[HasStrength]) -> Finding:
         strength, action = answer.fit.strength, Correct(_fieller)
-        if summaries_in(answer.fit):
+        if answer.fit.rows.summary.summaries:
             action = Correct(_fieller_on_summaries)
             bounds = strength.bounds and answer.fit.main(action(answer.of_other(answer.fit))).confidence_set.bounded
             test = strength.test.discounted(SHARED_TRAINING)

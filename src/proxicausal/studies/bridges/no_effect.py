@@ -41,6 +41,7 @@ class NullFit:
     rank: int
     rank_is_given: bool
     unseen_variance: Array | float = 0.0
+    estimand = None
 
     @classmethod
     def of(cls, strata: Strata, given: int | None, alpha: float) -> "NullFit":

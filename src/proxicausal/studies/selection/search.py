@@ -74,6 +74,7 @@ class ProxySearch:
     moments: SecondMoments
     query: SelectionQuery
     notes: Sequence[Diagnostic] = field(default=(), kw_only=True)
+    estimand = None
 
     @cached_property
     def effects(self) -> Mapping[int, TargetEffect]:

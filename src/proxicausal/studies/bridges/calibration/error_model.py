@@ -155,6 +155,7 @@ class CalibrationFit:
     target: tuple[float, float]
     scale: str
     alpha: float
+    estimand = None
 
     def on_scale(self, found: Inference) -> Inference:
         return found if self.scale == "difference" else found.transformed(np.exp, float(np.exp(found.estimate)))

@@ -36,6 +36,7 @@ class ControlsFit:
     curvature: Curvature | None
     alpha: float
     randomised: bool = False
+    estimand = None
 
     @property
     def rows(self) -> Rows:
