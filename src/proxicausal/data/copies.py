@@ -34,7 +34,7 @@ def without_copies(rows: Rows, roles: Mapping[str, Role]) -> Rows:
     if keep.all():
         return rows
     layout = rows.layout
-    owners = [(role, part.name, i) for role in order for part, kept in layout.parts[role] for i in kept]
+    owners = [(role, part.name, i) for role in order for part, i in layout.encoded(role)]
     labels = layout.labels(*order)
     redundant = np.flatnonzero(~keep[1:]).tolist()
     for position in redundant:

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import DataError
 from ..io.chunks import Coded, Column, Reading
 from ..io.names import listing, loosely
-from ..io.vectors import owners
+from ..io.vectors import vectors_by_element
 from ..numerics.arrays import Array
 from .profile import MISSING_LEVEL, SamplingColumns
 
@@ -172,9 +172,17 @@ class Layout:
         """How many encoded columns the roles have."""
         return sum(self._widths[role] for role in roles)
 
+    def encoded(self, *roles: str) -> list[tuple[Part, int]]:
+        """For each encoded column, its variable or term, and its position among that one's `labels`."""
+        return [(part, i) for role in roles for part, kept in self.parts[role] for i in kept]
+
+    def owners(self, *roles: str) -> list[Part]:
+        """The variable or term behind each encoded column."""
+        return [part for part, _ in self.encoded(*roles)]
+
     def stated_width(self, role: str) -> int:
         """How many of a role's encoded columns the user named."""
-        return sum(len(kept) for part, kept in self.parts[role] if not isinstance(part, Derived))
+        return sum(not isinstance(part, Derived) for part in self.owners(role))
 
     def labels(self, *roles: str) -> list[str]:
         """The name of each encoded column."""
@@ -187,7 +195,7 @@ class Layout:
 
     def given_names(self, *roles: str) -> list[str]:
         """`names` as they were in the call: not a vector's elements, nor the summaries of some columns."""
-        sources, whole = {part.name: part.source for part in self.computed}, owners(self.vectors)
+        sources, whole = {part.name: part.source for part in self.computed}, vectors_by_element(self.vectors)
         names = (name for role in roles for name in sources.get(role, self).names(role))
         return list(dict.fromkeys(whole.get(name, name) for name in names))
 
@@ -206,11 +214,8 @@ class Layout:
 
     def indicators(self, role: str) -> dict[int, tuple[float, float]]:
         """The role's encoded columns that take just two values, with those values."""
-        found: dict[int, tuple[float, float]] = {}
-        start = 0
-        for part, kept in self.parts[role]:
-            if isinstance(part, Variable) and (part.levels or part.two_valued):
-                ends = (part.low - part.centre) / part.scale, (part.high - part.centre) / part.scale
-                found |= dict.fromkeys(range(start, start + len(kept)), ends)
-            start += len(kept)
-        return found
+        return {
+            j: ((part.low - part.centre) / part.scale, (part.high - part.centre) / part.scale)
+            for j, part in enumerate(self.owners(role))
+            if isinstance(part, Variable) and (part.levels or part.two_valued)
+        }

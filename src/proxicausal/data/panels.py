@@ -143,7 +143,7 @@ def net_of_effects(rows: Rows, levels: Levels, roles: Mapping[str, Role], modifi
     summary = replace(rows.summary, n_dropped=rows.summary.n_dropped + len(levels.lone)).noting(*levels.notes)
     rows, layout = replace(rows, absorbed=levels.absorbed(), summary=summary), rows.layout
     order = checking_order(roles)
-    owners = [(role, part.name, i) for role in order for part, kept in layout.parts[role] for i in kept]
+    owners = [(role, part.name, i) for role in order for part, i in layout.encoded(role)]
     net, effects = rows.net(*order), listing([each.name for each in levels.factors])
     assert net is not None
     explained = [j for j in np.flatnonzero(net.explained[1:]) if owners[j][1] not in modifiers]

@@ -8,7 +8,7 @@ from functools import partial
 from ..errors import DataError
 from ..io.chunks import Edited, Table
 from ..io.names import listing
-from ..io.vectors import owners
+from ..io.vectors import vectors_by_element
 from .filters import how_many, never_at_risk, outside
 from .first_pass import FirstPass
 from .layout import Variable, level_text
@@ -20,7 +20,7 @@ from .summary import ReadAs, SampleSummary
 
 
 def sample_summary(plan: Plan, first: FirstPass, variables: Mapping[str, Variable]) -> SampleSummary:
-    profile, sampling, whole = first.profile, plan.sampling, owners(plan.vectors)
+    profile, sampling, whole = first.profile, plan.sampling, vectors_by_element(plan.vectors)
     read_as = {
         name: ReadAs("category", len(each.levels))
         if each.levels

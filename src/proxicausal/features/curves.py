@@ -174,7 +174,7 @@ def _residuals(matrix: Array, outcomes: Array, treatment: Array) -> Array:
 
 def common_covariates(layout: Layout) -> list[int]:
     """The positions, as in `numeric_covariates`, of all plain numbers and indicators but the rare."""
-    encoded = enumerate(((part, i) for part, kept in layout.parts["covariates"] for i in kept), 1)
+    encoded = enumerate(layout.encoded("covariates"), 1)
     return [j for j, (part, i) in encoded if isinstance(part, Variable) and _rarer_share(part, i) >= COMMON_SHARE]
 
 
@@ -187,7 +187,7 @@ def _rarer_share(variable: Variable, column: int) -> float:
 
 def numeric_covariates(layout: Layout, roles: Sequence[str] = ("covariates",)) -> dict[int, Variable]:
     """Those with more than two values, by their positions in `block.matrix(*roles, ...)`."""
-    encoded = enumerate((part for role in roles for part, kept in layout.parts[role] for _ in kept), 1)
+    encoded = enumerate(layout.owners(*roles), 1)
     return {j: part for j, part in encoded if isinstance(part, Variable) and not part.levels and not part.two_valued}
 
 
@@ -223,7 +223,7 @@ def with_curves(
             extended, room = extended.adding(covariates=part) if labels else extended, room - len(labels)
     if extended is rows:
         return rows
-    stated = [not isinstance(part, Derived) for part, kept in layout.parts["covariates"] for _ in kept]
+    stated = [not isinstance(part, Derived) for part in layout.owners("covariates")]
     screened = np.setdiff1d(np.flatnonzero(stated), list(unscreened))
     # The screen knows nothing of fixed effects, and would find terms that stand for them.
     if room > 0 and len(screened) and rows.screens and not rows.absorbed:

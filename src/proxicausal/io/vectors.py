@@ -74,7 +74,7 @@ def elements(name: str, lengths: Mapping[str, int]) -> list[str]:
     return [f"{name}[{i}]" for i in range(lengths[name])] if name in lengths else [name]
 
 
-def owners(lengths: Mapping[str, int]) -> dict[str, str]:
+def vectors_by_element(lengths: Mapping[str, int]) -> dict[str, str]:
     """The column to which each element belongs."""
     return {each: name for name in lengths for each in elements(name, lengths)}
 

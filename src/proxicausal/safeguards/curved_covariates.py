@@ -54,6 +54,6 @@ class CurvedCovariates(Safeguard[HasCovariates]):
 
 
 def _described(found: Curvature, layout: Layout) -> str:
-    screened = sum(len(kept) for parts in layout.parts.values() for part, kept in parts if part.name == SCREENED)
+    screened = sum(part.name == SCREENED for part in layout.owners(*layout.roles))
     further = f", and {plural(screened, 'further term')} found by screening" if screened else ""
     return f"a curve in {in_words(found.names(layout))}{further}"

@@ -75,7 +75,7 @@ class Rung:
         for role, forms in zip(SIDES, both, strict=True):
             labels = [f"term {j + 1} of {role}" for j in range(forms.shape[1])]
             roles[role] = (Derived(role, labels, layout.inputs(role), layout, partial(_combined, role, forms)),)
-        added = [(part.name, i) for part, kept in layout.parts["covariates"] if isinstance(part, Derived) for i in kept]
+        added = [(part.name, i) for part, i in layout.encoded("covariates") if isinstance(part, Derived)]
         redundant = layout.redundant | {added[j] for j in self.repeated}
         return replace(self.source, layout=replace(layout, roles=roles, redundant=redundant))
 
@@ -213,7 +213,7 @@ def _score_forms(factors: Factors, count: int, groups: Array) -> dict[str, Array
 
 
 def _named(factors: Factors, names: Sequence[str]) -> Array:
-    owners = [part.name in names for part, kept in factors.rows.layout.parts["covariates"] for _ in kept]
+    owners = [part.name in names for part in factors.rows.layout.owners("covariates")]
     return factors.forms("covariates")[:, np.array(owners, dtype=bool)]
 
 

@@ -137,10 +137,7 @@ class ArmSums:
         keep = independent_columns(gram)
         if keep.all():
             return
-        sample, owners = (
-            self.rows.sample(SAMPLE_ROWS),
-            [part for part, kept in layout.parts["covariates"] for _ in kept],
-        )
+        sample, owners = self.rows.sample(SAMPLE_ROWS), layout.owners("covariates")
         given, weight = sample.matrix("covariates")[:, :size], sample.weight * self.target.population.members(sample)
         for column in np.flatnonzero(~keep):
             # Encoded columns have a spread near 1, so this is far above rounding and far below a real gap.

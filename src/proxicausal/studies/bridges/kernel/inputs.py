@@ -161,7 +161,7 @@ class KernelInputs:
         """The dose and proxies that are warped, or that reach far enough to be pulled in."""
         changed = self.layout.names("treatment") if self.dose_warp.bend else []
         for proxies in (self.w, self.z):
-            owners = [part for part, kept in self.layout.parts[proxies.roles[0]] for _ in kept]
+            owners = self.layout.owners(proxies.roles[0])
             for part, warp in zip(owners, proxies.warps, strict=False):
                 ends = (np.array([part.low, part.high]) - part.centre) / part.scale if isinstance(part, Variable) else 0
                 if warp.bend or np.abs(warp(np.asarray(ends))).max() > FARTHEST_PROXY:
@@ -183,7 +183,7 @@ class KernelInputs:
     @property
     def owners(self) -> list[Part]:
         """The covariate or index of each column."""
-        stated = [part for part, kept in self.layout.parts["covariates"] for _ in kept]
+        stated = self.layout.owners("covariates")
         return [*stated, *map(Variable, self.terms.index_labels)]
 
     @cached_property

@@ -172,9 +172,7 @@ def conditional_effects(stated: Rows, fit: LinearFit, main: Inference) -> Condit
     centres, ends = own.mean(lambda block: block.matrix("covariates")), modifiers.ends
     found = reported(*bent.projections(rows, modifiers.bases, ends), np.pad(centres, (0, ends[-1] - ends[0])))
     found = found.linear(scale * np.eye(ends[-1]))
-    units = [
-        np.broadcast_to(part.scale, len(part.labels))[i] for part, kept in own.layout.parts["covariates"] for i in kept
-    ]
+    units = [np.broadcast_to(part.scale, len(part.labels))[i] for part, i in own.layout.encoded("covariates")]
     projection = found.take(slice(ends[0])).linear(np.vstack([centres, np.diag(1 / np.r_[1, units])[1:]]))
     curves = {}
     for j, (start, end) in zip(modifiers.splines.curved.tolist(), pairwise(ends), strict=True):
@@ -212,7 +210,7 @@ def _scores(line: LinearFit, modifiers: Modifiers, sample: Block) -> tuple[Rows,
     w, z = factors.variates[1][:, : line.rank], factors.net(factors.forms("treatment_proxies"))
     movers = np.hstack([z, factors.net(factors.forms("treatment"))])
     z = z @ np.linalg.lstsq(movers.T @ factors.gram @ movers, movers.T @ factors.gram @ w)[0][: z.shape[1]]
-    learned = np.flatnonzero([part.name == MULTIPLIER for part, kept in source.parts["covariates"] for _ in kept])
+    learned = np.flatnonzero([part.name == MULTIPLIER for part in source.owners("covariates")])
     multipliers = partial(_multipliers, learned, modifiers)
 
     def derived(name: str, width: int, values: Values) -> Derived:

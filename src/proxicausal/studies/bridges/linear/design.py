@@ -220,7 +220,7 @@ class Design:
         wanted[0] = wanted[:, 0] = True
         if not self.interacts:
             return np.hstack(list(lifts[:, :, :count]))[:, wanted.ravel()], []
-        shared = [part.name == BALANCING for part, kept in self.layout.parts["covariates"] for _ in kept]
+        shared = [part.name == BALANCING for part in self.layout.owners("covariates")]
         wanted[1 : self.features.copies, 1:] = ~(
             np.isin(np.arange(count - 1), self.pooled) | np.array(shared, dtype=bool)
         )
@@ -266,7 +266,7 @@ class Design:
         """Refuse subgroups if the fixed effects leave one with no treatment of its own to compare."""
         if self.net is None or not by:
             return
-        owners = [part.name for part, kept in self.layout.parts["covariates"] for _ in kept]
+        owners = [part.name for part in self.layout.owners("covariates")]
         groups = np.eye(self.features.size)[:, [0, *(j for j, name in enumerate(owners, 1) if name in by)]]
         forms = self._lifted(groups)
         if not independent_columns(inner_products(self.gram, forms)).all():

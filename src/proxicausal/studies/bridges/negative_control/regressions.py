@@ -41,8 +41,8 @@ class Regressions:
     def variables(self) -> dict[int, Variable]:
         """The variable behind each encoded column but the covariates'."""
         layout = self.rows.layout
-        names = [part.name for role in ROLES[1:] for part, kept in layout.parts[role] for _ in kept]
-        return {at: layout.variables[name] for at, name in enumerate(names, 1 + layout.width(ROLES[0]))}
+        owners = enumerate(layout.owners(*ROLES[1:]), 1 + layout.width(ROLES[0]))
+        return {at: layout.variables[part.name] for at, part in owners}
 
     @cached_property
     def labels(self) -> list[str]:

@@ -74,7 +74,7 @@ class Space:
     @cached_property
     def owners(self) -> list[str]:
         """For the constant and each role's feature, the column or term that it comes from."""
-        return ["", *(part.name for role in self.roles for part, kept in self.layout.parts[role] for _ in kept)]
+        return ["", *(part.name for part in self.layout.owners(*self.roles))]
 
     @cached_property
     def labels(self) -> list[str]:

@@ -95,7 +95,7 @@ def from_zero(rows: Rows) -> Rows:
 
 
 def _encoded(rows: Rows, role: str) -> list[tuple[Variable, int]]:
-    return [(part, i) for part, kept in rows.layout.parts[role] for i in kept if isinstance(part, Variable)]
+    return [(part, i) for part, i in rows.layout.encoded(role) if isinstance(part, Variable)]
 
 
 def _centred(position: int, mean: float, scale: float, block: Block) -> Array:

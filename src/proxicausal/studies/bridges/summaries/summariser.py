@@ -111,7 +111,7 @@ def _out_of_fold(
 def _refuse_copies(net: Residuals) -> None:
     """A copy within a kind is harmless under a ridge. One of another role's column would pass for the confounder."""
     rows, lengths = net.rows, np.linalg.norm(net.sketch, axis=1, keepdims=True)
-    owners = [(role, part) for role in net.roles for part, kept in rows.layout.parts[role] for _ in kept]
+    owners = [(role, part) for role in net.roles for part in rows.layout.owners(role)]
     sketch = net.sketch / np.where(lengths > 0, lengths, 1)
     for role in net.roles[:2]:
         span = net.span(role)
