@@ -50,7 +50,7 @@ def first_pass(plan: Plan, lone: Array | None = None) -> FirstPass:
     summarise = partial(profile_chunk, sampling=sampling, covariates=covariates, tallied=others, may_be_missing=spared)
     readings, unsettled = first_readings(request), set(request.readings)
     while True:
-        source = everyone = (plan.stack or plan.table).select(request.positions, readings)
+        source = everyone = plan.stack or plan.table.select(request.positions, readings)
         source = without(source, partial(outside, sampling.subset)) if sampling.subset else source
         source = source if lone is None else without(source, partial(numbered, lone))
         source = without(source, partial(never_at_risk, plan.at_risk)) if plan.at_risk else source

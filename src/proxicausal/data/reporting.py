@@ -84,8 +84,7 @@ def _level_notes(request: Request, profile: Profile, variables: Mapping[str, Var
 
 def _labels(table: Table, request: Request) -> dict[str, str]:
     """Where two columns share a label, each keeps its name beside it."""
-    labels = getattr(table, "labels", None)
-    if not labels:
+    if not (labels := table.labels):
         return {}
     found = {name: (labels.get(table.header[request.positions[name]]) or "").strip() for name in request.roles}
     uses = Counter(found.values())

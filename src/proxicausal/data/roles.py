@@ -57,8 +57,8 @@ class Role:
     keywords: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
-    def covariates(cls, columns: Columns | None, reading: Literal["mixed", "category"] = "mixed") -> "Role":
-        return cls(columns, reading, required=False, covariate=True)
+    def covariates(cls, columns: Columns | None) -> "Role":
+        return cls(columns, required=False, covariate=True)
 
     @classmethod
     def covariates_with(cls, columns: Columns | None, groups: Iterable[str]) -> "Role":

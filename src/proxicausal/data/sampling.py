@@ -185,15 +185,15 @@ class Sampling:
         df = np.clip(_satterthwaite(np.diag(products), fourths, self.n), 1, self.df)
         return Sandwich(total / self.n, products / self.n**2, df)
 
-    def design_effect(self, rows: Passes, scores: Scores, width: int | None = None) -> float:
+    def design_effect(self, rows: Passes, scores: Scores) -> float:
         """The scores' total variance, over what `effective_n` independent rows would give (Kish 1965).
 
         It is at least 1, and at most the effective rows of a cluster.
         """
         if not self.clustered:
             return 1.0
-        independent = rows.reduce(lambda block: block.sum(np.square(scores(block))).sum(), width) / self.n
-        ratio = np.trace(self.covariance(rows, scores, width).covariance) * self.effective_n / independent
+        independent = rows.reduce(lambda block: block.sum(np.square(scores(block))).sum()) / self.n
+        ratio = np.trace(self.covariance(rows, scores).covariance) * self.effective_n / independent
         return float(np.clip(ratio, 1, max(self.effective_n / self.units, 1)))
 
     def clear_design_effects(self, rows: Passes, scores: Scores, count: int) -> list[float]:

@@ -122,7 +122,7 @@ class ShiftedTable:
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return getattr(self.table, "labels", None) or {}
+        return self.table.labels
 
     def shift_at(self, position: int) -> Shift:
         """Of any column in the header; the table's own are shifted by nothing."""

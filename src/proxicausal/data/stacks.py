@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import DataError
-from ..io.chunks import Chunk, Coded, Column, Reading, Source, is_missing
+from ..io.chunks import Chunk, Coded, Column, Source, is_missing
 from ..io.names import listing, loosely
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
@@ -40,7 +40,7 @@ class Imputation:
 
 @dataclass(frozen=True)
 class Stack:
-    """`count` tables of the same people, as one source. It is also a table, whose columns are chosen already.
+    """`count` tables of the same people, as one source.
 
     Attributes:
         first: The first table, which holds the columns that are the same in all.
@@ -75,13 +75,6 @@ class Stack:
         columns = {name: [table.columns[name] for table in tables] for name in names}
         varying = {name: _joined(each) for name, each in columns.items() if not _all_equal(list(map(numbers_of, each)))}
         return cls(tables[0], varying, len(tables), people, counts, {name: lost.get(name) for name in varying} | lost)
-
-    @property
-    def header(self) -> Sequence[str]:
-        return list(self.first.columns)
-
-    def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> "Stack":
-        return self
 
     def reduce(self, summarise: Callable[[Chunk], Mergeable], chunk_rows: int) -> Mergeable:
         total = len(self.first) * self.count

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..io.cells import MISSING_AMONG_NUMBERS, is_zero_padded, looks_numeric
-from ..io.names import fold, listing
+from ..io.names import digits_in_order, fold, listing
 from .layout import Level, Variable, level_text
 from .profile import MAX_LEVELS, MISSING_LEVEL, Tally
 from .roles import Role
@@ -99,8 +99,7 @@ def natural_order(level: Level) -> tuple[Any, ...]:
     try:
         return (0, float(level), str(level))
     except ValueError:
-        pieces = re.split(r"(\d+)", fold(str(level)))
-        return (1 + (level == MISSING_LEVEL), [int(p) if i % 2 else p for i, p in enumerate(pieces)], level)
+        return (1 + (level == MISSING_LEVEL), digits_in_order(fold(str(level))), level)
 
 
 def _refuse_constant(name: str, role: Role, value: Level) -> None:

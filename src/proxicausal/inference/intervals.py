@@ -60,6 +60,10 @@ class Inference:
     p_value: float = math.nan
     confidence_set: ConfidenceSet = ConfidenceSet()  # noqa: RUF009 (a tuple)
 
+    @property
+    def estimate_and_bounds(self) -> tuple[float, float, float]:
+        return self.estimate, self.confidence_set.low, self.confidence_set.high
+
     def transformed(self, rising: Callable[[float], float], slope: float) -> "Inference":
         """The same inference through a rising function whose derivative at the estimate is `slope`."""
         with np.errstate(over="ignore"):

@@ -61,8 +61,8 @@ class RatioSums:
         )
         return joint.linear(forms.reshape(len(forms), size))
 
-    def across(self, groups: list[int], form: Array | None = None) -> Estimates:
-        """The same combination, by default the first estimate, in each of some groups."""
+    def across(self, groups: list[int]) -> Estimates:
+        """The first estimate of each of some groups."""
         forms = np.zeros((len(groups), *self.values.shape))
-        forms[np.arange(len(groups)), groups] = np.eye(1, self.values.shape[1])[0] if form is None else form
+        forms[np.arange(len(groups)), groups, 0] = 1
         return self.estimates(forms)

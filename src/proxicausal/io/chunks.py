@@ -144,10 +144,22 @@ def _summarise_edited(edit: Callable[[Chunk], Chunk], summarise: Callable[[Chunk
 
 
 class Table(Protocol):
-    """A frame or a file whose header is known. It may also have `labels`: its columns in words, by name."""
+    """A frame or a file whose header is known."""
 
     @property
     def header(self) -> Sequence[str]: ...
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """What its columns are called in words, by name."""
+
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> Source:
         """The columns at `positions` in the header, under the given names."""
+
+
+class Unlabelled:
+    """A table whose format has no labels for its columns."""
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return {}

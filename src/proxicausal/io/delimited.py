@@ -18,7 +18,7 @@ import pyarrow.csv as arrow_csv
 
 from ..errors import DataError
 from ..progress import track
-from .chunks import Reading, untyped
+from .chunks import Reading, Unlabelled, untyped
 from .margins import BLANKS, Body, is_remark
 from .names import CHARACTERS_SHOWN, HEADER_SEARCH_ROWS, find_header
 from .packed import unpacked
@@ -41,7 +41,7 @@ NAME_EVERY_COLUMN = "give every column a name (R's write.table leaves its row na
 
 
 @dataclass(frozen=True)
-class DelimitedFile:
+class DelimitedFile(Unlabelled):
     path: Path
     encoding: str
     separator: str

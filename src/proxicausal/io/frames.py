@@ -13,7 +13,7 @@ from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
 from ..progress import track
 from .cells import as_text, read_chunk
-from .chunks import Cells, Chunk, Reading, untyped
+from .chunks import Cells, Chunk, Reading, Unlabelled, untyped
 from .spelling import Spelling
 from .unreadable import reading
 
@@ -42,7 +42,7 @@ class MemorySource:
 
 
 @dataclass(frozen=True)
-class PandasTable:
+class PandasTable(Unlabelled):
     frame: pd.DataFrame
 
     @classmethod
@@ -133,7 +133,7 @@ def as_categories(
 
 
 @dataclass(frozen=True)
-class ArrowTable:
+class ArrowTable(Unlabelled):
     table: pa.Table
 
     @property
@@ -148,7 +148,7 @@ class ArrowTable:
 
 
 @dataclass(frozen=True)
-class NarwhalsTable:
+class NarwhalsTable(Unlabelled):
     """Polars, eager or lazy, and any other frame that narwhals can hand over as Arrow."""
 
     frame: Any

@@ -13,7 +13,7 @@ import pyarrow.parquet as parquet
 
 from ..errors import DataError
 from ..progress import track
-from .chunks import Cells, Chunk, Reading
+from .chunks import Cells, Chunk, Reading, Unlabelled
 from .frames import arrow_cells, as_categories, pandas_categories
 from .names import digits_in_order
 from .spelling import Spelling, is_text
@@ -105,7 +105,7 @@ class ChosenColumns:
 
 
 @dataclass(frozen=True)
-class ParquetTable:
+class ParquetTable(Unlabelled):
     """`schemas` holds each different schema among the parts, by the first part that has it."""
 
     parts: Sequence[Stretch]

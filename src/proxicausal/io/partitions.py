@@ -18,7 +18,7 @@ from dask.diagnostics import ProgressBar
 from ..errors import DataError
 from ..numerics.merging import Mergeable, merge_all
 from ..progress import QUIET_SECONDS, track
-from .chunks import Chunk, Reading, Table
+from .chunks import Chunk, Reading, Table, Unlabelled
 from .frames import pandas_cells
 from .parquet import ParquetTable, Stretch
 from .spelling import Spelling
@@ -82,7 +82,7 @@ def _summarise_part(summarise: Callable[[Chunk], Mergeable], chunk_rows: int, ch
 
 
 @dataclass(frozen=True)
-class DaskTable:
+class DaskTable(Unlabelled):
     frame: Any
 
     @property
@@ -151,7 +151,7 @@ class FileOnDask:
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return getattr(self.table, "labels", {})
+        return self.table.labels
 
     def select(self, positions: Mapping[str, int], readings: Mapping[str, Reading]) -> DaskSource:
         if isinstance(self.table, ParquetTable):

@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from ..errors import DataError
 from .cells import as_text
-from .chunks import Reading, untyped
+from .chunks import Reading, Unlabelled, untyped
 from .margins import Body
 from .names import HEADER_SEARCH_ROWS, choose_sheet, find_header
 from .spelling import Spelling
@@ -18,7 +18,7 @@ from .streams import FileSource
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Sheet(Unlabelled):
     path: Path
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]

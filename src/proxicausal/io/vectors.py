@@ -11,7 +11,7 @@ import pyarrow.compute as arrow
 
 from ..errors import DataError
 from ..numerics.arrays import Array
-from .chunks import Chunk, Edited, Reading, Source, Table
+from .chunks import Chunk, Edited, Reading, Source, Table, Unlabelled
 from .names import Header
 
 P = ParamSpec("P")
@@ -87,7 +87,7 @@ def unpacked(table: Table, lengths: Mapping[str, int]) -> Table:
 
 
 @dataclass(frozen=True)
-class _Unpacked:
+class _Unpacked(Unlabelled):
     table: Table
     lengths: Mapping[str, int]
 

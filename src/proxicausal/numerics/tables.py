@@ -60,3 +60,14 @@ class Correspondence:
         factors = reciprocal(np.where(kept > ZERO_CORRELATION, kept, 0))
         rank = kept.shape[-1]
         return np.asarray((self.right[..., :rank] * factors[..., None, :]) @ self.left[..., :rank].mT)
+
+
+def bridge_inverse(tables: Array, scores: Correspondence, rank: int) -> Array:
+    """The `inverse` of tables of W by Z, in which a level of W that a table lacks is given that table's mean."""
+    seen = tables.sum(axis=-1)[..., None, :] > 0
+    return np.where(seen, scores.inverse(rank), reciprocal(tables.sum(axis=(-2, -1), keepdims=True)))
+
+
+def levels_seen(table: Array) -> Array:
+    """How many of a table's rows, and how many of its columns, are not empty."""
+    return np.array([np.count_nonzero(table.sum(axis=other)) for other in (1, 0)])

@@ -34,7 +34,7 @@ class Adjustment:
     @property
     def mattered(self) -> bool:
         """Whether the answer appeared, vanished or moved notably."""
-        old, new = _numbers(self.before), _numbers(self.after)
+        old, new = self.before.estimate_and_bounds, self.after.estimate_and_bounds
         if [math.isfinite(each) for each in old] != [math.isfinite(each) for each in new]:
             return True
         width = old[2] - old[1] if self.before.confidence_set.bounded else self.before.std_error
@@ -55,11 +55,7 @@ class Record:
 
     def table(self) -> pd.DataFrame:
         rows = [
-            (each.name, each.trigger, *_numbers(each.before), *_numbers(each.after), each.source)
+            (each.name, each.trigger, *each.before.estimate_and_bounds, *each.after.estimate_and_bounds, each.source)
             for each in self.adjustments
         ]
         return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def _numbers(inference: Inference) -> tuple[float, float, float]:
-    return inference.estimate, inference.confidence_set.low, inference.confidence_set.high

@@ -143,8 +143,7 @@ class ConditionalEffects(Result):
         gains = []
         for cut in range(len(rules.cuts)):
             own = rules.value(cut, cost, sign)
-            pieces = own.take([2]).infer(self.alpha)[0].confidence_set
-            gains.append((own.values[0], own.values[2], pieces.low, pieces.high))
+            gains.append((own.values[0], *own.take([2]).infer(self.alpha)[0].estimate_and_bounds))
         table = pd.DataFrame(gains, columns=["share", "estimate", "conf_low", "conf_high"])
         table = table.drop_duplicates("share").sort_values("share", ignore_index=True)
         return Policy(

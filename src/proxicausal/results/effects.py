@@ -9,6 +9,8 @@ import pandas as pd
 
 from ..inference.intervals import ConfidenceSet, Inference
 
+ADJUSTED_COLUMNS = ("adjusted_estimate", "adjusted_low", "adjusted_high")
+
 
 @dataclass(frozen=True, slots=True)
 class Effect:
@@ -78,15 +80,14 @@ class Effect:
             "crude_std_error": crude.std_error,
             "crude_low": crude.confidence_set.low,
             "crude_high": crude.confidence_set.high,
-            **({} if self.adjusted is None else _adjusted_columns(self.adjusted)),
+            **(
+                {}
+                if self.adjusted is None
+                else dict(zip(ADJUSTED_COLUMNS, self.adjusted.estimate_and_bounds, strict=True))
+            ),
             "confidence_set": own.confidence_set,
             "reason": self.reason,
         }
-
-
-def _adjusted_columns(adjusted: Inference) -> dict[str, float]:
-    pieces = adjusted.confidence_set
-    return {"adjusted_estimate": adjusted.estimate, "adjusted_low": pieces.low, "adjusted_high": pieces.high}
 
 
 @dataclass(frozen=True)

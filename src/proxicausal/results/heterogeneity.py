@@ -75,8 +75,7 @@ def between_subgroups(fit: Result) -> Heterogeneity:
     ]
     if not effects:
         raise DataError("This fit has nothing along which its effect could vary. Fit with by= or effect_modifiers=.")
-    sets = [each.inference.confidence_set for each in effects]
-    ends = np.array([(each.inference.estimate, own.low, own.high) for each, own in zip(effects, sets, strict=True)])
+    ends = np.array([each.inference.estimate_and_bounds for each in effects])
     with np.errstate(divide="ignore", invalid="ignore"):
         values, low, high = (np.log(ends) if main.no_effect else ends).T
         errors = (high - low) / (2 * special.ndtri(1 - fit.alpha / 2))

@@ -11,7 +11,7 @@ import numpy as np
 from ...data import Level, level_text
 from ...errors import NotIdentifiedError
 from ...numerics.arrays import Array
-from ...numerics.tables import Correspondence, reciprocal
+from ...numerics.tables import Correspondence, bridge_inverse, levels_seen
 from ...results.wording import plural
 from .steps import Fix, Names, ProximalFix, Route, Step, SumOut, listed
 from .tables import Table
@@ -50,16 +50,9 @@ class Inversion:
     def scores(self) -> Correspondence:
         return Correspondence.of(self.matrices)
 
-    @cached_property
-    def levels_seen(self) -> Array:
-        """How many levels of W, and of Z, each table holds."""
-        return np.array([(self.matrices.sum(axis=other) > 0).sum(axis=1) for other in (2, 1)])
-
     def inverse(self, codes: Array) -> Table:
-        """G, laid out as `proxies` is. A level of W that a table lacks is given that table's mean."""
-        lacking = self.matrices.sum(axis=2, keepdims=True) == 0
-        per_share = reciprocal(self.matrices.sum(axis=(1, 2), keepdims=True))
-        turned = np.where(lacking, per_share, self.scores.inverse(self.rank).mT)
+        """G, laid out as `proxies` is."""
+        turned = bridge_inverse(self.matrices, self.scores, self.rank).mT
         inherited = self.stacked(self.proxies.gaps).max(axis=(1, 2))
         gaps = np.where((self.scores.ranks < self.rank) & (inherited == 0), codes.ravel(), inherited)
 
@@ -150,7 +143,7 @@ class Evaluation:
         )
 
     def _singular(self, inversion: Inversion, position: int) -> str:
-        step, seen = inversion.step, inversion.levels_seen[:, position]
+        step, seen = inversion.step, levels_seen(inversion.matrices[position])
         if not seen.any():
             return self._empty(inversion.cells, position)
         place = f"In the stratum {self.stratum(inversion.cells, position)}"

@@ -10,7 +10,7 @@ from ....equations.tables import Cells
 from ....errors import NotIdentifiedError
 from ....inference.weak_tables import Denominator
 from ....numerics.arrays import Array
-from ....numerics.tables import Correspondence, reciprocal
+from ....numerics.tables import Correspondence, bridge_inverse, levels_seen
 from ....results import FittedBridge
 from ....results.populations import Population
 from ....results.wording import plural
@@ -39,19 +39,12 @@ class TableBridge:
 
     @cached_property
     def inverse(self) -> Array:
-        """G, with axes (stratum, arm, z, w). A level of W that an arm lacks gets the arm's mean as its h."""
-        seen = self.strata.table.shares.sum(axis=2, keepdims=True) > 0
-        per_share = reciprocal(self.strata.table.shares.sum(axis=(2, 3), keepdims=True))
-        return np.where(seen, self.scores.inverse(self.rank), per_share)
+        """G, with axes (stratum, arm, z, w)."""
+        return bridge_inverse(self.strata.table.shares.mT, self.scores, self.rank)
 
     @cached_property
     def _ranks(self) -> Array:
         return self.strata.ranks(self.scores, self.strata.arm_rows)
-
-    @cached_property
-    def _levels_seen(self) -> Array:
-        """How many levels of Z, and of W, each (stratum, arm) holds."""
-        return np.array([(self.strata.table.counts.sum(axis=other) > 0).sum(axis=2) for other in (3, 2)])
 
     @cached_property
     def outcome_bridge(self) -> Array:
@@ -63,7 +56,7 @@ class TableBridge:
         strata = self.strata
         for stratum, arm in np.argwhere(needed & (self._ranks < self.rank))[:1].tolist():
             names = [listing(strata.layout.names(role)) for role in PROXY_ROLES]
-            place, seen = strata.name(stratum, arm), self._levels_seen[:, stratum, arm]
+            place, seen = strata.name(stratum, arm), levels_seen(strata.table.counts[stratum, arm])
             if seen.min() < self.rank:
                 raise NotIdentifiedError(
                     f"In {place}, the {PROXY_ROLES[seen.argmin()].replace('_', ' ')} ({names[seen.argmin()]}) take "

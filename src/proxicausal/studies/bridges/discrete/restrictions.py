@@ -18,7 +18,7 @@ from ....inference.table_rank import (
     with_full_power,
 )
 from ....numerics.arrays import Array
-from ....numerics.tables import Correspondence, reciprocal
+from ....numerics.tables import Correspondence, levels_seen, reciprocal
 from ....results.wording import p_equals
 from ....safeguards import Answer, Finding, Refuse, Unbounded
 from ....safeguards.hidden_factors import HiddenLevels
@@ -41,9 +41,8 @@ class LevelTests:
     @cached_property
     def ranks(self) -> range:
         """The numbers of levels that the proxies could tell apart in each arm."""
-        counts = self.strata.table.counts
-        seen = [int(np.count_nonzero(counts.sum(axis=(0, 1, other)))) for other in (2, 3)]
-        return range(2, 1 + max(2, min(seen)))
+        seen = levels_seen(self.strata.table.counts.sum(axis=(0, 1)))
+        return range(2, 1 + max(2, int(seen.min())))
 
     def beyond(self, levels: int) -> GroupedChiSquare | None:
         """The two tests that there are no more, as one; `None` if neither can tell."""

@@ -22,8 +22,7 @@ def e_values(main: Effect, layout: Layout, as_ratio: Callable[[], Effect | None]
     outcome = layout.variable("outcome")
     if outcome.two_valued and not main.no_effect:
         main = as_ratio() or main
-    found = main.inference
-    numbers = found.estimate, found.confidence_set.low, found.confidence_set.high
+    numbers = main.inference.estimate_and_bounds
     if main.no_effect:
         risk = outcome.counts[1] / sum(outcome.counts) if outcome.levels else outcome.centre
         power = 0.5 if main.scale == "odds-ratio" and risk >= RARE else 1.0

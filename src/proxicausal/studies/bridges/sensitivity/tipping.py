@@ -52,8 +52,7 @@ class Path:
         return self._seen[size]
 
     def _numbers(self, effect: Effect) -> Array:
-        found = effect.inference
-        numbers = np.array([found.estimate, found.confidence_set.low, found.confidence_set.high])
+        numbers = np.array(effect.inference.estimate_and_bounds)
         with np.errstate(divide="ignore"):
             return np.log(numbers) if effect.no_effect else numbers
 
