@@ -1,11 +1,12 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import proxicausal as pc
-from proxicausal.datasets import linear_proxies
+from proxicausal.datasets import binary_proxies, linear_proxies
 
 
 def main(fit):
@@ -106,6 +107,19 @@ def test_a_treatment_proxy_that_multiplies_a_rate_tips_where_it_is_divided_out()
     size = pc.sensitivity(fit, data).tipping_points.estimate_reaches_zero[0]
     corrected = data.assign(y=data.y * np.exp(-size * data.z1))
     assert main(pc.proximal(corrected, **simulation.roles, method="log-linear")).estimate == pytest.approx(1, abs=0.01)
+
+
+def test_replicate_weights_are_tilted_with_the_weights_of_a_logistic_fit():
+    simulation, rng = binary_proxies(2000, seed=3), np.random.default_rng(0)
+    data = simulation.data.assign(mass=rng.uniform(500, 1500, 2000))
+    data = data.assign(**{f"r{i}": data["mass"] * rng.choice([0.5, 1.5], 2000) for i in range(40)})
+    fit = partial(pc.proximal, **simulation.roles, method="logistic", weights="mass", replicate_weights="r*")
+    found = pc.sensitivity(fit(data), data).curves.iloc[0]
+
+    tilt = np.exp(-found["size"] * (data["z"] - np.average(data["z"], weights=data["mass"])) * data["y"])
+    direct = fit(data.assign(**data.filter(regex="mass|^r").mul(tilt, axis=0))).tidy().iloc[0]
+    columns = ["estimate", "conf_low", "conf_high"]
+    assert list(found[columns]) == pytest.approx(list(direct[columns]), rel=0.02)
 
 
 def test_a_categorical_proxy_has_a_violation_for_each_indicator():

@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 
 from ....data import Block, Rows, Variable
+from ....data.reweighting import weight_columns, with_weight_columns
 from ....equations.iv import LinearIV
 from ....errors import NotIdentifiedError
 from ....numerics.arrays import Array
 from ....results.estimand import Estimand
 from ..factors import Factors
 
-TILT = "weights without the violation"
 # A row multiplied by more than exp(30) outweighs any table, and its square nears the end of single precision.
 LARGEST_LOG_FACTOR = 30.0
 
@@ -147,11 +147,7 @@ def _reweighted(rows: Rows, cause: Callable[[Block], Array], size: float) -> Row
     def tilt(block: Block) -> Array:
         return _factors(-size * cause(block) * block.values("outcome"))
 
-    def edit(block: Block) -> dict[str, Array]:
-        return {TILT: tilt(block) * block.weight / block.count}
-
-    layout = rows.layout
-    sampling = replace(layout.sampling, weights=TILT)
+    edit = rows.layout, lambda block: weight_columns(block, tilt(block))
     return replace(
-        rows, layout=replace(layout, sampling=sampling, mean_weight=float(rows.mean(tilt)), edit=(layout, edit))
+        rows, layout=replace(with_weight_columns(rows.layout), mean_weight=float(rows.mean(tilt)), edit=edit)
     )
