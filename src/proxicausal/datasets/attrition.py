@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from ..periods import Period
-from .simulation import Simulation
+from .simulation import Simulation, coin, roles_of
 
 
 def missing_outcomes(
@@ -25,19 +25,12 @@ def missing_outcomes(
     """
     rng = np.random.default_rng(seed)
     x, u, *noise = rng.standard_normal((5, n))
-    a = rng.random(n) < expit(0.6 * u + 0.3 * x)
+    a = coin(rng, 0.6 * u + 0.3 * x)
     z, w = strength * u + 0.3 * a + 0.6 * noise[0], u + 0.3 * x + 0.6 * noise[1]
     y = a + u + 0.5 * a * u + 0.5 * x + 0.5 * noise[2]
     seen = rng.random(n) < expit(1 - 0.8 * a * (w if dropout == "observed" else u))
-    data = pd.DataFrame({"y": np.where(seen, y, np.nan), "a": a.astype(int), "z": z, "w": w, "x": x})
-    roles = {
-        "outcome": "y",
-        "treatment": "a",
-        "treatment_proxies": ["z"],
-        "outcome_proxies": ["w"],
-        "covariates": ["x"],
-    }
-    return Simulation(data, roles | {"dropout": dropout}, 1.0)
+    data = pd.DataFrame({"y": np.where(seen, y, np.nan), "a": a, "z": z, "w": w, "x": x})
+    return Simulation(data, roles_of(data.columns) | {"dropout": dropout}, 1.0)
 
 
 def cohort_visits(n: int = 4000, *, seed: int = 0, strength: float = 1.0, long: bool = True) -> Simulation:

@@ -2,11 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from .simulation import Simulation
-
-_ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
+from .simulation import ROLES, Simulation, coin
 
 
 def proxy_series(n: int = 1000, seed: int = 0, *, persistence: float = 0.8, binary: bool = False) -> Simulation:
@@ -23,7 +20,7 @@ def proxy_series(n: int = 1000, seed: int = 0, *, persistence: float = 0.8, bina
     u, *noise = lfilter([1], [1, -persistence], shocks)
     a = (u + noise[0] > 0) * 1.0 if binary else u + noise[0]
     columns = {"day": np.arange(n), "y": a + u + noise[1], "a": a, "z": u + noise[2], "w": u + noise[3]}
-    return Simulation(pd.DataFrame(columns), _ROLES | {"time": "day"}, 1.0)
+    return Simulation(pd.DataFrame(columns), {**ROLES, "time": "day"}, 1.0)
 
 
 def proxy_survey(n: int = 3000, seed: int = 0, *, strata: int = 30, psus: int = 2) -> Simulation:
@@ -41,9 +38,9 @@ def proxy_survey(n: int = 3000, seed: int = 0, *, strata: int = 30, psus: int = 
     shared = 0.4 * rng.standard_normal((3, strata * psus))[:, unit]
     u, z, w, noise = rng.standard_normal((4, n))
     u += shared[0]
-    a = rng.random(n) < special.expit(0.8 * u)
+    a = coin(rng, 0.8 * u)
     y = a * (np.where(old, 2, 2 / 3) + shared[1]) + u + np.sin(unit // psus) + shared[2] + noise
-    columns = {"y": y, "a": a * 1, "z": u + z, "w": u + w, "old": old, "weight": np.where(old, 1000, 3000)}
+    columns = {"y": y, "a": a, "z": u + z, "w": u + w, "old": old, "weight": np.where(old, 1000, 3000)}
     design = {"weights": "weight", "strata": "stratum", "cluster": "psu"}
     data = pd.DataFrame(columns | {"stratum": unit // psus + 1, "psu": unit % psus + 1})
-    return Simulation(data, _ROLES | design, 1.0, {"old": 2.0})
+    return Simulation(data, {**ROLES, **design}, 1.0, {"old": 2.0})

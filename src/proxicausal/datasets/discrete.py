@@ -1,19 +1,17 @@
 """Data for categorical proxies, and for whole counterfactual distributions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import comb, expit, ndtr
+from scipy.special import comb, ndtr
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import Simulation, coin, roles_of
 
 QUARTILES = (0.25, 0.5, 0.75)
-# Halving an interval of 100 this often leaves less than rounding error.
-BISECTIONS = 60
 
 
 def categorical_proxies(
@@ -60,8 +58,7 @@ def categorical_proxies(
     risks = np.array([0.1 + 0.4 * u + 0.05 * x + 0.2 * effect * arm * (1 + u) for arm in (0, 1)])
     risk = np.where(a, risks[1], risks[0])
     cells = pd.DataFrame({"a": codes[4], "z": codes[2], "w": codes[3]} | ({"x": codes[0]} if strata > 1 else {}))
-    roles: dict[str, Any] = {"outcome": "y", "treatment": "a", "treatment_proxies": ["z"], "outcome_proxies": ["w"]}
-    roles["covariates"] = ["x"] if strata > 1 else []
+    roles = roles_of(cells.columns)
     means, gain = risks @ law, risks[1] - risks[0]
     truth = {"means": means, "att": float(gain * a @ law / (a @ law))}
     if n is None:
@@ -120,14 +117,13 @@ def continuous_proxies(
     u, x, *noises = rng.standard_normal((5, n))
     x *= covariates > 0
     z, w = u + 0.3 * x + treatment_proxy_noise * noises[0], u - 0.3 * x + outcome_proxy_noise * noises[1]
-    a = (rng.random(n) < expit(0.6 * u + 0.4 * z + 0.3 * x)).astype(np.int64)
+    a = coin(rng, 0.6 * u + 0.4 * z + 0.3 * x)
     y = a + u + 0.7 * x + outcome_noise * (1 + spread * a) * noises[2]
     measured = {f"x{j + 1}": rng.standard_normal(n) if j else x for j in range(covariates)}
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": ["z"], "outcome_proxies": ["w"]}
     arms = np.array([[0.0], [1.0]])
     spreads = np.sqrt(1 + 0.7**2 * (covariates > 0) + (outcome_noise * (1 + spread * arms)) ** 2)
     data = pd.DataFrame({"y": y, "a": a, "z": z, "w": w, **measured})
-    return _with_quantiles(data, roles | {"covariates": list(measured)}, _NormalMixtures(np.ones(1), arms, spreads))
+    return _with_quantiles(data, roles_of(data.columns), _NormalMixtures(np.ones(1), arms, spreads))
 
 
 def misclassified_confounder(
@@ -179,12 +175,11 @@ class _NormalMixtures:
 
 
 def _with_quantiles(data: pd.DataFrame, roles: dict[str, Any], cdf: Callable[[int, Array], Array]) -> Simulation:
-    effects = _quantiles(cdf, 1, QUARTILES) - _quantiles(cdf, 0, QUARTILES)
+    effects = np.array([_quantile(cdf, 1, level) - _quantile(cdf, 0, level) for level in QUARTILES])
     return Simulation(data, roles, float(effects[0]), {"cdf": cdf, "quantile_effects": effects})
 
 
-def _quantiles(cdf: Callable[[int, Array], Array], arm: int, levels: Sequence[float]) -> Array:
-    middle, step = np.zeros(len(levels)), 50.0
-    for _ in range(BISECTIONS):
-        middle, step = middle + np.where(cdf(arm, middle) < levels, step, -step), step / 2
-    return middle
+def _quantile(cdf: Callable[[int, Array], Array], arm: int, level: float) -> float:
+    from scipy.optimize import brentq
+
+    return float(brentq(lambda y: cdf(arm, y) - level, -100, 100))

@@ -1,11 +1,13 @@
 """Data for mediation, test-negative studies and empirical calibration."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import ROLES, Simulation, coin, covariate_columns
 
 # The share of a population that is tested in `vaccine_study` is above this.
 LEAST_TESTED = 0.02
@@ -15,19 +17,12 @@ def _confounded(rng: np.random.Generator, n: int, covariates: int, strength: flo
     """U; and P(A = 1) = expit(0.6 U + 0.3 X₁), Z = strength · U + 0.3 A + 0.6 ε and W = U + 0.3 X₁ + 0.6 ε."""
     u, *noise = rng.standard_normal((3, n))
     data = pd.DataFrame(rng.standard_normal((n, covariates)), columns=[f"x{j + 1}" for j in range(covariates)])
-    a = (rng.random(n) < expit(0.6 * u + 0.3 * data["x1"])).astype(np.int64)
+    a = coin(rng, 0.6 * u + 0.3 * data["x1"])
     return u, data.assign(a=a, z=strength * u + 0.3 * a + 0.6 * noise[0], w=u + 0.3 * data["x1"] + 0.6 * noise[1])
 
 
-def _roles(data: pd.DataFrame) -> dict[str, str | list[str]]:
-    covariates = [name for name in data if name.startswith("x")]
-    return {
-        "outcome": "y",
-        "treatment": "a",
-        "treatment_proxies": "z",
-        "outcome_proxies": "w",
-        "covariates": covariates,
-    }
+def _roles(data: pd.DataFrame) -> dict[str, Any]:
+    return {**ROLES, "covariates": [name for name in data if name.startswith("x")]}
 
 
 def mediated_effect(n: int = 3000, *, seed: int = 0, covariates: int = 1, strength: float = 1.0) -> Simulation:
@@ -123,14 +118,14 @@ def control_outcomes(
     """
     rng = np.random.default_rng(seed)
     u, measured = rng.uniform(-1.5, 1.5, n), rng.standard_normal((covariates, n))
-    a = (rng.random(n) < expit(u + 0.3 * measured[0])).astype(np.int64)
+    a = coin(rng, u + 0.3 * measured[0])
     level = rng.normal(0.4, 0.2, (1 + controls, 1)) * u + 0.2 * measured[0]
     level[0] += (np.log(1.5) if binary else 0.5) * a
     if binary:
         values = (rng.random(level.shape) < rng.uniform(0.02, 0.08, (1 + controls, 1)) * np.exp(level)).astype(np.int8)
     else:
         values = level + rng.standard_normal(level.shape)
-    names, given = [f"w{j + 1}" for j in range(controls)], {f"x{j + 1}": each for j, each in enumerate(measured)}
+    names, given = [f"w{j + 1}" for j in range(controls)], covariate_columns(measured)
     data = pd.DataFrame({"a": a, **dict(zip(["y", *names], values, strict=True)), **given})
     roles = {"outcome": "y", "treatment": "a", "outcome_proxies": names, "covariates": list(given)}
     return Simulation(data, roles | {"scale": "ratio" if binary else "difference"}, 1.5 if binary else 0.5)

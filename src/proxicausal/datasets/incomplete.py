@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .simulation import Simulation
+from .simulation import ROLES, Simulation, coin
 
 
 def incomplete_proxies(n: int = 1000, *, seed: int = 0, strength: float = 1.0) -> Simulation:
@@ -19,8 +19,7 @@ def incomplete_proxies(n: int = 1000, *, seed: int = 0, strength: float = 1.0) -
     """
     rng = np.random.default_rng(seed)
     u, z, w, y = rng.standard_normal((4, n))
-    a = (rng.random(n) < expit(1.5 * u)).astype(int)
+    a = coin(rng, 1.5 * u)
     data = pd.DataFrame({"y": a + 2 * u + y / 2, "a": a, "z": strength * u + z, "w": u + w})
     seen = rng.random(n) >= expit(-0.7 + 0.5 * data["y"])
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
-    return Simulation(data.assign(w=data["w"].where(seen)), roles, 1.0, {"w": data["w"]})
+    return Simulation(data.assign(w=data["w"].where(seen)), dict(ROLES), 1.0, {"w": data["w"]})

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from ..errors import DataError
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import Simulation, season
 
 ERROR_LAWS = ("normal", "mixture", "skewed", "heavy")
 # The quartiles of the demand design's price, from ten million draws.
@@ -114,8 +114,8 @@ def instrumented_demand(
     rng = np.random.default_rng(seed)
     cost, v, e = rng.standard_normal((3, n))
     time, kind = rng.uniform(0, 10, n), rng.integers(1, 8, n)
-    price = 25 + (cost + 3) * _season(time) + v
-    sales = _sales(price, _season(time) * kind) + confounding * v + np.sqrt(1 - confounding**2) * e
+    price = 25 + (cost + 3) * season(time) + v
+    sales = _sales(price, season(time) * kind) + confounding * v + np.sqrt(1 - confounding**2) * e
     readings, roles = _readings(price, "price", errors, level, 0.0, rng)
     grid = np.linspace(10, 25, 20)
     surface = pd.DataFrame(product(grid, np.linspace(0, 10, 20), range(1, 8)), columns=["price", "time", "type"])
@@ -129,13 +129,9 @@ def instrumented_demand(
             "curve": _mean_sales,
             "grid": grid,
             "treatment": price,
-            "surface": surface.assign(sales=_sales(prices, _season(times) * kinds)),
+            "surface": surface.assign(sales=_sales(prices, season(times) * kinds)),
         },
     )
-
-
-def _season(time: Array) -> Array:
-    return 2 * ((time - 5) ** 4 / 600 + np.exp(-4 * (time - 5) ** 2) + time / 10 - 2)
 
 
 def _sales(price: Array, sensitivity: Array | float) -> Array:

@@ -10,10 +10,10 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtr
+from scipy.special import ndtr
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import Simulation, coin, covariate_columns, roles_of, season
 
 # The integrands are smooth on each piece, so this many nodes give the true curves to eight digits.
 NODES = 200
@@ -24,13 +24,7 @@ def _dose_simulation(
 ) -> Simulation:
     lower, upper = response(np.quantile(columns["a"], [0.25, 0.75], method="averaged_inverted_cdf"))
     truth = {"doses": doses, "curve": response(doses), "response": response}
-    return Simulation(pd.DataFrame(columns), _roles(columns) | roles, float(upper - lower), truth)
-
-
-def _roles(columns: Mapping[str, Array]) -> dict[str, str | list[str]]:
-    initials = {"treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
-    lists = {role: [name for name in columns if name[0] == initial] for role, initial in initials.items()}
-    return {"outcome": "y", "treatment": "a", **lists}
+    return Simulation(pd.DataFrame(columns), roles_of(columns) | roles, float(upper - lower), truth)
 
 
 @cache
@@ -52,20 +46,16 @@ def demand_proxies(n: int = 1000, *, seed: int = 0) -> Simulation:
     """
     rng = np.random.default_rng(seed)
     hidden, e = rng.uniform(0, 10, n), rng.standard_normal((5, n))
-    g = _season(hidden)
+    g = season(hidden)
     z1, z2, w = 2 * np.sin(np.pi * hidden / 5) + e[0], 2 * np.cos(np.pi * hidden / 5) + e[1], 7 * g + 45 + e[2]
     a = 35 + (z1 + 3) * g + z2 + e[3]
     y = a * np.minimum(np.exp((w - a) / 10), 5) - 5 * g + e[4]
     return _dose_simulation({"y": y, "a": a, "z1": z1, "z2": z2, "w1": w}, _demand_response, np.linspace(10, 30, 10))
 
 
-def _season(hidden: Array) -> Array:
-    return 2 * ((hidden - 5) ** 4 / 600 + np.exp(-4 * (hidden - 5) ** 2) + hidden / 10 - 2)
-
-
 def _demand_response(doses: Array) -> Array:
     hidden, weights = _uniform_nodes(0, 10)
-    g, a, spread = _season(hidden), np.asarray(doses, dtype=float)[:, None], 0.1
+    g, a, spread = season(hidden), np.asarray(doses, dtype=float)[:, None], 0.1
     log_mean = (7 * g + 45 - a) / 10
     room = (np.log(5) - log_mean) / spread
     capped = np.exp(log_mean + spread**2 / 2) * ndtr(room - spread) + 5 * ndtr(-room)
@@ -138,7 +128,7 @@ def _curved(
     first, second = [*measured, np.zeros(n), np.zeros(n)][:2]
     columns = {f"z{j + 1}": strength * hidden + 0.5 * first + noise() for j in range(proxies)}
     columns |= {f"w{j + 1}": hidden - 0.5 * first + 0.7 * noise() for j in range(proxies)}
-    columns |= {f"x{j + 1}": column for j, column in enumerate(measured)}
+    columns |= covariate_columns(measured)
     if clusters is not None:
         columns["site"] = site
     index = 0.7 * hidden + 0.3 * columns["z1"] + 0.3 * first + 0.5 * np.tanh(second)
@@ -204,7 +194,7 @@ def curved_arms(
     """
     rng = np.random.default_rng(seed)
     _, modifier, index, untreated, columns = _curved(rng, n, strength, covariates, proxies, clusters)
-    a, effects = (rng.random(n) < expit(index)).astype(np.int64), 1 + 0.5 * modifier
+    a, effects = coin(rng, index), 1 + 0.5 * modifier
     columns = {"y": a * effects + untreated, "a": a, **columns}
-    roles = _roles(columns) | ({} if clusters is None else {"cluster": "site"})
+    roles = roles_of(columns) | ({} if clusters is None else {"cluster": "site"})
     return Simulation(pd.DataFrame(columns), roles, 1.0, {"att": float(effects[a == 1].mean())})

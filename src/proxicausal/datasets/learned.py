@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import ROLES, Simulation, coin, covariate_columns
 
 
 def _surface(x: Array) -> Array:
@@ -15,9 +14,8 @@ def _surface(x: Array) -> Array:
 
 
 def _table(x: Array, **columns: Array) -> tuple[pd.DataFrame, dict[str, object]]:
-    named = {f"x{j + 1}": column for j, column in enumerate(x)}
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
-    return pd.DataFrame(columns | named), {**roles, "covariates": list(named)}
+    named = covariate_columns(x)
+    return pd.DataFrame(columns | named), {**ROLES, "covariates": list(named)}
 
 
 def curved_covariates(n: int = 4000, *, covariates: int = 20, seed: int = 0) -> Simulation:
@@ -25,7 +23,7 @@ def curved_covariates(n: int = 4000, *, covariates: int = 20, seed: int = 0) -> 
     rng = np.random.default_rng(seed)
     (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((covariates, n))
     c = _surface(x)
-    a = (rng.random(n) < special.expit(0.8 * u + 0.7 * c)).astype(int)
+    a = coin(rng, 0.8 * u + 0.7 * c)
     z, w = z + u + 0.5 * x[6] - 0.7 * c, w + u + 0.5 * x[7] + 0.5 * c
     return Simulation(*_table(x, y=y + a + u + 1.5 * c + 0.5 * x[6], a=a, z=z, w=w), 1.0)
 
@@ -41,7 +39,7 @@ def varying_effect(
     rng = np.random.default_rng(seed)
     (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((covariates, n))
     c, effects = _surface(x), 0.25 + variation * (0.5 * x[6] + (x[7] > 0) - 0.5)
-    a = (rng.random(n) < special.expit((1 + 0.8 * np.tanh(x[8])) * u + 0.4 * c)).astype(int)
+    a = coin(rng, (1 + 0.8 * np.tanh(x[8])) * u + 0.4 * c)
     y += a * (effects + 0.3 * u) + (1 + varying_confounding * np.tanh(x[8])) * u + c
     data, roles = _table(x, y=y, a=a, z=z + u - 0.5 * c, w=w + u + 0.5 * c)
     return Simulation(data, {**roles, "effect_modifiers": ["x7", "x8", "x9"]}, 0.25, {"effects": effects})

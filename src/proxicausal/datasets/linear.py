@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
-from .simulation import Simulation
+from .simulation import Simulation, coin, roles_of
 
 
 def linear_proxies(
@@ -61,18 +60,12 @@ def linear_proxies(
     w = {f"w{j + 1}": u + j % 2 * v - 0.3 * x + noise() for j in range(outcome_proxies)}
     measured = {f"x{j + 1}": noise() if j else x for j in range(covariates)}
     index = 0.8 * (u + v) + 0.5 * x - 0.3
-    a = index + noise() if dose else (rng.random(drawn) < expit(index)).astype(np.int64)
+    a = index + noise() if dose else coin(rng, index)
     spread = (0.3 + np.abs(z["z1"])) * (1 + np.abs(a)) if unequal_variances else 1
     y = a * (1 + modification * (x + u)) + 2 * u + v + x + spread * noise()
 
     data = pd.DataFrame({"y": y, "a": a, **z, **w, **measured})
-    roles = {
-        "outcome": "y",
-        "treatment": "a",
-        "treatment_proxies": list(z),
-        "outcome_proxies": list(w),
-        "covariates": list(measured),
-    }
+    roles = roles_of(data.columns)
     if clusters is not None:
         data["site"], roles["cluster"] = cluster, "site"
     if oversample:

@@ -5,9 +5,9 @@ import pandas as pd
 from scipy.special import expit
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import ROLES, Simulation, coin
 
-ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z*", "outcome_proxies": "w*", "covariates": "x*"}
+PATTERNS = {"outcome": "y", "treatment": "a", "treatment_proxies": "z*", "outcome_proxies": "w*", "covariates": "x*"}
 IMAGE_SIDE = 32
 # Each sign as it is worded for the well and for the ill.
 SIGNS = {
@@ -57,8 +57,8 @@ def faint_proxies(n: int = 2000, *, columns: int = 100, loading: float = 0.1, se
         np.outer(u, loading * rng.choice([-1, 1], columns)) + 0.3 * x[:, :1] + rng.standard_normal((n, columns))
         for _ in range(2)
     )
-    a = 1 * (rng.random(n) < expit(u + 0.5 * x[:, 0]))
-    return Simulation(_table(a + u + x[:, 0] + rng.standard_normal(n), a, x=x, z=z, w=w), ROLES, 1.0)
+    a = coin(rng, u + 0.5 * x[:, 0])
+    return Simulation(_table(a + u + x[:, 0] + rng.standard_normal(n), a, x=x, z=z, w=w), PATTERNS, 1.0)
 
 
 def many_codes(n: int = 4000, *, columns: int = 200, seed: int = 0) -> Simulation:
@@ -77,9 +77,9 @@ def many_codes(n: int = 4000, *, columns: int = 200, seed: int = 0) -> Simulatio
         logits = rng.uniform(-3, -1, columns) + u @ loadings + private + np.outer(curved, rng.uniform(0, 0.4, columns))
         return (rng.random((n, columns)) < expit(logits)).astype(np.int8)
 
-    a = 1 * (rng.random(n) < expit(u @ [0.8, 0.6] + 0.5 * curved))
+    a = coin(rng, u @ [0.8, 0.6] + 0.5 * curved)
     y = a + u.sum(axis=1) + curved + rng.standard_normal(n)
-    return Simulation(_table(y, a, x=x, z=codes(), w=codes()), ROLES, 1.0)
+    return Simulation(_table(y, a, x=x, z=codes(), w=codes()), PATTERNS, 1.0)
 
 
 def image_proxies(n: int = 2000, *, seed: int = 0) -> Simulation:
@@ -108,8 +108,7 @@ def image_proxies(n: int = 2000, *, seed: int = 0) -> Simulation:
     a = u + 0.7 * rng.standard_normal(n)
     data = pd.DataFrame({"y": response(a) + 2 * u + 0.5 * rng.standard_normal(n), "a": a, "z": hearts(), "w": hearts()})
     lower, upper = response(np.quantile(a, [0.25, 0.75], method="averaged_inverted_cdf"))
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
-    return Simulation(data, roles, float(upper - lower), {"response": response})
+    return Simulation(data, dict(ROLES), float(upper - lower), {"response": response})
 
 
 def two_notes(n: int = 2000, *, seed: int = 0) -> Simulation:
@@ -125,7 +124,9 @@ def two_notes(n: int = 2000, *, seed: int = 0) -> Simulation:
         return ". ".join(rng.permutation([*said, *rng.choice(FILLERS, 2, replace=False)])) + "."
 
     u = (level - 2) / np.sqrt(2)
-    a = 1 * (rng.random(n) < expit(u + 0.5 * x[:, 0]))
+    a = coin(rng, u + 0.5 * x[:, 0])
     data = _table(a + u + x[:, 0] + rng.standard_normal(n), a, x=x)
     data = data.assign(**{writer: [note(signs, each) for each in level] for writer, signs in SIGNS.items()})
-    return Simulation(data, ROLES | {"treatment_proxies": "nurse", "outcome_proxies": "doctor"}, 1.0, {"level": level})
+    return Simulation(
+        data, PATTERNS | {"treatment_proxies": "nurse", "outcome_proxies": "doctor"}, 1.0, {"level": level}
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import ROLES, Simulation, covariate_columns
 
 # The share of workers who change firm from one year to the next.
 MOVERS = 0.2
@@ -40,8 +40,7 @@ def panel_proxies(
     a = a + u + effects
     unit, period = np.indices((units, periods))
     columns = {"y": a + u + 2 * effects + y, "a": a, "z": u + z, "w": u + w, "unit": unit, "period": period}
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
-    roles |= {"absorb": ["unit", "period"], "cluster": ["unit", "period"]}  # type: ignore[dict-item]
+    roles = {**ROLES, "absorb": ["unit", "period"], "cluster": ["unit", "period"]}
     return Simulation(pd.DataFrame({name: each.ravel() for name, each in columns.items()}), roles, 1.0)
 
 
@@ -81,8 +80,7 @@ def worker_panel(n: int = 2000, *, covariates: int = 2, years: int = 10, seed: i
     (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((covariates, n))
     measured = x.sum(axis=0) / np.sqrt(max(covariates, 1))
     a = (u + effects + measured / 2 + rng.logistic(size=n) > 0).astype(np.int8)
-    named = {f"x{j}": column for j, column in enumerate(x, 1)}
+    named = covariate_columns(x)
     columns = {"y": a + u + 2 * effects + measured + y, "a": a, "z": u + effects + z, "w": u - effects + w, **named}
-    roles = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w"}
-    listed = {"covariates": list(named), "absorb": ["worker", "firm", "year"]}
-    return Simulation(pd.DataFrame(columns | {"worker": worker, "firm": firm, "year": year}), {**roles, **listed}, 1.0)
+    roles = {**ROLES, "covariates": list(named), "absorb": ["worker", "firm", "year"]}
+    return Simulation(pd.DataFrame(columns | {"worker": worker, "firm": firm, "year": year}), roles, 1.0)

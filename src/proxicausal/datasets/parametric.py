@@ -9,25 +9,14 @@ from scipy.special import expit
 
 from ..numerics.arrays import Array
 from ..periods import Period
-from .simulation import Simulation
+from .simulation import Simulation, coin, covariate_columns, roles_of
 
 
 def _simulation(
     columns: Mapping[str, Array], covariates: Array, effect: float, truth: Mapping[str, Any], **roles: str
 ) -> Simulation:
-    measured = {f"x{j + 1}": column for j, column in enumerate(covariates)}
-    named = {
-        "outcome": "y",
-        "treatment": "a",
-        "treatment_proxies": [name for name in columns if name.startswith("z")],
-        "outcome_proxies": [name for name in columns if name.startswith("w")],
-        "covariates": list(measured),
-    }
-    return Simulation(pd.DataFrame({**columns, **measured}), named | roles, effect, truth)
-
-
-def _coin(rng: np.random.Generator, log_odds: Array) -> Array:
-    return (rng.random(len(log_odds)) < expit(log_odds)).astype(np.int64)
+    data = pd.DataFrame({**columns, **covariate_columns(covariates)})
+    return Simulation(data, roles_of(data.columns) | roles, effect, truth)
 
 
 def two_bridges(
@@ -49,7 +38,7 @@ def two_bridges(
     rng = np.random.default_rng(seed)
     measured = rng.normal(0.25, 0.25, (covariates, n))
     x = measured[0] + measured[1]
-    a = _coin(rng, -0.125 * x)
+    a = coin(rng, -0.125 * x)
     u = 0.25 + 0.25 * x + 0.25 * a + rng.standard_normal(n)
     proxy_mean = 0.125 + 0.125 * x + 0.5 * u
     z = strength * proxy_mean + 0.125 * a + np.sqrt(0.75) * rng.standard_normal(n)
@@ -91,7 +80,7 @@ def count_proxies(
     """
     rng = np.random.default_rng(seed)
     x, z = rng.standard_normal((covariates, n)), rng.standard_normal(n)
-    a = _coin(rng, 0.5 * z + 0.3 * x[0])
+    a = coin(rng, 0.5 * z + 0.3 * x[0])
     u = 0.5 * a + 0.6 * strength * z + 0.2 * x[1] + 0.5 * rng.standard_normal(n)
     index = 0.5 + 0.6 * u - 0.2 * x[1]
     w = rng.poisson(np.exp(index)) if proxy == "count" else index + 0.5 * rng.standard_normal(n)
@@ -121,7 +110,7 @@ def binary_proxies(
     """
     rng = np.random.default_rng(seed)
     x, z = rng.standard_normal((covariates, n)), rng.standard_normal(n)
-    a = _coin(rng, 0.5 * z + 0.3 * x[0])
+    a = coin(rng, 0.5 * z + 0.3 * x[0])
     shift = 0.6 * a + 0.8 * strength * z + 0.2 * x[1]
     y, w = np.repeat([0, 1], levels)[:, None], np.tile(np.linspace(0, 1, levels), 2)[:, None]
     tilt = 0.8 * y + w
@@ -149,7 +138,7 @@ def survival_proxies(
     """
     rng = np.random.default_rng(seed)
     x, z = rng.random((covariates, n)), rng.random(n)
-    a = _coin(rng, -1 + 1.5 * z + 0.5 * x[0])
+    a = coin(rng, -1 + 1.5 * z + 0.5 * x[0])
     u = 0.3 * a + strength * z + 0.5 * rng.random(n)
     w = 1 + 2 * u + 0.3 * x[1] + 0.5 * rng.standard_normal(n)
 
@@ -184,7 +173,7 @@ def longitudinal_proxies(
         strength: Scales how well the treatment proxies reflect U; 0 makes them irrelevant.
     """
     rng = np.random.default_rng(seed)
-    columns = _follow(periods, strength, lambda: 0.5 * rng.standard_normal(n), lambda _, odds: _coin(rng, odds))
+    columns = _follow(periods, strength, lambda: 0.5 * rng.standard_normal(n), lambda _, odds: coin(rng, odds))
     baseline = {f"c{j + 1}": rng.standard_normal(n) for j in range(covariates)}
     # The outcome is linear in the noises, so its mean under a regime is its value without them.
     means = {

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from ..numerics.arrays import Array
-from .simulation import Simulation
+from .simulation import Simulation, coin, covariate_columns, roles_of
 
 # Nodes of the Gauss rules that give the true risks, to about six digits.
 NODES = 48
@@ -40,7 +39,7 @@ def cohort_proxies(
     """
     rng = np.random.default_rng(seed)
     x, u = rng.standard_normal((covariates, n)), rng.standard_normal(n)
-    a = (rng.random(n) < expit(0.6 * u + 0.3 * x[0])).astype(np.int64)
+    a = coin(rng, 0.6 * u + 0.3 * x[0])
     z, w = np.array([strength * u + 0.3 * a, u + 0.3 * x[0]]) + 0.6 * rng.standard_normal((2, n))
     entry = delayed * (rng.random(n) < 0.5 + 0.2 * a) * rng.uniform(0, 1.5, n)
     times = [
@@ -49,16 +48,9 @@ def cohort_proxies(
         *[rng.exponential(1 / COMPETING_RATE, n)] * competing,
     ]
     columns = {"time": np.min(times, axis=0), "event": np.argmin(times, axis=0), "a": a, "z": z, "w": w}
-    measured = {f"x{j + 1}": column for j, column in enumerate(x)}
+    measured = covariate_columns(x)
     data = pd.DataFrame(columns | measured | ({"entry": entry} if delayed else {}))[columns["time"] > entry]
-    roles = {
-        "outcome": "time",
-        "event": "event",
-        "treatment": "a",
-        "treatment_proxies": ["z"],
-        "outcome_proxies": ["w"],
-    }
-    roles |= {"covariates": list(measured)} | ({"entry": "entry"} if delayed else {})
+    roles = roles_of(data.columns) | {"outcome": "time", "event": "event"} | ({"entry": "entry"} if delayed else {})
 
     def survival(treatment: int, at: Array) -> Array:
         scores, weights = np.polynomial.hermite_e.hermegauss(NODES)
