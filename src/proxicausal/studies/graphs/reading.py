@@ -99,17 +99,19 @@ def _text(graph: str | os.PathLike[str]) -> str:
     if isinstance(graph, str) and any(sign in graph for sign in ("{", "->", "<-")) and not os.path.isfile(graph):
         text = graph
     else:
+        from charset_normalizer import from_bytes
+
         try:
             with Path(graph).expanduser().open("rb") as file:
                 raw = file.read(MAX_CHARACTERS + 1)
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-        except UnicodeDecodeError as error:
-            raise DataError(f"The file {os.fspath(graph)!r} is not UTF-8 text. Save the graph as such.") from error
         except (OSError, ValueError) as error:
             raise DataError(
                 f"The graph {os.fspath(graph)[:200]!r} is neither a file that can be read nor dagitty text, such as "
                 "'dag { U -> A -> Y; U -> Y }'."
             ) from error
+        if (found := from_bytes(raw, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()) is None:
+            raise DataError(f"The file {os.fspath(graph)!r} is not UTF-8 text. Save the graph as such.")
+        text = str(found)
     if len(text) > MAX_CHARACTERS:
         raise DataError(f"The graph's text is longer than the limit of {MAX_CHARACTERS:,} characters.")
     return text
