@@ -1,24 +1,20 @@
 """How the candidates of a pool agree."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from ..equations.links import CLEAR_Z
+from ..studies.bridges.pool.result import PoolResult
 from . import plots
 from .plots import ITSELF, MOST_NAMED
-
-if TYPE_CHECKING:
-    from ..studies.bridges.pool.result import PoolResult
 
 COLOURS = LinearSegmentedColormap.from_list("links", [plots.ADJUSTED, "white", plots.CRUDE]).with_extremes(bad=ITSELF)
 # The scale reaches at least this far, so that links which are all noise look pale.
 LEAST_RANGE = 0.2
 
 
-def agreement(result: "PoolResult", ax: Axes | None) -> Axes:
+def agreement(result: PoolResult, ax: Axes | None) -> Axes:
     """One row a candidate. A dot marks a link that chance and the tolerance do not explain."""
     table, trusted = result.agreement(), len(result.details["trusted"])
     names = list(table.candidate.unique())

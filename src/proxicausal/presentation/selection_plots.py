@@ -1,23 +1,19 @@
 """The map of which column serves as a proxy for which."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
+from ..studies.selection.result import Selection
 from . import plots
 from .outline import ROWS_SHOWN
 from .plots import ITSELF, MOST_NAMED
 
-if TYPE_CHECKING:
-    from ..studies.selection.result import Selection
-
 KINDS = {"Treatment proxy": plots.PALETTE[2], "Outcome proxy": plots.PALETTE[3]}
 
 
-def proxy_map(result: "Selection", ax: Axes | None) -> Axes:
+def proxy_map(result: Selection, ax: Axes | None) -> Axes:
     """One row a target. A cell's left half shows the column's weight as a treatment proxy, its right half the other."""
     effects, columns = result.effects[:ROWS_SHOWN], result.treatments
     shares = result.proxy_map().iloc[:, 2:].to_numpy().reshape(-1, len(columns), 2)[: len(effects)]
