@@ -228,7 +228,7 @@ def test_a_proxy_that_is_often_zero_gets_a_step():
     assert result.effects[0].inference.estimate == pytest.approx(1, abs=0.05)
 
 
-def test_an_unsettled_ladder_reaches_on_by_twice_its_last_step():
+def test_an_unsettled_ladder_reaches_on_past_a_floor():
     simulation = designs.often_zero(0, "below a limit of detection", n=50_000)
     change = fit(simulation).adjustments.set_index("name").loc["unsettled-ladder"]
     assert change.conf_low_after < 1 < change.conf_high_after == change.conf_high_before

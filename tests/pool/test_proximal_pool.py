@@ -46,7 +46,7 @@ def test_a_pool_that_cannot_answer_is_refused_with_the_reason(design, words):
 def test_the_interval_allows_for_what_a_step_leaves():
     simulation, fit = fitted("threshold")
     assert simulation.effect in fit.confidence_set
-    assert simulation.effect not in fit_pool(simulation, safeguards=["no-sharp-bends"]).confidence_set
+    assert simulation.effect not in fit_pool(simulation, safeguards=["no-unsettled-ladder"]).confidence_set
 
 
 def test_a_step_in_a_tail_is_allowed_for_where_the_last_bend_is_too_weak_to_see(monkeypatch):

@@ -66,7 +66,6 @@ ABLATIONS = [
     Ablation("tolerance", design("thirty minor factors", with_minor_factors, n=2000, runs=40)),
     Ablation("outcome-effects", design("outcome-effect", runs=25)),
     Ablation("rival-sets", design("faint", n=1000, runs=60)),
-    Ablation("sharp-bends", design("threshold", runs=25)),
 ]
 
 

@@ -1,13 +1,14 @@
 """Natural cubic splines, column by column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from ..data import Block, Rows
+from ..data import Block, Rows, Variable
 from ..numerics.arrays import Array, orthonormal_forms, weighted_gram
 from ..numerics.histograms import histograms, quantile_sample
 from ..numerics.order_statistics import weighted_quantiles
@@ -119,13 +120,43 @@ def _natural(cubes: Array, knots: Array) -> Array:
     return np.asarray(slopes[:, :-1] - slopes[:, -1:])
 
 
-def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int, fineness: float = 1) -> AdditiveBlock:
-    """One pass: splines of some standardised `columns`, with more knots, further out, as the rows grow.
+class Heap(NamedTuple):
+    """A column's floor (`side` −1) or ceiling (1), and the share of the rows on it. No spline follows a jump there."""
 
-    The knots are equally spaced in normal scores, and do not depend on the order of the rows.
+    name: str
+    side: int
+    end: float
+    share: float = 0.0
+
+    def step(self, values: Array) -> Array:
+        return values >= self.end if self.side > 0 else values <= self.end
+
+
+def fit_splines(rows: Rows, columns: Callable[[Block], Array], most_knots: int) -> AdditiveBlock:
+    return splines_and_heaps(rows, columns, most_knots)[0]
+
+
+def splines_and_heaps(
+    rows: Rows,
+    columns: Callable[[Block], Array],
+    most_knots: int,
+    fineness: float = 1,
+    variables: Sequence[Variable] = (),
+) -> tuple[AdditiveBlock, list[Heap]]:
+    """One pass: splines of some standardised `columns`, and what lies on both ends of some numeric `variables`.
+
+    There are more knots, further out, as the rows grow. They are equally spaced in normal scores, and do not
+    depend on the order of the rows.
     """
-    counts = rows.reduce(lambda block: histograms(columns(block).T, block.weight if block.weighted else None))
+    ends = [Heap(each.name, side, end) for each in variables for side, end in ((-1, each.low), (1, each.high))]
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        on_ends = np.array([block.weight[end.step(block.column(end.name))].sum() for end in ends])
+        return histograms(columns(block).T, block.weight if block.weighted else None), on_ends
+
+    counts, on_ends = rows.reduce(sums)
     knots = int(np.clip(round(fineness * KNOT_GROWTH * rows.effective_n ** (1 / 7)), len(KNOT_LEVELS), most_knots))
     outer = special.ndtri(np.clip(rows.effective_n**-0.5, THINNEST_TAIL, KNOT_LEVELS[0]))
     levels = special.ndtr(np.linspace(outer, -outer, knots))
-    return AdditiveBlock.fit(quantile_sample(counts, round(5 / THINNEST_TAIL)), levels=tuple(levels))
+    splines = AdditiveBlock.fit(quantile_sample(counts, round(5 / THINNEST_TAIL)), levels=tuple(levels))
+    return splines, [end._replace(share=total / rows.n) for end, total in zip(ends, on_ends.tolist(), strict=True)]

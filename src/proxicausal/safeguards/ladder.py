@@ -7,16 +7,18 @@ and so leaves the interval valid.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
 
 from scipy import special
 
 from ..data import Rows
 from ..inference.estimates import Estimates
-from ..inference.intervals import chi2_tail
+from ..inference.intervals import Inference, chi2_tail
+from ..numerics.arrays import Array
 from ..results import Diagnostic
-from ..results.wording import p_equals, with_interval
+from ..results.wording import number, p_equals, with_interval
 from .answer import Answer, Fit
 from .rules import UNFITTABLE, Finding, Refit, Safeguard, Union
 
@@ -29,11 +31,110 @@ LEAST_STRENGTH = 2
 # A dearer rung enters the estimate only at the first level, since a needless one is very noisy;
 # at the second, the sets hold its answer.
 CLEAR_MOVE, POSSIBLE_MOVE = 0.005, 0.1
-# If each further step is at most two thirds of the one before, together they are at most twice the last.
-STEPS_LEFT = 2
+# By its Hermite series, a step in the confounder leaves up to twice the bias that all the bends removed, and up to
+# four times what the last two did. The first bend is never one of those, since it is all that a parabola needs.
+AFTER_ALL_BENDS, AFTER_LAST_BENDS = 2, 4
+# Where a move's variance seems less than this share of the estimate's, it is too uncertain to be believed.
+LEAST_MOVE_VARIANCE = 1 / 8
+# A bias of this many standard errors costs under one point of coverage.
+HARMLESS_BIAS = 0.25
 
 
-class HasRungs(Fit, Protocol):
+class HasRemainder(Fit, Protocol):
+    @property
+    def compared(self) -> Estimates:
+        """The main effect, and any subgroups' gaps from it; about normal, with this model's own first stage."""
+
+    @property
+    def removed(self) -> float:
+        """That effect less the same without the proxies."""
+
+    @property
+    def climbed(self) -> Sequence[Self]:
+        """The line, and each rung up to this one."""
+
+    @property
+    def bent(self) -> bool: ...
+
+    @property
+    def floors(self) -> "Floors": ...
+
+    def moved_on(self, share: float) -> Any:
+        """A rival in which the proxies move every estimate further, by this share of what they moved it."""
+
+
+@dataclass(frozen=True)
+class Floors:
+    """The share of the confounding that outcome proxies' floors hide from a line, and how much of it a bend leaves."""
+
+    hidden: float = 0.0
+    left_by_bend: float = 1.0
+
+    def left(self, bends: int) -> float:
+        """After so many rungs of bends, as a share of what was removed."""
+        hidden = self.hidden * self.left_by_bend**bends
+        return hidden / (1 - hidden)
+
+
+@dataclass(frozen=True)
+class Unsettled(Safeguard[HasRemainder]):
+    """Where a proxy's floor, or bends that have not settled, show that confounding is left, the sets reach on past it.
+
+    Noisy proxies identify few bends, and the ladder stops there. What is left has the sign of what was removed; a
+    rung that moves the estimate back has mended the bridge's shape, and is no sign of more.
+    """
+
+    name = "unsettled-ladder"
+    source = "Cochran (1968) for a floor; the Hermite series of a step; simulations of censored proxies and of steps"
+
+    def check(self, answer: Answer[HasRemainder]) -> Finding | None:
+        fit = answer.fit
+        by_floors = fit.floors.left(sum(each.bent for each in fit.climbed))
+        share, cause = max((by_floors, "a proxy's floor or ceiling"), (_after_bends(fit), "a sharper bend"))
+        if not (share > 0 and share * abs(fit.removed) > HARMLESS_BIAS * _error(fit)):
+            return None
+        trigger = f"{cause} may hide {number(round(100 * share))}% more confounding than was removed"
+        return Finding(action=Union(lambda: [fit.moved_on(share)]), trigger=trigger)
+
+
+def _after_bends(fit: HasRemainder) -> float:
+    """What further bends may remove, as a share of what was removed, and at most as much again."""
+    if not fit.bent or not fit.removed:
+        return 0.0
+
+    def onwards(lower: HasRemainder) -> float:
+        return float(fit.compared.values[0] - lower.compared.values[0]) / fit.removed
+
+    # The rungs between are fitted only if the climb moved the estimate more than chance or a floor would.
+    line, bent = fit.climbed[0], [each for each in fit.climbed if each.bent]
+    variance = max(_error(fit) ** 2 - _error(line) ** 2, LEAST_MOVE_VARIANCE * _error(line) ** 2)
+    by_chance = -special.ndtri(POSSIBLE_MOVE) * math.sqrt(variance) / abs(fit.removed)
+    if onwards(line) < max(by_chance, fit.floors.left(0)):
+        return 0.0
+    shares = [1.0, AFTER_ALL_BENDS * onwards(line)]
+    with suppress(*UNFITTABLE):
+        shares.append(AFTER_ALL_BENDS * onwards(fit.climbed[-1 - len(bent)]))
+        shares += [AFTER_LAST_BENDS * onwards(each) for each in bent[-3:-1][:1]]
+    return min(shares)
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A rival to a fit that has all its `estimates` in one vector."""
+
+    fit: Any
+    shift: Array
+
+    @property
+    def estimates(self) -> Estimates:
+        own: Estimates = self.fit.estimates
+        return replace(own, values=own.values + self.shift)
+
+    def main(self, answer: Answer[Any]) -> Inference:
+        return self.fit.main(answer)  # type: ignore[no-any-return]
+
+
+class HasRungs(HasRemainder, Protocol):
     @property
     def form(self) -> str:
         """The model in a few words, such as "a line in the proxies"."""
@@ -43,10 +144,6 @@ class HasRungs(Fit, Protocol):
 
     @property
     def rows(self) -> Rows: ...
-
-    @property
-    def compared(self) -> Estimates:
-        """The main effect, and any subgroups' gaps from it; about normal, with this model's own first stage."""
 
 
 R = TypeVar("R", bound=HasRungs)
@@ -61,6 +158,7 @@ class Ladder(Safeguard[HasRungs]):
 
     name = "ladder"
     source = "Lepski (1991); Chen, Christensen and Kankanala (2024); limits from simulations of curved confounding"
+    companions = (Unsettled(),)
 
     def choose(self, fit: HasRungs) -> Refit[HasRungs] | None:
         reached, reason, least = fit, "", math.inf
@@ -88,38 +186,6 @@ class Ladder(Safeguard[HasRungs]):
         return Finding(
             diagnostic, Union(lambda: [rung]) if moves else None, trigger, "The interval holds that one too."
         )
-
-
-class HasLastStep(HasRungs, Protocol):
-    @property
-    def below(self) -> Self:
-        """The model without the last bend; the fit itself if it has none."""
-
-    @property
-    def heaped(self) -> bool:
-        """Whether a proxy's floor or ceiling is known to call for many bends, so that any move counts."""
-
-    def moved_on(self, steps: float) -> Self:
-        """With every estimate moved on by this many times what that bend moved it."""
-
-
-@dataclass(frozen=True)
-class Unsettled(Safeguard[HasLastStep]):
-    """Where the last bend that the proxies can bear still moved the estimate, the sets reach on in that direction.
-
-    Proxies that are often zero see part of the confounder's range dimly, and the bends it needs cannot be fitted.
-    """
-
-    name = "unsettled-ladder"
-    source = "the remainder of a geometric series; simulations of censored and zero-inflated proxies"
-
-    def check(self, answer: Answer[HasLastStep]) -> Finding | None:
-        fit = answer.fit
-        if fit.below is fit or ((p_value := _move(fit.below, fit)) >= POSSIBLE_MOVE and not fit.heaped):
-            return None
-        trigger = f"the last bend moved the estimate, {p_equals(p_value)}"
-        trigger = "a proxy has a floor or a ceiling, which few bends cannot follow" if fit.heaped else trigger
-        return Finding(action=Union(lambda: [fit.moved_on(STEPS_LEFT)]), trigger=trigger)
 
 
 def from_highest_affordable(line: HasRungs, rungs: Sequence[R]) -> Sequence[R]:
@@ -163,5 +229,5 @@ def fittable(fit: HasRungs) -> Iterator[HasRungs]:
         return
 
 
-def _error(fit: HasRungs) -> float:
+def _error(fit: HasRemainder) -> float:
     return float(fit.compared.std_errors[0]) * math.sqrt(fit.compared.inflation)

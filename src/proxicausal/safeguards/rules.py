@@ -96,10 +96,12 @@ class Safeguard(Generic[F]):
     Attributes:
         name: As `safeguards=` takes it.
         source: A citation, or the simulation that calibrated it.
+        companions: Those that follow it in every method that offers it.
     """
 
     name: ClassVar[str]
     source: ClassVar[str]
+    companions: ClassVar[tuple["Safeguard[Any]", ...]] = ()
 
     def is_unavoidable(self, fit: F) -> bool:
         """Whether it must act although it is off, since the stated estimator cannot take these data."""

@@ -29,7 +29,7 @@ class Safeguards:
     @classmethod
     def of(cls, offered: Sequence[Safeguard[Any]], wanted: SafeguardNames) -> "Safeguards":
         """`wanted` is "default", "none", some names, or some names after "no-" to leave out of the default."""
-        names = list(dict.fromkeys(each.name for each in (*offered, RowOrder())))
+        names = list(dict.fromkeys(each.name for each in (*_with_companions(offered), RowOrder())))
         words: list[Any] = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
         if words in (["default"], ["none"]):
             return cls(offered, tuple(names) if words == ["default"] else ())
@@ -53,7 +53,7 @@ class Safeguards:
         fit, adjustments = self._choose(fit)
         answer, diagnostics = Answer(fit), []
         main = adjustments[-1].after if adjustments else fit.main(answer)
-        for safeguard in self.offered:
+        for safeguard in _with_companions(self.offered):
             finding = safeguard.check(answer) or Finding()
             if finding.action and safeguard.name in self:
                 answer = finding.action(answer)
@@ -67,7 +67,7 @@ class Safeguards:
 
     def _choose(self, fit: F) -> tuple[F, list[Adjustment]]:
         steps = []
-        for safeguard in self.offered:
+        for safeguard in _with_companions(self.offered):
             if safeguard.name in self and (refit := safeguard.choose(fit)):
                 steps.append((safeguard, fit, refit))
                 fit = refit.fit
@@ -84,6 +84,10 @@ class Safeguards:
             return diagnostic
         remedy = finding.remedy if name in self else f"The interval ignores this, as the safeguard {name!r} is off."
         return replace(diagnostic, verdict=f"{diagnostic.verdict} {remedy}")
+
+
+def _with_companions(offered: Sequence[Safeguard[Any]]) -> list[Safeguard[Any]]:
+    return [each for safeguard in offered for each in (safeguard, *safeguard.companions)]
 
 
 def _has_other_effects(fit: Fit, main: Inference) -> bool:

@@ -8,12 +8,13 @@ along their canonical directions, the best predicted first, which suits the basi
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
+from scipy import special
 
 from ...data import Block, Derived, Rows, Variable
-from ...features.splines import AdditiveBlock, fit_splines
+from ...features.splines import AdditiveBlock, Heap, splines_and_heaps
 from ...inference.intervals import chi2_tail
 from ...numerics.arrays import (
     NEW_SHARE,
@@ -25,6 +26,7 @@ from ...numerics.arrays import (
     residual_forms,
 )
 from ...results.wording import plural
+from ...safeguards.ladder import Floors
 from ...safeguards.weak_proxies import STRONG_F
 from .factors import ROLES, SIDES, Factors
 
@@ -32,13 +34,19 @@ from .factors import ROLES, SIDES, Factors
 CURVED_FACTORS = 2
 # Three bends a score span its square, its cube and its logarithm closely.
 PROXY_KNOTS = 5
-MOST_BENDS = 3
+# Past this many rungs of bends, each takes two steps at once, since a rung may cost passes.
+SINGLE_STEPS = 3
 # A direction is tried only if Bartlett's test sees it at this level: the best of pure noise looks too strong.
 SEEN_LEVEL = 1e-4
 # An index of the covariates that explains less of its variable than this has no products worth fitting.
 LEAST_EXPLAINED = 0.01
 # A floor or a ceiling that holds this share of the rows gets a step. The splines' tails follow a smaller one.
 LEAST_HEAP = 0.05
+# Of the confounding that a floor hides, a bend leaves about each proxy's correlation with the confounder, or this.
+LEAST_LEFT_BY_BEND = 2 / 3
+# Were the confounder continuous, a bend's correlation would be over half the square of the line's. Where that
+# would give this χ² and no bend is seen, the confounder has two values, and a floor hides nothing.
+UNMISSABLE_BEND = 50
 # The name of a derived covariate that was made to multiply the proxies.
 MULTIPLIER = "score of the confounding"
 
@@ -51,7 +59,6 @@ class Rung:
         repeated: Those of the added covariates that repeat others.
         bends: How many of its terms are bends.
         every_curve: All of Z's further terms are instruments, and not just one for each bend.
-        heaped: The proxies are related on a clear curve, and an outcome proxy has a floor or a ceiling.
     """
 
     form: str
@@ -61,7 +68,6 @@ class Rung:
     repeated: Array
     bends: int
     every_curve: bool
-    heaped: bool
 
     def forms(self, directions: Array, instruments: Array) -> tuple[Array, Array]:
         """W's `directions` and Z's `instruments`, each followed by the further terms, in the columns of `source`."""
@@ -87,18 +93,20 @@ class Sieve:
     Attributes:
         rows: With the terms added after each role's own columns: first the products, then the bends.
         directions: Those of W that the line has.
-        heaped: An outcome proxy has a floor or a ceiling.
+        hidden: The share of a normal confounder's variance that lies within the outcome proxies' floors.
+        correlation: That of the two kinds of proxy.
     """
 
     rows: Rows
     directions: Array
     products: int
     bends_a_rung: int
-    heaped: bool
+    hidden: float
+    correlation: float
 
     @classmethod
     def of(cls, factors: Factors, rank: int, along_line: bool = False, by: Sequence[str] = ()) -> "Sieve | None":
-        """One pass, for the knots; `None` where there are no further terms.
+        """One pass, for the knots and the heaps; `None` where there are no further terms.
 
         `along_line` also bends the line's own value, covariates and all, as the bridge of 1{Y ≤ t} does.
         Each subgroup of the `by` columns gets a slope of its own, if it is large enough to fix one.
@@ -110,9 +118,13 @@ class Sieve:
             lines = zip(SIDES, _line(factors, rank), strict=True)
             forms |= {role: np.hstack([forms[role], line]) for role, line in lines}
         scores = {role: _RoleScores.of(factors, role, own, along_line) for role, own in forms.items()}
-        splines = fit_splines(rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS)
+        splines, found = splines_and_heaps(
+            rows, lambda block: np.hstack([each(block) for each in scores.values()]), PROXY_KNOTS, 1, _numbers(rows)
+        )
+        owners = {part.name: role for role in SIDES for part, _ in rows.layout.parts[role]}
+        heaps = {role: [h for h in found if h.share >= LEAST_HEAP and owners[h.name] == role] for role in SIDES}
         ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
-        parts, heaps = {}, _heaps(rows)
+        parts = {}
         for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
             for_proxies = () if role == "covariates" else (multipliers, heaps[role])
             terms = _FurtherTerms(own, splines.of_columns(start, end), *for_proxies)
@@ -123,13 +135,15 @@ class Sieve:
                 )
         if not parts.keys() >= set(SIDES):
             return None
-        return cls(
-            rows.adding(**parts),
-            factors.directions[:, :rank],
-            multipliers.forms.shape[1],
-            1 + along_line,
-            bool(heaps["outcome_proxies"]),
-        )
+        directions = factors.directions[:, :rank]
+        floors = _hidden_share(rows, directions, heaps["outcome_proxies"]), float(factors.variates[2][0])
+        return cls(rows.adding(**parts), directions, multipliers.forms.shape[1], 1 + along_line, *floors)
+
+    def floors(self, rungs: Sequence[Rung]) -> Floors:
+        expected = self.rows.effective_n * (self.correlation**2 / 2) ** 2
+        if expected > UNMISSABLE_BEND and not any(rung.bends for rung in rungs):
+            return Floors()
+        return Floors(self.hidden, max(self.correlation**0.5, LEAST_LEFT_BY_BEND))
 
     def rungs(self, gram: Array | None = None, may_overidentify: bool = False) -> list[Rung]:
         """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already.
@@ -159,31 +173,35 @@ class Sieve:
             new = independent_columns(inner_products(gram, every), NEW_SHARE)
             repeated = np.flatnonzero(~new[1 + layout.stated_width("covariates") : covariates])
             theirs = theirs[:, new[len(new) - theirs.shape[1] :]]
-            return Rung(form, self.rows, terms, theirs, repeated, bends, every_curve, curved and self.heaped)
+            return Rung(form, self.rows, terms, theirs, repeated, bends, every_curve)
 
-        rungs = [rung("products of the proxies with the covariates", 0)] if self.products else []
-        for j in range(len(correlations))[self.bends_a_rung - 1 :: self.bends_a_rung][:MOST_BENDS]:
+        def is_seen(j: int) -> bool:
             df = (left.shape[1] - j) * (right.shape[1] - j)
-            if chi2_tail(self.rows.effective_n * float(correlations[j:] @ correlations[j:]), df) > SEEN_LEVEL:
-                break
-            rungs.append(rung(f"{plural(j + 1, 'bend')} in the proxies", j + 1))
-        return rungs
+            return chi2_tail(self.rows.effective_n * float(correlations[j:] @ correlations[j:]), df) <= SEEN_LEVEL
+
+        seen = list(takewhile(is_seen, range(self.bends_a_rung - 1, len(correlations), self.bends_a_rung)))
+        rungs = [rung("products of the proxies with the covariates", 0)] if self.products else []
+        last_bends = sorted({*seen[:SINGLE_STEPS], *seen[::-2]})
+        return rungs + [rung(f"{plural(j + 1, 'bend')} in the proxies", j + 1) for j in last_bends]
 
 
-def _heaps(rows: Rows) -> dict[str, list[tuple[str, float]]]:
-    """The floors and ceilings on which many rows lie, as no earnings do. No smooth curve follows the jump there."""
-    parts = {part.name: (role, part) for role in SIDES for part, _ in rows.layout.parts[role]}
-    numbers = [
-        part for _, part in parts.values() if isinstance(part, Variable) and not (part.levels or part.two_valued)
-    ]
-    ends = [(each.name, end) for each in numbers for end in (each.low, each.high)]
-    shares = rows.mean(lambda block: np.array(_at(ends, block), dtype=float).T) if ends else np.zeros(0)
-    found = [end for end, share in zip(ends, shares, strict=True) if share >= LEAST_HEAP]
-    return {role: [end for end in found if parts[end[0]][0] == role] for role in SIDES}
+def _numbers(rows: Rows) -> list[Variable]:
+    proxies = {part.name: part for role in SIDES for part, _ in rows.layout.parts[role]}.values()
+    return [each for each in proxies if isinstance(each, Variable) and not (each.levels or each.two_valued)]
 
 
-def _at(values: Sequence[tuple[str, float]], block: Block) -> list[Array]:
-    return [block.column(name) == value for name, value in values]
+def _hidden_share(rows: Rows, directions: Array, heaps: Sequence[Heap]) -> float:
+    """p Var(U | U < c) for a floor that holds p = Φ(c) of the rows, averaged as the proxies enter the line.
+
+    A floor and a ceiling bend a proxy in opposite ways, and so offset each other.
+    """
+    signed = {part.name: 0.0 for part, _ in rows.layout.parts["outcome_proxies"]}
+    for name, side, _, share in heaps:
+        cut = special.ndtri(share)
+        density = np.exp(-(cut**2) / 2) / np.sqrt(2 * np.pi)
+        signed[name] += side * (share - cut * density - density**2 / share)
+    columns = [abs(signed[part.name]) for part, kept in rows.layout.parts["outcome_proxies"] for _ in kept]
+    return float(np.average(columns, weights=np.abs(directions).sum(axis=1)))
 
 
 def _beside(own: Array, further: Array) -> Array:
@@ -263,13 +281,13 @@ class _RoleScores:
 class _FurtherTerms:
     """The first score's products with the covariates' `indices`, each score's bends, and the scores' products.
 
-    Last comes a step at each of the `heaps`, which are a column's name and value.
+    Last comes a step at each of the `heaps`.
     """
 
     scores: _RoleScores
     splines: AdditiveBlock
     indices: _RoleScores | None = None
-    heaps: Sequence[tuple[str, float]] = ()
+    heaps: Sequence[Heap] = ()
 
     @cached_property
     def size(self) -> int:
@@ -281,4 +299,5 @@ class _FurtherTerms:
         scores = self.scores(block)
         products = [self.indices(block).T * scores[:, 0]] if self.indices else []
         pairs = [first * second for first, second in combinations(scores.T, 2)]
-        return np.vstack([*products, self.splines.bends(scores).T, *pairs, *_at(self.heaps, block)]).T
+        steps = [heap.step(block.column(heap.name)) for heap in self.heaps]
+        return np.vstack([*products, self.splines.bends(scores).T, *pairs, *steps]).T

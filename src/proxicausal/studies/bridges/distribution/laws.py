@@ -19,6 +19,7 @@ from ....numerics.arrays import Array
 from ....numerics.step_functions import StepFunction
 from ....numerics.tables import reciprocal
 from ....results.populations import Population
+from ....safeguards.ladder import AFTER_ALL_BENDS
 from ....safeguards.small_samples import FEWEST_EVENTS, LeverageCorrection, Leveraged
 
 # From an arm's curve, the points at which its noise is wanted.
@@ -91,6 +92,19 @@ class Laws:
         if (key := (arm, *thresholds)) not in self._at:
             self._at[key] = self.heights([arm], np.eye(self.thresholds.shape[1])[list(thresholds)])
         return self._at[key]
+
+    def moved_on(self, share: float, unaided: "Laws", line: "Laws") -> "Laws":
+        """With each curve moved further from the `unaided` one, by this share of their gap.
+
+        A floor hides more from the quantiles of the rows on it, so where the bends moved the `line` on, it goes further.
+        """
+        curves = []
+        for own, crude, straight in zip(self.curves, unaided.curves, line.curves, strict=True):
+            gap, bent = own.heights - crude.heights, AFTER_ALL_BENDS * (own.heights - straight.heights)
+            ends = np.sort([share * gap, max(share, 1) * gap], axis=0)
+            curves.append(replace(own, heights=own.heights + bent.clip(*ends)))
+        values = np.array([curve.raw(at) for curve, at in zip(curves, self.thresholds, strict=True)])
+        return replace(self, curves=curves, sums=replace(self.sums, values=values))
 
     def heights(self, arms: Sequence[int], forms: Array, offset: float = 0.0) -> Leveraged:
         """For each of some arms in turn, some combinations of its curve's values at the thresholds, one a row."""

@@ -15,11 +15,12 @@ from ....data import Rows, SampleSummary, Variable
 from ....features.curves import Curvature
 from ....inference.estimates import Estimates, FirstStage
 from ....inference.rank import ChiSquare
+from ....numerics.arrays import Array
 from ....results.estimand import Estimand
 from ....results.wording import plural
 from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.ladder import Ladder
+from ....safeguards.ladder import Floors, Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Extrapolation, Overlap
 from ....safeguards.rules import UNFITTABLE
@@ -29,7 +30,7 @@ from ..sieve import Rung, Sieve
 from .arms import ArmSums, LinearBridges
 from .effects import Report
 from .fit import DistributionFit
-from .laws import LawBatch
+from .laws import LawBatch, Laws
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class SieveFit(DistributionFit):
         line: The fit that the ladder starts from, if this is a rung.
         ladder: This fit's own rung, and those above it.
         left_out: A treatment proxy that is a covariate, not an instrument.
+        further: The proxies move each curve on by this share of what they moved it.
     """
 
     method = "sieve"
@@ -51,6 +53,7 @@ class SieveFit(DistributionFit):
     line: "SieveFit | None" = None
     ladder: Sequence[Rung] = ()
     left_out: int | None = None
+    further: float = 0
     _sums: dict[tuple[int, LawBatch], ArmSums] = field(default_factory=dict)
     _comparators: dict[ArmSums, Sequence[LinearBridges]] = field(default_factory=dict)
     _other_ranks: dict[int, "SieveFit"] = field(default_factory=dict, init=False)
@@ -85,6 +88,21 @@ class SieveFit(DistributionFit):
             self._comparators[sums] = sums.regression("covariates"), sums.regression(*ROLES[:3])
         return self._comparators[sums]
 
+    def laws(self, report: Report) -> Laws:
+        own = super().laws(report)
+        if not self.further:
+            return own
+        return own.moved_on(self.further, self._unaided, self.line.laws(self.brief) if self.line else own)
+
+    @property
+    def _unaided(self) -> Laws:
+        return self.batch.laws(self.comparators[0], self.report)
+
+    def moved_on(self, share: float) -> "SieveFit":
+        moved = replace(self, further=share)
+        vars(moved)["bridges"] = self.bridges  # the batch knows their laws already
+        return moved
+
     @property
     def ranks(self) -> range:
         return self.factors.ranks
@@ -118,10 +136,28 @@ class SieveFit(DistributionFit):
         every = (self.line or self)._rungs
         return iter(every[len(every) - len(self.ladder) + 1 :] if self.ladder else every)
 
+    @property
+    def climbed(self) -> list["SieveFit"]:
+        if self.line is None:
+            return [self]
+        return [self.line, *self.line._rungs[: -len(self.ladder)], self]
+
+    @property
+    def bent(self) -> bool:
+        return bool(self.ladder and self.ladder[0].bends)
+
+    @property
+    def floors(self) -> Floors:
+        line = self.line or self
+        return line._sieve.floors([fit.ladder[0] for fit in line._rungs]) if line._sieve else Floors()
+
+    @cached_property
+    def _sieve(self) -> Sieve | None:
+        return Sieve.of(self.factors, self.rank, along_line=True)
+
     @cached_property
     def _rungs(self) -> list["SieveFit"]:
-        sieve = Sieve.of(self.factors, self.rank, along_line=True)
-        if sieve is None:
+        if (sieve := self._sieve) is None:
             return []
         sums = self.sums(sieve.rows)
         ladder = sieve.rungs(sums.grams.sum(axis=0) if sums.counts.sum() == sieve.rows.n else None)
@@ -136,11 +172,18 @@ class SieveFit(DistributionFit):
     @cached_property
     def compared(self) -> Estimates:
         """The gap between the two arms' curves, each read at the threshold of the line's main effect."""
-        laws, thresholds = self.laws(self.brief), (self.line or self).laws(self.brief).thresholds
-        values = np.array([laws.curves[i].raw(thresholds[i])[0] for i in self.main_positions])
-        heights = laws.heights(self.pair, np.eye(1, thresholds.shape[1]))
+        laws = self.laws(self.brief)
+        heights = laws.heights(self.pair, np.eye(1, laws.thresholds.shape[1]))
         first_stage = FirstStage(self.bridges.noise[self.main_positions].sum() / 4, np.zeros(2))
-        return replace(heights, values=values, first_stage=first_stage).linear(np.array([[-1.0, 1.0]]))
+        return replace(heights, values=self._heights(laws), first_stage=first_stage).linear(np.array([[-1.0, 1.0]]))
+
+    @property
+    def removed(self) -> float:
+        return float(self.compared.values[0] - np.diff(self._heights(self._unaided))[0])
+
+    def _heights(self, laws: Laws) -> Array:
+        thresholds = (self.line or self).laws(self.brief).thresholds
+        return np.array([laws.curves[i].raw(thresholds[i])[0] for i in self.main_positions])
 
     @cached_property
     def extrapolation(self) -> Extrapolation:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....data import Block, Derived, Rows, Variable
 from ....features.curves import Curvature
-from ....features.splines import AdditiveBlock, fit_splines
+from ....features.splines import AdditiveBlock, Heap, splines_and_heaps
 from ....numerics.arrays import Array, forms_beyond, residual_forms
 from ....results.wording import p_equals
 from ....safeguards import Refit, Safeguard
@@ -17,7 +17,7 @@ from .fit import LinearFit
 
 # The curve itself is the estimand, so it gets twice the knots of a covariate: 9 at 2,000 rows, and 15 from 60,000.
 FINENESS, MOST_KNOTS = 2, 15
-# The lowest dose gets a step of its own when this many rows have it, as the unexposed do.
+# The lowest or highest dose gets a step of its own when this many rows have it, as the unexposed do.
 STEP_ROWS = 30
 
 
@@ -49,7 +49,7 @@ class CurvedDose(Safeguard[LinearFit]):
 
 @dataclass(frozen=True, eq=False)
 class DoseBends:
-    """Orthonormal combinations, beyond (1, dose), of a natural spline and a step at the lowest dose.
+    """Orthonormal combinations, beyond (1, dose), of a natural spline and a step at each of the `heaps`.
 
     Attributes:
         tilts: The covariance of their slopes on the dose, which are zero in this sample alone.
@@ -57,16 +57,18 @@ class DoseBends:
 
     dose: Variable
     splines: AdditiveBlock
+    heaps: list[Heap]
     forms: Array
     tilts: Array
 
     @classmethod
     def of(cls, rows: Rows) -> "DoseBends":
-        splines = fit_splines(rows, lambda block: block["treatment"], MOST_KNOTS, FINENESS)
-        every = cls(rows.layout.variable("treatment"), splines, np.eye(splines.size + 2), np.empty(0))
+        variable = rows.layout.variable("treatment")
+        splines, heaps = splines_and_heaps(rows, lambda block: block["treatment"], MOST_KNOTS, FINENESS, [variable])
+        heaps = [heap for heap in heaps if heap.share * rows.effective_n >= STEP_ROWS]
+        every = cls(variable, splines, heaps, np.eye(1 + splines.size + len(heaps)), np.empty(0))
         gram = rows.gram(partial(_of_block, every))
-        wanted = every.forms if gram[0, -1] * rows.effective_n >= STEP_ROWS else every.forms[:, :-1]
-        bends = replace(every, forms=forms_beyond(gram, wanted[:, 2:], wanted[:, :2]))
+        bends = replace(every, forms=forms_beyond(gram, every.forms[:, 2:], every.forms[:, :2]))
         dose = residual_forms(gram, every.forms[:, 1:2], every.forms[:, :1])
         dose /= dose.T @ gram @ dose
 
@@ -78,7 +80,8 @@ class DoseBends:
 
     def __call__(self, doses: Array) -> Array:
         scores = (doses[:, None] - self.dose.centre) / self.dose.scale
-        return np.column_stack([np.ones(len(doses)), self.splines(scores), doses <= self.dose.low]) @ self.forms
+        steps = (heap.step(doses) for heap in self.heaps)
+        return np.column_stack([np.ones(len(doses)), self.splines(scores), *steps]) @ self.forms
 
 
 def _of_block(bends: DoseBends, block: Block) -> Array:

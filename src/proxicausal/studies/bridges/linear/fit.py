@@ -1,6 +1,6 @@
 """One linear bridge as stated, and what the safeguards may ask of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +16,7 @@ from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....safeguards import Answer
+from ....safeguards.ladder import Floors, Moved
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
@@ -40,7 +41,6 @@ class LinearFit(BridgeFit):
         first: The fit on the columns as the user gave them, if this is another.
         faint: The last factor is one that the data leave in doubt. They cannot then show how its slope
             differs between arms, so it gets one for all.
-        steps_on: The estimates are moved on by this many times their last step up the ladder.
     """
 
     averages: Averages
@@ -52,7 +52,6 @@ class LinearFit(BridgeFit):
     left_out: int | None = None
     first: "LinearFit | None" = None
     faint: bool = False
-    steps_on: float = 0
     _other_ranks: dict[int, "LinearFit"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -105,7 +104,7 @@ class LinearFit(BridgeFit):
 
     @property
     def estimates(self) -> Estimates:
-        own = self.stepped(self.inference.estimates, lambda below: below.inference.estimates)
+        own = self.inference.estimates
         return own.with_denominator_of(self.line.estimates) if self.line else own
 
     @property
@@ -185,32 +184,36 @@ class LinearFit(BridgeFit):
         return self.rows.layout.variable("outcome").two_valued
 
     @property
-    def below(self) -> "LinearFit":
-        """The rung under this one, if this one adds a bend; else this fit itself."""
-        if self.line is None or not self.ladder[0].bends:
-            return self
-        lower = [fit for fit in self.line.rungs() if len(fit.ladder) > len(self.ladder)]
-        return lower[-1] if lower else self.line
+    def climbed(self) -> list["LinearFit"]:
+        if self.line is None:
+            return [self]
+        return [self.line, *(fit for fit in self.line.rungs() if len(fit.ladder) > len(self.ladder)), self]
 
     @property
-    def heaped(self) -> bool:
-        return bool(self.ladder) and self.ladder[0].heaped
+    def bent(self) -> bool:
+        return bool(self.ladder and self.ladder[0].bends)
 
-    def moved_on(self, steps: float) -> "LinearFit":
-        return replace(self, steps_on=steps)
+    @property
+    def floors(self) -> Floors:
+        line = self.line or self
+        return line._sieve.floors(lowest.ladder if (lowest := line._next_rung) else ()) if line._sieve else Floors()
 
-    def stepped(self, own: Estimates, of: Callable[[Self], Estimates]) -> Estimates:
-        """This fit's `own` estimates after `steps_on`; `of` takes the same ones from the fit below."""
-        if not self.steps_on:
-            return own
-        return replace(own, values=own.values + self.steps_on * (own.values - of(self.below).values))  # type: ignore[arg-type]
+    @property
+    def removed(self) -> float:
+        return float(self.averages.main_and_gaps(self.change).values[0])
+
+    def moved_on(self, share: float) -> Any:
+        return Moved(self, share * self.change.values)
+
+    @cached_property
+    def _sieve(self) -> Sieve | None:
+        return Sieve.of(self.factors, self.rank, along_line=self.is_risk, by=self.question.by)
 
     @cached_property
     def _next_rung(self) -> "LinearFit | None":
         if self.ladder:
             return replace(self, ladder=self.ladder[1:]) if self.ladder[1:] else None
-        sieve = Sieve.of(self.factors, self.rank, along_line=self.is_risk, by=self.question.by)
-        if sieve is None:
+        if (sieve := self._sieve) is None:
             return None
         passes, averages = self._averages_on(sieve.rows, self.averages.dose_bends)
         ladder = sieve.rungs(

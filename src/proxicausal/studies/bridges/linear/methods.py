@@ -13,7 +13,7 @@ from ....safeguards.absorbed_clusters import AbsorbedClusters, fixed_effects_ass
 from ....safeguards.confounding import confounding
 from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.ladder import Ladder, Unsettled
+from ....safeguards.ladder import Ladder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import INTERVALS
@@ -90,7 +90,6 @@ class GFormula(LinearMethod):
         Overidentification(),
         CurvedDose(),
         Ladder(),
-        Unsettled(),
         Overlap(),
     )
 

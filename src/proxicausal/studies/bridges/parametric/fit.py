@@ -18,7 +18,7 @@ from ....numerics.arrays import Array, canonical_forms, residual_forms
 from ....results import Diagnostic, Effect
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
-from ....safeguards.ladder import from_highest_affordable
+from ....safeguards.ladder import Floors, Moved, from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
 from ..factors import require_proxies_for
@@ -152,10 +152,37 @@ class StackedFit(BridgeFit):
 
     @cached_property
     def _ladder(self) -> Sequence[Self]:
+        return from_highest_affordable(self, self._offered[0])
+
+    @cached_property
+    def _offered(self) -> tuple[Sequence[Self], Floors]:
         sieves = Sieves.of(self.problem.views, self.rank)
         problem = replace(self.problem, rows=sieves.added_to(self.rows)) if any(sieves.sieves) else self.problem
-        offered = self.larger(sieves.rungs(problem.space))
-        return from_highest_affordable(self, [self.variant(problem=problem, rung=each, line=self) for each in offered])
+        rungs, floors = sieves.rungs(problem.space)
+        return [self.variant(problem=problem, rung=each, line=self) for each in self.larger(rungs)], floors
+
+    @property
+    def climbed(self) -> Sequence[Self]:
+        if self.rung is None:
+            return [self]
+        lower = [each for each in self.base._offered[0] if each.rung and each.rung.height < self.rung.height]
+        return [self.base, *lower, self]
+
+    @property
+    def bent(self) -> bool:
+        return bool(self.rung and self.rung.bends)
+
+    @property
+    def floors(self) -> Floors:
+        return self.base._offered[1]
+
+    @property
+    def removed(self) -> float:
+        return float(self.main_difference(self.inference.change).values[0])
+
+    def moved_on(self, share: float) -> Moved:
+        change = self.inference.change.values
+        return Moved(self, share * np.pad(change, (0, len(self.estimates.values) - len(change))))
 
     def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
         """The rungs of this method, given those of the sieve."""

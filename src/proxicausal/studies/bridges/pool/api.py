@@ -9,16 +9,17 @@ from ....features.curves import Curvature, with_curves
 from ....results.estimand import Contrast, check_scale, check_treatment
 from ....safeguards import SafeguardNames, Safeguards
 from ....safeguards.curved_covariates import CurvedCovariates
+from ....safeguards.ladder import Unsettled
 from ...calls import require_whole, study
 from ..question import Question
 from .bridges import ScoreBridge
 from .candidates import Candidates
 from .fit import PoolFit
 from .result import PoolResult
-from .safeguards import OutcomeEffects, RivalSets, SecondConfounder, SharpBends, Tolerance
+from .safeguards import OutcomeEffects, RivalSets, SecondConfounder, Tolerance
 from .search import Search, fewest_members
 
-SAFEGUARDS = (SecondConfounder(), Tolerance(), OutcomeEffects(), RivalSets(), SharpBends())
+SAFEGUARDS = (SecondConfounder(), Tolerance(), OutcomeEffects(), RivalSets(), Unsettled())
 # Each set that is tried tests every pair, which takes a tenth of a second at this size.
 MAX_CANDIDATES = 200
 MOST_CONFOUNDERS = 2

@@ -14,7 +14,6 @@ from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array
 from ....results.wording import in_words
 from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.ladder import Unsettled
 from ....safeguards.overidentification import Overidentification
 from ..linear.methods import GFormula
 from .candidates import ROLES, Candidates, Reference
@@ -22,13 +21,10 @@ from .candidates import ROLES, Candidates, Reference
 
 @dataclass(frozen=True)
 class ScoreBridge(GFormula):
-    """With one score of each kind for each confounder, no factor is left to count and no proxy to spare.
-
-    `SharpBends` does the work of `Unsettled`, for all sets at once.
-    """
+    """With one score of each kind for each confounder, no factor is left to count and no proxy to spare."""
 
     safeguards = tuple(  # type: ignore[assignment]
-        each for each in GFormula.safeguards if not isinstance(each, HiddenFactors | Overidentification | Unsettled)
+        each for each in GFormula.safeguards if not isinstance(each, HiddenFactors | Overidentification)
     )
 
 

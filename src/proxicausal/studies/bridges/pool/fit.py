@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ....data import Rows
+from ....equations.links import BENDS
 from ....errors import NotIdentifiedError
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....results.estimand import Estimand
 from ....results.wording import in_words, number, plural
 from ....safeguards import Answer
+from ....safeguards.ladder import Floors
 from ..linear.fit import LinearFit
 from ..question import Question
 from .bridges import Allowance, PoolCurve, ScoreBridge, averaged, both_ways
@@ -33,6 +36,7 @@ class PoolFit:
         question: Its safeguards are those of the bridge.
         stated_tolerance: The user's, if any.
         omitted: Excluded candidates that are not adjusted for.
+        bends: Those of `compared`. The pool's sums show finer bends than its bridges, so they judge what is left.
     """
 
     rows: Rows
@@ -41,6 +45,7 @@ class PoolFit:
     stated_tolerance: float | None = None
     omitted: Members = ()
     allowance: Allowance = field(default_factory=Allowance)
+    bends: int = BENDS
     _fitted: dict[Any, list[Answer[LinearFit]]] = field(default_factory=dict)
 
     @property
@@ -78,6 +83,32 @@ class PoolFit:
         """From the sums alone, for comparison with other sets'."""
         return self.candidates.slope(self.trusted, self.adjusted(self.trusted))
 
+    @cached_property
+    def compared(self) -> Estimates:
+        slope, variance = self.candidates.slope(self.trusted, self.adjusted(self.trusted), self.bends)
+        return Estimates(np.array([slope]), np.array([[variance / self.candidates.n]]))
+
+    @cached_property
+    def removed(self) -> float:
+        return float(self.compared.values[0] - replace(self, bends=-self.search.confounders).compared.values[0])
+
+    @cached_property
+    def climbed(self) -> list["PoolFit"]:
+        """A bend that is too weak to be used leaves the slope as it was, and is no rung."""
+        every = [*(replace(self, bends=bends) for bends in range(self.bends)), self]
+        return [every[0], *(b for a, b in pairwise(every) if b.compared.values[0] != a.compared.values[0])]
+
+    @property
+    def bent(self) -> bool:
+        return self.bends > 0
+
+    @property
+    def floors(self) -> Floors:
+        return Floors()
+
+    def moved_on(self, share: float) -> "PoolFit":
+        return self.allowing((self.slope[0] + share * self.removed, self.slope[1]))
+
     def allowing(self, *slopes: tuple[float, float]) -> "PoolFit":
         """The same, with intervals that also hold the answers which these slopes from the sums imply."""
         (own, variance), held = self.slope, self.allowance.rivals
@@ -94,13 +125,18 @@ class PoolFit:
         return self.allowance(averaged(*own), reach)
 
     def main(self, answer: Answer[Any]) -> Inference:
-        return self.estimand.compare(self.means(0))
+        return self.estimand.compare(widest(answer).means(0))
 
     def curve(self) -> PoolCurve | None:
         first, second = (each.fit.averages.curve(each.estimates(lambda fit: fit.estimates)) for each in self.bridges)
         if first is None or second is None:
             return None
         return PoolCurve((first.estimates, second.estimates), first.grid, first.centre, self.allowance)
+
+
+def widest(answer: Answer[PoolFit]) -> PoolFit:
+    """A rival is the same fit with a larger allowance."""
+    return (answer.fit, *answer.rivals)[-1]
 
 
 def _why_none(search: Search) -> str:

@@ -16,7 +16,7 @@ from ..linear.batch import Batch
 from ..linear.design import Design, split_if_large
 from .bridges import ScoreBridge
 from .candidates import OUTCOME, TREATMENT
-from .fit import PoolFit
+from .fit import PoolFit, widest
 
 TRUSTED, ADJUSTED, UNRELATED, OMITTED = "trusted", "adjusted for", "unrelated, adjusted for", "left out"
 
@@ -33,7 +33,7 @@ class PoolResult(Result):
 
     @classmethod
     def of(cls, answer: Answer[PoolFit]) -> "PoolResult":
-        fit = answer.fit
+        fit = widest(answer)
         search, trusted, named, (first, second) = fit.search, fit.trusted, fit.candidates.named, fit.bridges
         roles = {"trusted": named(trusted.members), "adjusted_for": named(fit.adjusted(trusted))}
         extra = {**roles, "n_sets": len(search.sets), "tolerance": search.tolerance}

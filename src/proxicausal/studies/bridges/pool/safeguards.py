@@ -4,18 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....equations.links import BENDS
 from ....results import Diagnostic
-from ....results.wording import in_words, number, plural
+from ....results.wording import in_words, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard
 from .fit import TOO_SCATTERED, PoolFit
 from .search import LIKELY_SAVING, MOST_SCATTER, Search, fewest_members
 
 # A second confounder is fitted if it explains most of the links' variance; less is within a tolerance.
 LEFT_BY_SECOND = 0.5
-# By its Hermite series, a step leaves about as much bias as all the bends removed. That is between these multiples of
-# what the second and third removed: the least for a step at the centre, and the most for one in a tail.
-AFTER_FINER_BENDS = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -133,29 +129,3 @@ class RivalSets(Safeguard[PoolFit]):
             return None
         slopes = sorted(fit.candidates.slope(each, fit.adjusted(each)) for each in every.values())
         return Refit(fit.allowing(slopes[0], slopes[-1]), f"any {search.least} that agree may be the valid ones")
-
-
-@dataclass(frozen=True)
-class SharpBends(Safeguard[PoolFit]):
-    """Noisy proxies cannot follow a step in the confounder, so where finer bends still move the effect, allow for more.
-
-    The ladder stops at the bends that the proxies identify, whether or not the estimate has settled.
-    """
-
-    name = "sharp-bends"
-    source = "the Hermite series of a step; simulations of steps and kinks"
-
-    def choose(self, fit: PoolFit) -> Refit[PoolFit] | None:
-        if not fit.search.sets:
-            return None
-        slope, variance = fit.slope
-        adjusted, (least, most) = fit.adjusted(fit.trusted), AFTER_FINER_BENDS
-        every, finer, last = (slope - fit.candidates.slope(fit.trusted, adjusted, k)[0] for k in range(BENDS))
-        left = max(least * finer, every, key=abs)
-        # Only the last bend tells a step in a tail from a parabola. Where it is too weak to be used, it moves nothing.
-        shown = least * finer if last else left
-        # Less than a standard error costs little coverage.
-        if shown**2 < variance / fit.candidates.n:
-            return None
-        left = min(left, most * finer, key=abs) if last else left
-        return Refit(fit.allowing((slope + left, variance)), f"a step would leave a bias of about {number(-left)}")

@@ -1,6 +1,6 @@
 """The linear bridge for a risk at the horizon, with variances that allow for censoring and delayed entry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -44,6 +44,18 @@ class AtHorizon:
         return self.means.carried(self.means.estimates.take(outcome * len(self.targets) + np.array(targets)), targets)
 
 
+@dataclass(frozen=True)
+class MovedRisks:
+    """A rival to a fit, with other risks."""
+
+    fit: "SurvivalFit"
+    at_horizon: AtHorizon
+    curves: RiskCurves
+
+    def main(self, answer: Answer["SurvivalFit"]) -> Inference:
+        return self.fit.main(answer)
+
+
 @dataclass(frozen=True, eq=False)
 class SurvivalFit(LinearFit):
     """The safeguards choose a bridge for the main cause at the horizon, and it then serves every time and cause."""
@@ -63,9 +75,8 @@ class SurvivalFit(LinearFit):
         line = self.line or self
         return Bridge(self.weighted, self.averages, self.model, line.model.among(*self.design.places_of(line.design)))
 
-    def _finished(self, means: OutcomeMeans, of: Callable[["SurvivalFit"], OutcomeMeans]) -> OutcomeMeans:
-        """With any `steps_on`, and the line's surplus of instruments. `of` takes the same means from another fit."""
-        means = replace(means, estimates=self.stepped(means.estimates, lambda below: of(below).estimates))
+    def _finished(self, means: OutcomeMeans) -> OutcomeMeans:
+        """With the line's surplus of instruments."""
         own, line = means.estimates.first_stage, self.estimates.first_stage
         if own is None or line is None:
             return means
@@ -75,12 +86,19 @@ class SurvivalFit(LinearFit):
     @cached_property
     def at_horizon(self) -> AtHorizon:
         found = AtHorizon.of(self._bridge, self.estimates.inflation)
-        return replace(found, means=self._finished(found.means, lambda fit: fit.at_horizon.means))
+        return replace(found, means=self._finished(found.means))
 
     @cached_property
     def curves(self) -> RiskCurves:
         found = RiskCurves.of(self._bridge, self.estimates.inflation)
-        return replace(found, at_nodes=self._finished(found.at_nodes, lambda fit: fit.curves.at_nodes))
+        return replace(found, at_nodes=self._finished(found.at_nodes))
+
+    def moved_on(self, share: float) -> "MovedRisks":
+        own, unaided = self.at_horizon, Bridge(self.weighted, self.averages, self.design.regression())
+        means, risks = own.means.estimates, self.curves.risks
+        values = means.values + share * (means.values - AtHorizon.of(unaided, 1).means.estimates.values)
+        curves = replace(self.curves, risks=risks + share * (risks - RiskCurves.of(unaided, 1).risks))
+        return MovedRisks(self, replace(own, means=replace(own.means, estimates=replace(means, values=values))), curves)
 
     def comparators(self) -> list[AtHorizon]:
         """Without the proxies, and with them as ordinary covariates if there are rows enough."""
