@@ -96,12 +96,14 @@ class Laws:
     def moved_on(self, share: float, unaided: "Laws", line: "Laws") -> "Laws":
         """With each curve moved further from the `unaided` one, by this share of their gap.
 
-        A floor hides more from the quantiles of the rows on it, so where the bends moved the `line` on, it goes further.
+        A floor may hide all that from one tail. So a tail that the bends moved on from the `line` goes further, by
+        up to as many times as it is smaller than half the rows.
         """
         curves = []
         for own, crude, straight in zip(self.curves, unaided.curves, line.curves, strict=True):
             gap, bent = own.heights - crude.heights, AFTER_ALL_BENDS * (own.heights - straight.heights)
-            ends = np.sort([share * gap, max(share, 1) * gap], axis=0)
+            tail = np.minimum(own.heights, 1 - own.heights)
+            ends = np.sort([share * gap, share * gap / (2 * tail).clip(min(share, 1), 1)], axis=0)
             curves.append(replace(own, heights=own.heights + bent.clip(*ends)))
         values = np.array([curve.raw(at) for curve, at in zip(curves, self.thresholds, strict=True)])
         return replace(self, curves=curves, sums=replace(self.sums, values=values))

@@ -25,8 +25,6 @@ DEALS = np.array([[0, 1, 1, 0], [0, 1, 0, 1], [0, 0, 1, 1]])
 PLENTY = 10
 # So many pairs of candidates get a design effect of their own; the rest get the median of those.
 MEASURED_PAIRS = 120
-# A bend with this many times too low an F for an estimate still shows whether the estimates have settled.
-LENIENCE = 4
 
 Members: TypeAlias = tuple[int, ...]
 
@@ -134,14 +132,10 @@ class Candidates:
         )[:, best, np.arange(len(best))]
         return Reference(members, loadings, deals[best[-1]], tables[0], tables[1], tables[2] > 0)
 
-    def slope(self, reference: Reference, adjusted: Sequence[int], bends: int | None = None) -> tuple[float, float]:
-        """A constant effect in the user's units, up to a term that all sets share; and one row's variance of it.
-
-        A stated number of `bends` is fitted on less evidence, to see where they lead.
-        """
+    def slope(self, reference: Reference, adjusted: Sequence[int], bends: int = BENDS) -> tuple[float, float]:
+        """A constant effect in the user's units, up to a term that all sets share; and one row's variance of it."""
         pairs = np.array([[TREATMENT, TREATMENT], [TREATMENT, OUTCOME]])
-        limits = (self.n, BENDS) if bends is None else (self.n * LENIENCE, bends)
-        links = Links.of(self._net_of(adjusted), reference.loadings, reference.halves[None], pairs, *limits)
+        links = Links.of(self._net_of(adjusted), reference.loadings, reference.halves[None], pairs, self.n, bends)
         (own, shared), spread = links.values[0], links.spreads[0, 1]
         return float(shared / own * self._unit), float((spread / own * self._unit) ** 2)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ class PoolFit:
         question: Its safeguards are those of the bridge.
         stated_tolerance: The user's, if any.
         omitted: Excluded candidates that are not adjusted for.
-        bends: Those of `compared`. The pool's sums show finer bends than its bridges, so they judge what is left.
+        bends: Those of the `slope`. The pool's sums show finer bends than its bridges, so they judge what is left.
     """
 
     rows: Rows
@@ -81,22 +80,21 @@ class PoolFit:
     @cached_property
     def slope(self) -> tuple[float, float]:
         """From the sums alone, for comparison with other sets'."""
-        return self.candidates.slope(self.trusted, self.adjusted(self.trusted))
+        return self.candidates.slope(self.trusted, self.adjusted(self.trusted), self.bends)
 
-    @cached_property
+    @property
     def compared(self) -> Estimates:
-        slope, variance = self.candidates.slope(self.trusted, self.adjusted(self.trusted), self.bends)
-        return Estimates(np.array([slope]), np.array([[variance / self.candidates.n]]))
+        return Estimates(np.array([self.slope[0]]), np.array([[self.slope[1] / self.candidates.n]]))
 
     @cached_property
     def removed(self) -> float:
-        return float(self.compared.values[0] - replace(self, bends=-self.search.confounders).compared.values[0])
+        return self.slope[0] - replace(self, bends=-self.search.confounders).slope[0]
 
     @cached_property
     def climbed(self) -> list["PoolFit"]:
-        """A bend that is too weak to be used leaves the slope as it was, and is no rung."""
-        every = [*(replace(self, bends=bends) for bends in range(self.bends)), self]
-        return [every[0], *(b for a, b in pairwise(every) if b.compared.values[0] != a.compared.values[0])]
+        """Only the last bend tells a step in a tail from a parabola. Where it is too weak to use, all count as one."""
+        lower = [replace(self, bends=bends) for bends in range(self.bends)]
+        return [*(lower[:1] if lower[-1].slope == self.slope else lower), self]
 
     @property
     def bent(self) -> bool:
