@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 import proxicausal as pc
+from proxicausal.data import Role, prepare
 from proxicausal.datasets.parallel import categorical_outcomes, many_outcomes, skewed_outcomes
+from proxicausal.studies.parallel.discrete.regression import ClassRegressions
+from proxicausal.studies.parallel.discrete.table import OutcomeTable, outcome_blocks
 from validation.pages import Figure
 
 from ..case import Case, best_time, seconds, simulated_time
@@ -54,6 +57,14 @@ def stepmix(simulation, classes=2, measurement="binary", draws=0):
         if draws:
             model.bootstrap(outcomes, n_repetitions=draws, progress_bar=False, random_state=0)
     return total
+
+
+def point_fit(simulation):
+    """Our share of StepMix's work: read the table, and maximise the likelihood of two levels. No errors, no checks."""
+    roles = {"treatment": Role.treatment("x"), "outcomes": Role(simulation.roles["outcomes"], "category")}
+    rows = prepare(simulation.data, roles | {"covariates": Role.covariates(None)})
+    regressions = ClassRegressions.of(rows, OutcomeTable.of(rows, outcome_blocks(rows)))
+    return regressions.maximum(2, starts=0, seed=0)[0].log_likelihood
 
 
 def factor_analysis_and_huber(simulation):
@@ -123,9 +134,11 @@ def figures():
                 "20×, at the same likelihood",
                 met,
             )
-    ours, theirs = (simulated_time(DISCRETE, 10_000, 10, peer) for peer in (None, stepmix))
-    measured = f"{theirs / ours:.2f}× ({seconds(ours)} against {seconds(theirs)})"
-    yield Figure("`discrete` beside StepMix with no errors, 30 binary outcomes, 10,000 rows", measured)
+    gain = point_fit(wide := categorical(10_000, 10)) - stepmix(wide)
+    ours, theirs = (simulated_time(DISCRETE, 10_000, 10, each) for each in (point_fit, stepmix))
+    measured = f"{theirs / ours:.2f}× ({seconds(ours)} against {seconds(theirs)}); log-likelihood {gain:+.4f}"
+    what = "`discrete`'s point fit beside StepMix's, 30 binary outcomes, 10,000 rows"
+    yield Figure(what, measured, "1×", theirs >= ours)
     if (arrays := leukaemia()) is not None:
         time = best_time(partial(fit_leukaemia, *arrays))
         yield Figure("`factor` on the leukaemia arrays, 125 × 12,625", seconds(time), "under 1 s", time < 1)

@@ -85,9 +85,10 @@ def test_the_regression_has_the_derivatives_that_it_claims():
     names = ["y1", "y2", "y3"]
     roles = {"treatment": Role.treatment("x"), "outcomes": Role(names, "category"), "covariates": Role.covariates("v")}
     block = prepare(data, roles).collect(list(roles))
-    start, direction = np.random.default_rng(0).standard_normal((2, 2, 2 * 2 + 3 * 9))
+    block = block.take(block.values("treatment") == 1)
+    start, direction = np.random.default_rng(0).standard_normal((2, 2, 2 * 2 + 3 * 6))
     model, above, below = (
-        ClassRegression(names, latent.Levels((3, 3, 3)), 2, 1, start + step * direction) for step in (0, 1e-6, -1e-6)
+        ClassRegression(latent.Levels((3, 3, 3)).later, 2, 1, start + step * direction) for step in (0, 1e-6, -1e-6)
     )
 
     def slope(value):
@@ -96,7 +97,7 @@ def test_the_regression_has_the_derivatives_that_it_claims():
     assert slope(lambda each: each.likelihood(block)[0]) == pytest.approx(
         np.vdot(model.likelihood(block)[1], direction)
     )
-    bend = np.einsum("xij,xj->xi", model.curvature(block), direction)
+    bend = np.einsum("xij,xj->xi", model.information(block) + model.beyond_information(block), direction)
     np.testing.assert_allclose(slope(lambda each: each.likelihood(block)[1]), -bend, atol=1e-6)
     moved = np.tensordot(direction, model.prediction_gradients(block), 2).ravel()
     np.testing.assert_allclose(slope(lambda each: each.predictions(block).sum(axis=0)), moved, atol=1e-6)

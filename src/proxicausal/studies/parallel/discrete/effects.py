@@ -11,8 +11,8 @@ from ....inference.estimates import Estimates
 from ....numerics.arrays import Array
 from ....results import Effect
 from ....results.estimand import Estimand, check_scale
+from ....results.lazy_table import LazyTable
 from ....results.wording import number
-from ..tables import LazyTable
 from .classes import Classes
 from .result import DISTRIBUTIONS, distribution_table
 

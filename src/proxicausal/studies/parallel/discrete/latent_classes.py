@@ -58,11 +58,22 @@ class Levels:
     @cached_property
     def cells(self) -> Array:
         """(cells, 1 + levels): a one, and then the indicators of the cell's levels."""
-        return np.insert(self.indicators(np.indices(self.shape).reshape(len(self.shape), -1)), 0, 1, axis=1)
+        codes = np.repeat(np.indices(self.shape).reshape(len(self.shape), -1), self.shape, axis=0)
+        return np.insert((self.positions == codes.T).astype(float), 0, 1, axis=1)
 
-    def indicators(self, codes: Array) -> Array:
-        """(rows, levels), from `codes` with one row a variable."""
-        return (self.positions == np.repeat(codes, self.shape, axis=0).T).astype(float)
+    @cached_property
+    def later(self) -> "Levels":
+        """All but each variable's first, as a role's indicators have them."""
+        return Levels(tuple(size - 1 for size in self.shape))
+
+    @cached_property
+    def completion(self) -> Array:
+        """(later levels, levels): how every chance moves with those of the `later` levels."""
+        return np.asarray((np.eye(len(self.positions)) - self.siblings * (self.positions == 0))[self.positions > 0])
+
+    def completed(self, later: Array) -> Array:
+        """Every level's chance, from those of the `later` ones."""
+        return np.asarray((self.positions == 0) + later @ self.completion)
 
     def free_parameters(self, classes: int) -> int:
         return classes * (1 + sum(self.shape) - len(self.shape)) - 1

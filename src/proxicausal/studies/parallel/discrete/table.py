@@ -45,7 +45,7 @@ def outcome_blocks(rows: Rows) -> list[list[str]]:
     covariance = net.T @ gram @ net
     squares = covariance**2 / np.maximum(np.outer(*2 * [np.diag(covariance)]), np.finfo(float).tiny)
     sizes = [len(layout.variables[name].levels) for name in names]
-    members = latent.Levels(tuple(size - 1 for size in sizes)).members
+    members = latent.Levels(tuple(sizes)).later.members
     links = members.T @ squares @ members
     blocks: list[list[str]] = [[], [], []]
     cells = [1, 1, 1]

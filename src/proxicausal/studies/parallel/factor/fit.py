@@ -14,11 +14,11 @@ from ....inference.estimates import Estimates
 from ....inference.intervals import UNINFORMATIVE, Inference, wald
 from ....numerics.arrays import Array
 from ....results import Effect
+from ....results.lazy_table import LazyTable
 from ....results.wording import plural
 from ....safeguards import Answer
 from ....safeguards.small_samples import FEW_UNITS, LeverageCorrection
 from ..fit import ParallelFit, why_unbounded
-from ..tables import LazyTable
 from .count import NestedFactorModels
 from .holes import unfilled
 from .shift import CrudeSlopes, Shift
