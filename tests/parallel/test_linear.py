@@ -8,7 +8,7 @@ import pytest
 
 import proxicausal as pc
 from proxicausal.datasets.parallel import skewed_outcomes
-from validation.families.parallel import bent, skewed_by
+from validation.families.parallel import bent, kinked, skewed_by
 
 EFFECTS = [0.5, -0.3, 0.2, 0.0]
 
@@ -217,3 +217,17 @@ def test_earnings_with_skewed_errors_are_not_bounded(reference_data):
         with suppress(pc.NotIdentifiedError):
             result = fit(data.assign(x=dose), outcomes=["xearn1", "yearn1"])
             assert not any(each.inference.confidence_set.bounded for each in result.effects)
+
+
+def test_a_kink_in_the_outcomes_that_no_test_sees_is_allowed_for():
+    simulations = [kinked(seed) for seed in range(30)]
+    default, plain = (
+        np.mean(
+            [
+                each.effect in pc.parallel_outcomes(each.data, **each.roles, safeguards=names).confidence_set
+                for each in simulations
+            ]
+        )
+        for names in ("default", "no-curved-confounder")
+    )
+    assert default > 0.8 > plain

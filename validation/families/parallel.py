@@ -51,6 +51,14 @@ def bent(seed, n=1000, dose=0.0, outcomes=0.0, effect=0.0, covariate=0.0):
     return named(columns, [0.4, 0, -0.2], "linear", covariates=["v"])
 
 
+def kinked(seed, n=3000):
+    """The outcomes rise twice as fast with an exponential confounder above its mean as below it."""
+    rng = np.random.default_rng(seed)
+    u, errors = rng.exponential(size=n) - 1, rng.standard_normal((3, n))
+    x, kink = u + errors[0], u + np.maximum(u, 0)
+    return named({"y1": 0.5 * x + kink + errors[1], "y2": 0.8 * kink + errors[2], "x": x}, [0.5, 0], "linear")
+
+
 def skewed_by(seed, n=2000, skewness=1.0, dose=0.0, share=None):
     """A gamma confounder, or a binary one that this `share` of the rows have. `dose` is the size of a curve."""
     rng, shape = np.random.default_rng(seed), 4 / skewness**2
@@ -232,6 +240,7 @@ DESIGNS = [
     *linear("broken", 200, {
         f"a slightly curved dose, skewness {each}": partial(skewed_by, skewness=each, dose=0.06) for each in (1, 1.4)
     }),
+    *linear("broken", 200, {"outcomes with a kink in the confounder": kinked}),
     SYMMETRIC, SKEWED_DOSE, UNNAMED_PAIR,
     *linear("broken", 200, {"second outcome untouched": {"loadings": (1, 0)}}),
     *linear("broken", 100, {
@@ -270,6 +279,9 @@ DESIGNS = [
     *factor("weak", 200, {"12 of 30 with effects of 3 standard errors": {"affected": 12, "effect_size": 0.15}}),
     *factor("weak", 20, {"300 of 1,000 with half-size effects": {**WIDE, "affected": 300, "effect_size": 0.5}}),
     *MOST_SHIFTED.at_sizes({2000: 200, LARGE: 30}), MAJORITY, FOLLOWING,
+    *factor("broken", 100, {
+        "26 of 30 with effects of 8 standard errors": {"affected": 26, "effect_size": 0.4},
+    }, most_wrong=0.15),
     *factor("broken", 40, {"700 of 1,000 affected": {**WIDE, "affected": 700}}),
 ]  # fmt: skip
 

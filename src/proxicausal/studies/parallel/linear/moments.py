@@ -17,7 +17,7 @@ from ....inference.estimates import Estimates
 from ....inference.intervals import wald_test
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, residual_forms
-from .characteristic import Frequency, TiltedMeans
+from .characteristic import TiltedMeans, best_frequency, waves
 from .skewness import DAMPING, damped_cube_slopes, damped_cubes, most_skewed_direction
 
 ROLES = ("covariates", "treatment", "outcomes")
@@ -41,9 +41,8 @@ class ResidualMoments:
 
     Attributes:
         covariance: Σ = E[W W'].
-        loadings: ℓ from third moments ("cubic"); from the "characteristic" function; and the latter carried
-            on to the "ideal" frequency, or "extrapolated" by as much again as it moves from half the frequency.
-        frequency: That of the characteristic function.
+        loadings: ℓ from third moments ("cubic"); from the "characteristic" function; and the latter
+            "extrapolated" by as much again as it moves from half the frequency.
         slopes: The regression coefficient of each outcome on x, in the units of W.
         units: What turns such a coefficient into the user's units.
         any_skewness: The test that W is symmetric.
@@ -58,7 +57,6 @@ class ResidualMoments:
     slopes: Array
     units: Array
     loadings: Mapping[str, SkewLoadings]
-    frequency: Frequency
     any_skewness: ChiSquare
     one_source: ChiSquare
     linearity: ChiSquare
@@ -80,7 +78,7 @@ class ResidualMoments:
         misfit = np.linalg.norm(tensor - kappa * np.einsum("a,b,c", direction, direction, direction))
         loadings, skewed = root @ direction, direction @ whiten
         free = _free_of_confounder(covariance, loadings, skewed)
-        frequency = Frequency.of(covariance, loadings, max(kappa, EXACT_SHARE), rows.effective_n)
+        frequency = best_frequency(covariance, loadings, max(kappa, EXACT_SHARE), rows.effective_n)
         sums = rows.reduce(partial(_bounded_moments, forms, frequency, skewed, free))
         wave_means, wave_totals, free_slopes = (total / rows.n for total in sums)
         tilted = TiltedMeans.of(frequency, skewed, wave_means, wave_totals)
@@ -116,9 +114,7 @@ class ResidualMoments:
                 "cubic": estimated(loadings, cubic),
                 "characteristic": estimated(whole, characteristic),
                 "extrapolated": estimated(whole, characteristic, 1),
-                "ideal": estimated(whole, characteristic, frequency.shortfall),
             },
-            frequency=frequency,
             any_skewness=_hotelling(sandwich.mean[symmetry], spread(symmetry), rows),
             one_source=_hotelling(sandwich.mean[source], spread(source), rows),
             linearity=_hotelling((whole - half)[kept], spread(change[kept]), rows),
@@ -191,11 +187,11 @@ def _third_moments(forms: Array, whiten: Array, probes: Array, plain: Array, blo
     return tensor, damped_cube_slopes(probes @ values, block.weight), histograms
 
 
-def _bounded_moments(forms: Array, frequency: Frequency, skewed: Array, free: Array, block: Block) -> tuple[Array, ...]:
+def _bounded_moments(forms: Array, frequency: float, skewed: Array, free: Array, block: Block) -> tuple[Array, ...]:
     """The sums behind the tilted means; and those of g, (F g)′ and q g′, which centre the test of one source."""
     values = _values(forms, block)
     q, errors = skewed @ values, free @ values
-    turns, bell = frequency.waves(q).T, _bell(errors)
+    turns, bell = waves(frequency, q).T, _bell(errors)
     squares = bell * bell
     height, slope = block.sum(bell.T), -2 / DAMPING * (errors * squares) @ (q * block.weight)
     return block.cross(turns, values.T), block.sum(turns), np.array([height, 2 * block.sum(squares.T) - height, slope])

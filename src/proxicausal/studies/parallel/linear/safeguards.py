@@ -11,7 +11,7 @@ from ....results import Diagnostic
 from ....results.wording import in_words, number, p_equals
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
 from ....safeguards.overidentification import DOUBT_LEVEL, MISFIT_LEVEL
-from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
+from ..fit import EVIDENCE_LEVEL, unbounded
 from .fit import SkewnessFit
 from .moments import EXACT_SHARE
 from .slopes import OTHERS_LOADING, Slope
@@ -21,9 +21,8 @@ from .slopes import OTHERS_LOADING, Slope
 class CurvedConfounder(Safeguard[SkewnessFit]):
     """The loadings come from the characteristic function, since third moments take the slope of any curve in its tail.
 
-    Where the skewness is too slight for the frequency that would cancel a curve, the sets also hold the
-    answer carried on to it, and further if the loadings may change with the frequency. Where they clearly
-    do, nothing is bounded.
+    A curve too slight to be seen can still bias them, by about as much as they move between two frequencies. So the
+    sets also hold the answer carried on by that much. Where they clearly change with the frequency, nothing is bounded.
     """
 
     name = "curved-confounder"
@@ -35,16 +34,12 @@ class CurvedConfounder(Safeguard[SkewnessFit]):
     def check(self, answer: Answer[SkewnessFit]) -> Finding:
         fit, test = answer.fit, answer.fit.moments.linearity
         curved, trigger = test.p_value < RankPolicy.possible, p_equals(test.p_value)
-        suspect = test.p_value < SUSPICION_LEVEL
-        verdict = f"The confounder {'acts' if curved else 'may act' if suspect else 'is not seen to act'} on a curve"
+        verdict = f"The confounder {'acts' if curved else 'is not seen to act'} on a curve"
         diagnostic = Diagnostic("confounder_linearity", test.statistic, test.p_value, f"{verdict} ({trigger}).", curved)
         if curved:
             return unbounded(diagnostic, trigger)
-        if suspect:
-            union = Union(lambda: [replace(fit, source="extrapolated")])
-            return Finding(diagnostic, union, trigger, "The intervals allow for that.")
-        union = Union(lambda: [replace(fit, source="ideal")])
-        return Finding(diagnostic, union if fit.moments.frequency.shortfall else None, "an unseen curve could bias it")
+        union = Union(lambda: [replace(fit, source="extrapolated")])
+        return Finding(diagnostic, union, "an unseen curve could bias it", "The intervals allow for a slight one.")
 
 
 @dataclass(frozen=True)

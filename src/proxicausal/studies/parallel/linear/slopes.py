@@ -15,8 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from ....inference.estimates import Estimates, FirstStage
-from ....inference.intervals import chi2_tail, wald_test
-from ....inference.rank import ChiSquare
+from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import Array
 from .moments import ResidualMoments, SkewLoadings
 
@@ -70,7 +69,7 @@ class Slope:
             strict=True,
         )
         parts = found.sampling.mapped(np.array(values), np.array(gradients))
-        strength = _test(found.sampling, loadings[others], d_loadings[others], len(others))
+        strength = _test(found.sampling, loadings[others], d_loadings[others])
         agreement, outlier = None, instruments[0]
         if len(others) > 1 and values[OTHERS_LOADING] != 0:
             ratio = values[SHARED] / values[OTHERS_LOADING]
@@ -80,7 +79,7 @@ class Slope:
             sizes = np.abs(gaps) / np.maximum(found.sampling.mapped(gaps, d_gaps).std_errors, np.finfo(float).eps)
             # The gaps sum to zero with weights `mix`, so the one with the largest weight is redundant.
             free = np.arange(len(others)) != np.abs(mix).argmax()
-            agreement = _test(found.sampling, gaps[free], d_gaps[free], len(others) - 1)
+            agreement = _test(found.sampling, gaps[free], d_gaps[free])
             outlier = instruments[int(sizes.argmax())]
         return cls(parts, float(moments.units[outcome] * step), instruments, strength, agreement, outlier)
 
@@ -145,6 +144,5 @@ def _error_covariance(parts: Array, correlation: Array) -> Array:
     return correlation * (middle + np.sqrt(middle**2 + left * own * others)) / left
 
 
-def _test(sampling: Estimates, values: Array, gradients: Array, df: int) -> ChiSquare:
-    statistic, _ = wald_test(values, gradients @ sampling.covariance @ gradients.T * sampling.inflation)
-    return ChiSquare(statistic, df, chi2_tail(statistic, df))
+def _test(sampling: Estimates, values: Array, gradients: Array) -> ChiSquare:
+    return chi_square(values, gradients @ sampling.covariance @ gradients.T * sampling.inflation, np.inf)
