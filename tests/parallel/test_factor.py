@@ -220,8 +220,7 @@ def test_a_majority_of_small_effects_seldom_gives_a_wrong_interval():
         with suppress(pc.NotIdentifiedError):
             table, effects = fit(simulation.data).tidy(), truth(simulation)
             wrong.append(np.mean((effects < table.conf_low) | (table.conf_high < effects)))
-    assert len(wrong) > 20
-    assert np.mean(wrong) < 0.12
+    assert np.sum(wrong) / 40 < 0.08
 
 
 def test_weights_and_clusters_hide_no_factor():
@@ -238,3 +237,13 @@ def test_a_rejected_model_with_no_room_for_another_factor_bounds_nothing(referen
     assert result.diagnostics["hidden_factors"].concern
     assert not any(each.inference.confidence_set.bounded for each in result.effects)
     assert "further-factors" in set(result.adjustments.name)
+
+
+def test_the_middle_of_many_effects_is_not_taken_for_the_nulls():
+    wrong = 0.0
+    for seed in range(30):
+        simulation = many_outcomes(925, seed=seed, affected=22, effect_size=0.3)
+        with suppress(pc.NotIdentifiedError):
+            effects = fit(simulation.data).effects
+            wrong += np.mean([simulation.truth["effects"][e.term] not in e.inference.confidence_set for e in effects])
+    assert wrong / 30 < 0.1

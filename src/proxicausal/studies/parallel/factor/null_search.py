@@ -1,6 +1,6 @@
 """Regression in which an unknown minority of the points is shifted: y = β + g δ + noise, with β mostly zero."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -89,9 +89,6 @@ class NullSearch:
             return np.asarray(np.abs(self.standardised(starts[exact.argmax()])) < EXACT)
         best = np.argsort(np.minimum(squares, self.cutoff**2).sum(axis=1))[:REFINED]
         return min(map(self.refine, [self.least_absolute(), *starts[best]]), key=self._loss)
-
-    def among(self, points: Array) -> "NullSearch":
-        return replace(self, slopes=self.slopes[points], loadings=self.loadings[points])
 
     def refine(self, shift: Array, cutoff: float | None = None) -> Array:
         """Alternate between the points within the cutoff and least squares on them."""

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 from scipy import special
 
 from ....inference.rank import RankPolicy, choose_rank
+from ....inference.rival_nulls import rival_nulls
 from ....results import Diagnostic
 from ....results.wording import number, p_equals, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
@@ -14,14 +16,18 @@ from ..fit import EVIDENCE_LEVEL, SUSPICION_LEVEL, unbounded
 from .count import MANY_OUTCOMES
 from .fit import SparseEffectsFit
 from .holes import unfilled
+from .null_search import SCORED_POINTS
 from .shift import Shift
 
 # Statistics that are this many times too widely spread are no longer nulls with a little misfit.
 MOST_SPREAD = 1.5
-# Other outcomes count as a second possible set of nulls only with this many to spare; fewer fit by chance too often.
+# Where nothing speaks against the nulls, a second set that fits no better needs this many to spare.
 RIVAL_SPARE = 5
 # Effects of a few standard errors mostly lie beyond this cutoff, which still keeps 93% of the true nulls.
 CORE_CUTOFF = 1.8
+# Effects that hide among the nulls are counted roughly, so a majority must seem to lack this share of itself to be
+# denied where the nulls are merely more spread than is usual.
+MOST_SHORTFALL = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -116,31 +122,42 @@ class IdentifyingNulls(Safeguard[SparseEffectsFit]):
                 )
         else:
             verdict = f"{count:,} of {len(shift.nulls):,} outcomes look unaffected, and {needed:,} are needed."
-            if count < needed or (p_value < MISFIT_LEVEL and shift.spread > MOST_SPREAD):
-                spread = (
-                    f"Even the likeliest are spread {shift.spread:.1f} times as widely as nulls would be, so most are "
-                    "affected or a factor is missing."
-                )
-                verdict = verdict if count < needed else spread
+            if count >= needed:
+                verdict += f" But {doubt}." if (doubt := _no_majority(shift)) else ""
+            if count < needed or doubt:
                 problem = f"too few outcomes look unaffected. {verdict} Name those known to be so in null_outcomes."
         verdict += f" Some may have small effects ({p_equals(p_value)})." * (p_value < SUSPICION_LEVEL)
         diagnostic = replace(diagnostic, verdict=verdict, concern=bool(problem) or (named and p_value < MISFIT_LEVEL))
         return Finding(diagnostic, Refuse(f"The effects are not identified: {problem}") if problem else None)
 
 
+def _no_majority(shift: Shift) -> str | None:
+    """Why those that look unaffected are not to be believed, though they are enough."""
+    p_value, shortfall = shift.broad.disagreement[1], shift.majority_shortfall / shift.slopes.problem.majority
+    if p_value < MISFIT_LEVEL and shift.spread > MOST_SPREAD:
+        return (
+            f"they are spread {shift.spread:.1f} times as widely as nulls would be, so most are affected or a factor "
+            "is missing"
+        )
+    denied = (shortfall > 0 and p_value < SUSPICION_LEVEL / 2) or (shortfall > MOST_SHORTFALL and p_value < 1 / 2)
+    if denied and len(shift.nulls) < MANY_OUTCOMES:
+        return "so many others lie just beyond them that they seem to be the middle of the affected ones"
+    return None
+
+
 @dataclass(frozen=True)
 class FalseNulls(Safeguard[SparseEffectsFit]):
     """Small effects hide among the nulls and pass for confounding, so its variance grows by all that they could add.
 
-    They pull δ by no more than the misfit that they leave. If they may be so many that the true nulls
-    are no majority, they leave little misfit, and each that the majority lacks counts as well. Where the
-    other outcomes would serve as nulls too, the sets hold that answer. With many outcomes,
-    δ comes from the densest part of the nulls instead; the sets hold the answer from all of them, and
-    calibration allows for the rest.
+    They pull δ by no more than the misfit that they leave. Where other outcomes would serve as nulls too, the sets
+    hold those answers. With many outcomes, δ comes from the densest part of the nulls instead; the sets hold the
+    answer from all of them, and calibration allows for the rest.
     """
 
     name = "false-nulls"
-    source = "The Cauchy–Schwarz bound; simulated with 12 to 18 of 30 outcomes affected by 2 to 6 standard errors"
+    source = (
+        "The Cauchy–Schwarz bound; De Veaux (1989); simulated with 12 to 26 of 30 outcomes affected by small effects"
+    )
 
     def choose(self, fit: SparseEffectsFit) -> Refit[SparseEffectsFit] | None:
         shift = fit.shift
@@ -155,45 +172,43 @@ class FalseNulls(Safeguard[SparseEffectsFit]):
             return Refit(
                 replace(fit, chosen=replace(shift, nulls=core, found=shift)), f"the nulls disagree, {p_equals(p_value)}"
             )
-        misfit = max(square - 1, 0) * shift.spare if p_value < SUSPICION_LEVEL else 0
-        lacking = 0 if fit.named else shift.majority_shortfall
-        if not misfit + lacking:
+        if not (p_value < SUSPICION_LEVEL and square > 1):
             return None
-        widened = replace(shift, widening=1 + misfit + lacking * shift.slopes.problem.cutoff**2 / 2)
-        trigger = f"the nulls disagree, {p_equals(p_value)}" if misfit else "the nulls may be no majority"
-        return Refit(replace(fit, chosen=widened), trigger)
+        widened = replace(shift, widening=1 + (square - 1) * shift.spare)
+        return Refit(replace(fit, chosen=widened), f"the nulls disagree, {p_equals(p_value)}")
 
     def check(self, answer: Answer[SparseEffectsFit]) -> Finding | None:
         fit, shift = answer.fit, answer.fit.shift
-        rival = None if fit.named else _second_answer(shift.broad, fit.question.seed)
-        others = [replace(fit, chosen=replace(shift, nulls=each.nulls)) for each in (shift.found, rival) if each]
-        if rival is None:
+        rivals = [] if fit.named else _second_answers(shift.broad)
+        held = filter(None, (shift.found, *rivals))
+        others = [replace(fit, chosen=replace(shift, nulls=each.nulls, widening=1)) for each in held]
+        if not rivals:
             return Finding(None, Union(lambda: others), "all the nulls may be true ones") if others else None
-        trigger = f"the effects on {int(rival.nulls.sum()):,} outcomes follow their loadings"
+        trigger = "the effects on other outcomes follow their loadings"
         verdict = f"{trigger.capitalize()}, just as confounding would, so those may be the nulls instead."
         return Finding(
-            Diagnostic("second_answer", *rival.disagreement, verdict, True),
+            Diagnostic("second_answer", *rivals[0].disagreement, verdict, True),
             Union(lambda: others),
             trigger,
             "Each interval covers both answers; null_outcomes would settle it.",
         )
 
 
-def _second_answer(shift: Shift, seed: int) -> Shift | None:
-    """The answer with affected outcomes as the nulls, if their effects look just like confounding.
+def _second_answers(shift: Shift) -> list[Shift]:
+    """The answers with other outcomes as the nulls, if the data prefer one, or allow it and the nulls are in doubt.
 
-    They must all do so, unless the nulls disagree: then most of them will do.
+    Many outcomes always disagree a little, so there the noise is taken from their spread, and a rival must be large.
     """
-    problem, affected = shift.slopes.problem, ~shift.nulls
-    rival = replace(shift, nulls=affected)
-    if rival.spare < RIVAL_SPARE:
-        return None
-    if not shift.disagreement[1] < SUSPICION_LEVEL:
-        return rival if rival.disagreement[1] >= RankPolicy.possible else None
-    among = affected.copy()
-    among[affected] = problem.among(affected).search(seed)
-    rival = replace(shift, nulls=problem.refine(problem.solve(among)))
-    return rival if rival.spare >= RIVAL_SPARE and rival.nulls[affected].mean() > 1 / 2 else None
+    problem, many = shift.slopes.problem, len(shift.nulls) >= MANY_OUTCOMES
+    scale = math.sqrt(problem.variance(shift.delta)) * (max(shift.spread, 1) if many else 1)
+    points = np.argsort(np.abs(problem.slopes))[:: math.ceil(len(shift.nulls) / SCORED_POINTS)]
+    found = rival_nulls(problem.slopes[points] / scale, problem.loadings[points] / scale, shift.nulls[points])
+    doubted = any(each.better for each in found) or shift.disagreement[1] < SUSPICION_LEVEL or shift.majority_shortfall
+    return [
+        replace(shift, nulls=np.isin(np.arange(len(shift.nulls)), points[each.members]))
+        for each in found
+        if (each.large and each.members.sum() >= len(shift.delta) + RIVAL_SPARE) or (doubted and not many)
+    ]
 
 
 @dataclass(frozen=True)
