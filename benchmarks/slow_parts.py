@@ -8,6 +8,6 @@ SLOW_PARTS = {
     "longitudinal g-formula": "The ladder at each visit takes two thirds; the peer gives no error for the effect",
     "quantiles, continuous proxies": "The ladder's rungs take 60%",
     "kernel": "Three passes of kernel features and their Gram matrices",
-    "rank": "Half is the search; the rest is the checks of the input and of the factor model, which the peer lacks",
-    "naive": "Half is the checks of the input, and half two passes for robust variances",
+    "rank": "A quarter is the search; the rest is checks of the input and the factor model, which the peer lacks",
+    "naive": "On a small table, over half is the checks of the input, which the peer lacks",
 }

@@ -55,3 +55,14 @@ def test_the_covariance_of_the_score_weights_is_that_of_repeated_samples():
         weights.append(np.linalg.solve(sample, fitted * np.sign(fitted[0])))
     expected = score_weight_covariance(covariance, loadings, np.zeros((5, 5), dtype=bool), 5, 2000)[:, 0, :, 0]
     np.testing.assert_allclose(np.var(weights, axis=0), np.diag(expected), rtol=3 * np.sqrt(2 / 300))
+
+
+def test_the_score_for_a_further_factor_is_standard_normal_without_one():
+    rng = np.random.default_rng(0)
+    loadings, direction = rng.uniform(0.5, 1, (8, 1)), rng.standard_normal(8)
+    samples = (loadings * rng.standard_normal(1000) + rng.standard_normal((8, 1000)) for _ in range(200))
+    scores = [
+        LinkSearch(np.corrcoef(each), 1000, 1).from_no_links().further_factor_score(direction) for each in samples
+    ]
+    assert abs(np.mean(scores)) < 0.2
+    assert np.std(scores) == pytest.approx(1, abs=0.15)

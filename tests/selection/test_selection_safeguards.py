@@ -7,7 +7,7 @@ from scipy.stats import norm
 import proxicausal as pc
 from benchmarks.baselines import selection as paper_style
 from proxicausal.datasets.selection import linked_treatments, many_treatments, six_treatments
-from validation.families.selection import modest, second_confounder
+from validation.families.selection import faint, following, modest, second_confounder
 
 
 def select(simulation, **keywords):
@@ -55,6 +55,18 @@ def test_modest_effects_are_not_taken_for_none():
     assert answered > 0.5
     assert wrong < 0.08
     assert answered_and_wrong(simulations, safeguards="no-modest-effects")[1] > max(0.08, 2 * wrong)
+
+
+def test_effects_that_follow_the_loadings_give_both_answers():
+    simulations = [following(seed=seed, affected=8, size=0.12) for seed in range(20)]
+    assert answered_and_wrong(simulations)[1] < 0.1 < answered_and_wrong(simulations, safeguards="no-rival-models")[1]
+
+
+def test_a_confounder_too_faint_to_count_is_found_along_the_effects_that_it_makes():
+    simulations = [faint(10_000, seed=seed, loading=0.085) for seed in range(15)]
+    default, plain = (answered_and_wrong(simulations, safeguards=names) for names in ("default", "no-faint-confounder"))
+    assert default[0] == plain[0]
+    assert default[1] < 0.75 * plain[1]
 
 
 def test_strong_effects_are_answered_at_little_cost():

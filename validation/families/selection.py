@@ -85,6 +85,21 @@ def modest(n=2000, *, seed=0, size, confounders=1, noise=GAUSSIAN):
     return from_loadings(rng, n, loadings, effects, noise)
 
 
+def following(n=2000, *, seed=0, affected, size):
+    """Some of twelve treatments have effects within a fifth of proportion to their loadings."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.uniform(0.4, 1, (12, 1))
+    effects = size * loadings[:, 0] / 0.7 * rng.uniform(0.8, 1.2, 12) * (np.arange(12) < affected)
+    return from_loadings(rng, n, loadings, effects)
+
+
+def faint(n=2000, *, seed=0, loading):
+    """A second confounder moves every treatment a little, up or down, and the outcome as much as the first does."""
+    rng = np.random.default_rng(seed)
+    loadings = np.column_stack([rng.uniform(0.5, 0.9, 12), loading * rng.choice([-1, 1], 12)])
+    return from_loadings(rng, n, loadings, np.array([0.5, -0.4, 0.3, *np.zeros(9)]))
+
+
 def second_confounder(n=20_000, *, seed=0):
     """The second is faint, and uneven weights leave too few effective rows to show it."""
     rng = np.random.default_rng(seed)
@@ -153,6 +168,11 @@ DESIGNS = [
     design("auto", "eight treatments, two confounders", many(8, confounders=2), "weak", 100),
     design("auto", "17 treatments, dense links", many(17, degree=3), "weak", 20),
     design("auto", "one row with a tenth of the weight", dominant_weight, "weak"),
+    *(design("auto", f"second loadings of {each}", partial(faint, loading=each), "weak", 60) for each in (0.05, 0.1)),
+    *(
+        design("auto", f"{k} of 12 effects follow the loadings", partial(following, affected=k, size=0.1), kind, 60)
+        for k, kind in ((3, "weak"), (9, "broken"))
+    ),
     design("auto", "nine treatments, five of them rounded to five values", rounded, "broken", 60),
     *(
         design(method, f"{name}, n = 1000", six(1000, design=name, noise=noise), "broken", 100, targets="x2")
@@ -270,16 +290,14 @@ def ablation(safeguard, method, name, simulate, runs=100, **keywords):
 
 ABLATIONS = [
     ablation("unweighted-count", "auto", "a faint second confounder, uneven weights", second_confounder, 40),
-    ablation(
-        "factor-fit",
-        "structure",
-        "eight treatments, two confounders, direct effects",
-        many(8, confounders=2),
-        effect="direct",
-    ),
     ablation("agreeing-nulls", "auto", "all six treatments have effects", six(1000, design="no-nulls")),
     ablation("modest-effects", "auto", "six effects of 0.07 in twelve", partial(modest, size=0.07)),
-    ablation("rival-models", "auto", "five of nine treatments rounded", rounded),
+    ablation(
+        "faint-confounder", "auto", "second loadings of 0.07, 20,000 rows", partial(faint, 20_000, loading=0.07), 40
+    ),
+    ablation(
+        "rival-models", "auto", "8 of 12 effects follow the loadings", partial(following, affected=8, size=0.1), 60
+    ),
     ablation("linear-outcome", "auto", "a quadratic confounder", partial(one_target, 1000, design="quadratic"), 50),
     ablation("tangled-targets", "auto", "a local confounder", partial(one_target, 1000, design="local-confounder"), 50),
     ablation("pooled-sets", "rank", "six treatments, Gaussian", six(), targets=list(PAIR)),

@@ -23,10 +23,11 @@ from .pooling import Acceptance
 from .rules import CrossCheck, PooledSets, PowerfulSets, RuleSearch, acceptance
 from .search import ProxySearch, SelectionQuery, TargetEffect
 from .structure.effects import Structure, StructureSearch
-from .structure.factors import LinkedModels, count_for_rules, require_treatments, treatments_needed
+from .structure.factors import adequate, best_model, count_for_rules, require_treatments, treatments_needed
+from .structure.linked_factors import LinkedFactors
 from .structure.model_checks import LinearOutcome, TangledTargets
 from .structure.modest_effects import ModestEffects
-from .structure.safeguards import AgreeingNulls, FittingModel, RivalModels
+from .structure.safeguards import AgreeingNulls, FaintConfounder, RivalModels
 
 SetSearch: TypeAlias = Callable[[SecondMoments, Mapping[int, Pool], int, Acceptance], dict[int, TargetEffect]]
 
@@ -34,9 +35,7 @@ LINEAR = (
     "The treatments and the outcome are linear in one another, the covariates and the hidden confounders, "
     "with independent noises and no feedback; the outcome causes no treatment."
 )
-WIDESPREAD = (
-    "Every hidden confounder moves many treatments. One that moves a single treatment and the outcome cannot be seen."
-)
+WIDESPREAD = "Every hidden confounder clearly moves many treatments. One that moves just one, or barely, is not seen."
 NULLS = "At least half of the treatments have no direct effect, or else all of those that seem to have none."
 PASSED = "The accepted sets are valid. A test can only fail to reject, and with few rows invalid sets pass too."
 NO_BACK_DOOR = "No other treatment causes both a target and the outcome. Covariances cannot tell that from a mediator."
@@ -69,11 +68,11 @@ class CurvesFirst(CurvedCovariates):
 FOR_MODELS, FOR_FEW_UNITS = (CurvesFirst(), UnweightedCount()), (SmallSample(), FewUnits())
 FOR_STRUCTURE = (
     *FOR_MODELS,
-    FittingModel(),
     AgreeingNulls(),
     LinearOutcome(),
     TangledTargets(),
     ModestEffects(),
+    FaintConfounder(),
     RivalModels(),
     *FOR_FEW_UNITS,
 )
@@ -97,9 +96,9 @@ class SelectionMethod(Method):
         fit = self.search(moments, query, guards)
         if UnweightedCount.name in guards and moments.surveyed and query.n_confounders is None:
             plain = SecondMoments.of(moments.rows.unweighted().unclustered())
-            models = LinkedModels.of(plain, query, Shapes.of(plain).covariance)
-            if models.fits and models.best.factors > (fit.n_confounders or 1):
-                fit = self.search(moments, replace(query, fewest_confounders=models.best.factors), guards)
+            model = best_model(plain, query, Shapes.of(plain).covariance)
+            if model and model.factors > (fit.n_confounders or 1):
+                fit = self.search(moments, replace(query, fewest_confounders=model.factors), guards)
         return self.applicable(fit, guards).apply(fit)
 
     def applicable(self, fit: ProxySearch, guards: Safeguards) -> Safeguards:
@@ -119,9 +118,8 @@ class StructureFirst(SelectionMethod):
     safeguards = FOR_STRUCTURE
 
     def search(self, moments: SecondMoments, query: SelectionQuery, guards: Safeguards) -> ProxySearch:
-        count = query.n_confounders or 1
-        require_treatments(moments, treatments_needed(count), count, "the factor model")
-        return StructureSearch.of(moments, query, LinkedModels.of(moments, query), shapes=False)
+        structure = _structure(moments, query.n_confounders or 1, best_model(moments, query), shapes=False)
+        return StructureSearch(moments, query, structure)
 
 
 @dataclass(frozen=True)
@@ -141,13 +139,14 @@ class Auto(SelectionMethod):
         by_rule = shape.covariance is not None and query.effect == "total"
         if by_rule:
             require_treatments(moments, 2 * count + 1, count, "Rule 3")
-        models, normality = LinkedModels.of(moments, query, shape.covariance), replace(shape.normality, concern=False)
-        if by_rule and not models.fitting and candidates.count_sets(moments.size, rule.shapes(count)) <= rule.max_sets:
+        model, normality = best_model(moments, query, shape.covariance), replace(shape.normality, concern=False)
+        fitting = model is not None and adequate(model)
+        if by_rule and not fitting and candidates.count_sets(moments.size, rule.shapes(count)) <= rule.max_sets:
             pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
             found = gin.search_gin(moments, pools, count, acceptance(rule.level, guards))
-            return RuleSearch(moments, query, found, count, notes=(count_for_rules(query, models)[1], normality))
-        require_treatments(moments, treatments_needed(count), count, "the factor model")
-        return replace(StructureSearch.of(moments, query, models, shape.covariance is not None), notes=(normality,))
+            return RuleSearch(moments, query, found, count, notes=(count_for_rules(query, model)[1], normality))
+        structure = _structure(moments, count, model, shape.covariance is not None)
+        return StructureSearch(moments, query, structure, notes=(normality,))
 
     def applicable(self, fit: ProxySearch, guards: Safeguards) -> Safeguards:
         by_structure = isinstance(fit, StructureSearch)
@@ -188,15 +187,14 @@ class Rule(SelectionMethod):
         """Count the confounders, and test the sets."""
         size, count = moments.size, query.n_confounders or 1
         require_treatments(moments, 1 + self.shapes(count)[0].size, count, f"the method {self.name!r}")
-        models = LinkedModels.of(moments, query, features)
-        count, counted = count_for_rules(query, models)
+        model = best_model(moments, query, features)
+        count, counted = count_for_rules(query, model)
         total, notes = candidates.count_sets(size, self.shapes(count)), [counted]
-        guide = Structure(moments, models.best, features is not None) if models.fits else None
+        guide = Structure(moments, model, features is not None) if model else None
         pools = {target: candidates.whole_pool(moments, target) for target in query.targets}
         if total > self.max_sets:
             candidates.require_short_lists(size, count, self.shapes(count), self.max_sets)
-            require_treatments(moments, treatments_needed(count), count, "a shortlist")
-            assert guide is not None
+            guide = _structure(moments, count, model, features is not None, "a shortlist")
             notes.append(Diagnostic.untested("search", f"There are {total:,} sets, so only the likeliest were tried."))
             pools = {target: candidates.short_pool(guide, target, count) for target in query.targets}
         test, how = partial(search_sets, moments, pools, count), acceptance(self.level, guards)
@@ -285,6 +283,14 @@ class Naive(SelectionMethod):
 
     def assumptions(self, fit: ProxySearch) -> tuple[str, ...]:
         return ("Nothing but the covariates confounds a treatment and the outcome.",)
+
+
+def _structure(
+    moments: SecondMoments, count: int, model: LinkedFactors | None, shapes: bool, what: str = "the factor model"
+) -> Structure:
+    require_treatments(moments, treatments_needed(count), count, what)
+    assert model is not None
+    return Structure(moments, model, shapes)
 
 
 def _require_level(level: object) -> None:

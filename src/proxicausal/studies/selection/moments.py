@@ -65,7 +65,6 @@ class SecondMoments:
 
     Attributes:
         units: For each treatment, the size in the user's units of a standardised effect of 1.
-        n: See `effective_rows`.
         simple_variances, multiple_variances: Sandwich variances of the outcome's slope on each
             treatment: alone, and beside all the others.
         df: The lesser of their degrees of freedom.
@@ -76,7 +75,6 @@ class SecondMoments:
     correlation: Array
     names: list[str]
     units: Array
-    n: float
     simple_variances: Array
     multiple_variances: Array
     df: Array
@@ -90,24 +88,28 @@ class SecondMoments:
         order = [*sorted(range(size), key=lambda j: (-round(abs(correlation[j, -1]), 10), listed[j])), size]
         variables, correlation = replace(variables, forms=variables.forms[:, order]), correlation[np.ix_(order, order)]
         scales = np.array([layout.variables[listed[j]].scale for j in order]) * spread[order]
-
-        n = effective_rows(rows, variables, correlation)
-        if n <= size + SPARE_ROWS:
-            raise NotIdentifiedError(
-                f"These rows carry as much information as {max(n, 0):.0f} independent ones, too few for {size} "
-                "treatments. Use fewer treatments or covariates, or less uneven weights."
-            )
         scores = partial(_slope_scores, variables, correlation[-1, :-1], LeastSquares.of(correlation))
         variances, df = robust_variances(rows, scores, 2 * size)
         (simple, multiple), df = np.split(variances, 2), np.minimum(*np.split(df, 2))
         names = [listed[j] for j in order[:-1]]
         multiple = multiple * leverage_factor(rows, size)
-        return cls(rows, variables, correlation, names, scales[-1] / scales[:-1], n, simple, multiple, df)
+        return cls(rows, variables, correlation, names, scales[-1] / scales[:-1], simple, multiple, df)
 
     @property
     def size(self) -> int:
         """The number of treatments, which is also the outcome's position."""
         return len(self.names)
+
+    @cached_property
+    def n(self) -> float:
+        """See `effective_rows`. It takes a pass, which plain regression does without."""
+        n = effective_rows(self.rows, self.variables, self.correlation)
+        if n <= self.size + SPARE_ROWS:
+            raise NotIdentifiedError(
+                f"These rows carry as much information as {max(n, 0):.0f} independent ones, too few for {self.size} "
+                "treatments. Use fewer treatments or covariates, or less uneven weights."
+            )
+        return n
 
     @property
     def surveyed(self) -> bool:

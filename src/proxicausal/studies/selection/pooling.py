@@ -126,6 +126,6 @@ def all_relevant(moments: SecondMoments, left: Array, right: Array) -> Array:
     return relevant
 
 
-def beside(target: int, *parts: Array) -> Array:
-    """`target` as a first column, followed by the parts."""
+def beside(target: int | Array, *parts: Array) -> Array:
+    """`target` (one, or a column of them) as a first column, followed by the parts."""
     return np.hstack([np.full((len(parts[0]), 1), target), *parts])

@@ -1,17 +1,21 @@
 """Proxy-Rank: Rules 1 and 2, which ask that two blocks of the covariance matrix lack rank."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
+from ...numerics.arrays import Array
 from ...progress import track
 from ...safeguards.weak_proxies import STRONG_F
 from .candidates import CandidateSets, Pool, Shape
 from .moments import SecondMoments
 from .pooling import Acceptance, Accepted, ProxyFits, all_relevant, beside, first_set, pool
 from .search import TargetEffect
-from .stacked_blocks import partial_covariance, rank_statistics
+from .stacked_blocks import rank_statistics
+
+# Targets are tested together up to this many sets, since a small stack's time is all overhead.
+SETS_AT_ONCE = 5000
 
 
 def rule_shapes(confounders: int) -> dict[str, Shape]:
@@ -22,38 +26,39 @@ def search_rank(
     moments: SecondMoments, pools: Mapping[int, Pool], count: int, how: Acceptance
 ) -> dict[int, TargetEffect]:
     effects, reason = {}, "No valid proxy: no set of other treatments is relevant and passes Rule 1 or Rule 2."
-    for target, columns in track(pools.items(), "Testing sets of proxies", len(pools)):
-        shapes = rule_shapes(count).items()
-        groups = [accept(moments, target, rule, columns.candidates(shape), count, how) for rule, shape in shapes]
-        effects[target] = pool(groups, reason) if how.pooled else first_set(moments, target, groups, count, reason)
+    targets, shapes = list(pools), rule_shapes(count)
+    each = sum(shape.count(moments.size - 1) for shape in shapes.values())
+    batches = np.array_split(targets, min(len(targets), 1 + len(targets) * each // SETS_AT_ONCE))
+    for batch in track(batches, "Testing sets of proxies", len(batches)):
+        tried = {rule: [pools[k].candidates(shape) for k in batch] for rule, shape in shapes.items()}
+        rules = (_accept(moments, batch, rule, sets, count, how) for rule, sets in tried.items())
+        for k, *groups in zip(batch.tolist(), *rules, strict=True):
+            effects[k] = pool(groups, reason) if how.pooled else first_set(moments, k, groups, count, reason)
     return effects
 
 
-def accept(
-    moments: SecondMoments, target: int, rule: str, sets: CandidateSets, confounders: int, how: Acceptance
-) -> Accepted:
-    """The sets for which rank Σ[k, A; Q, B] ≤ q and rank Σ[k, Q, A; k, Y, B] ≤ q + 1. Rule 2 has no Q.
-
-    The second is tested as rank Σ[Q, A; Y, B | k] ≤ q, which is the same condition.
-    """
+def _accept(
+    moments: SecondMoments, targets: Array, rule: str, tried: Sequence[CandidateSets], count: int, how: Acceptance
+) -> Iterator[Accepted]:
+    """Each target's sets for which rank Σ[k, A; Q, B] ≤ q and rank Σ[k, Q, A; k, Y, B] ≤ q + 1. Rule 2 has no Q."""
     correlation, outcome, n = moments.correlation, moments.size, moments.n
-    left, right = beside(target, sets.treatment_proxies), np.hstack([sets.auxiliary, sets.outcome_proxies])
-    unlinked, unlinked_df = rank_statistics(correlation, left, right, confounders, n)
+    sets = CandidateSets(*map(np.concatenate, zip(*(vars(each).values() for each in tried), strict=True)))
+    owners = np.repeat(targets, list(map(len, tried)))[:, None]
+    left, right = beside(owners, sets.treatment_proxies), np.hstack([sets.auxiliary, sets.outcome_proxies])
+    unlinked, unlinked_df = rank_statistics(correlation, left, right, count, n)
     kept = unlinked < special.chdtri(unlinked_df, how.level)
-    sets, unlinked = sets[kept], unlinked[kept]
+    sets, owners, unlinked = sets[kept], owners[kept], unlinked[kept]
 
     instruments = np.hstack([sets.auxiliary, sets.treatment_proxies])
-    given_target, right = partial_covariance(correlation, target), beside(outcome, sets.outcome_proxies)
-    excluded, excluded_df = rank_statistics(given_target, instruments, right, confounders, n - 1)
+    left, right = beside(owners, instruments), beside(owners, beside(outcome, sets.outcome_proxies))
+    excluded, excluded_df = rank_statistics(correlation, left, right, count + 1, n)
     kept = excluded < special.chdtri(excluded_df, how.level)
-    p_values = special.chdtrc(unlinked_df + excluded_df, (unlinked + excluded)[kept])
-    sets, instruments = sets[kept], instruments[kept]
-
-    fits = ProxyFits.of(correlation, target, outcome, instruments, sets.outcome_proxies, confounders)
-    found = Accepted(
-        rule, sets, p_values, n * fits.strengths, fits.estimates, fits.variances * moments.variance_scale(target)
-    )
-    if not how.pooled:
-        return found
-    relevant = all_relevant(moments, instruments, sets.outcome_proxies)
-    return found[relevant & (found.strengths > STRONG_F + instruments.shape[1])]
+    if how.pooled:
+        kept[kept] = all_relevant(moments, instruments[kept], sets.outcome_proxies[kept])
+    for target in targets.tolist():
+        own = kept & (owners[:, 0] == target)
+        p_values = special.chdtrc(unlinked_df + excluded_df, unlinked[own] + excluded[own])
+        fits = ProxyFits.of(correlation, target, outcome, instruments[own], sets.outcome_proxies[own], count)
+        variances = fits.variances * moments.variance_scale(target)
+        found = Accepted(rule, sets[own], p_values, n * fits.strengths, fits.estimates, variances)
+        yield found[found.strengths > STRONG_F + instruments.shape[1]] if how.pooled else found

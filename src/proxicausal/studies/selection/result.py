@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from ...inference.intervals import Inference, wald
 from ...results import Axes, Diagnostics, Effect, Figures, Result, wording
+from ...results.lazy_table import LazyTable
 from ...safeguards import Answer
 from .moments import SecondMoments
 from .search import ProxySearch, ProxySet, TargetEffect
@@ -69,7 +71,7 @@ class Selection(Result):
             alpha=query.alpha,
             seed=seed,
             crude_label=CRUDE_LABELS[query.effect],
-            tables={"Proxies": _proxy_table(effects)} if any(sets) else {},
+            tables=LazyTable("Proxies", partial(_proxy_table, effects)) if any(sets) else {},
             details={"n_confounders": search.n_confounders, **search.details},
             treatments=tuple(layout.names("treatments")),
             sets=tuple(row for rows in sets for row in rows),

@@ -7,13 +7,12 @@ import numpy as np
 
 from ...results import Diagnostic
 from ...results.wording import in_words
-from ...safeguards import Answer, Correct, Finding, Refit, Safeguard, Safeguards
+from ...safeguards import Answer, Finding, Refit, Safeguard, Safeguards
 from .pooling import Acceptance
 from .search import ProxySearch, TargetEffect
 from .structure.ancestry import extreme_orderings
 from .structure.effects import Structure
 from .structure.modest_effects import plausible_shifts, squared_bias
-from .structure.safeguards import model_fault, null_fault
 
 UNCHECKED = (
     "The treatments' structure does not identify the effects, so it cannot check the rule, which often answers "
@@ -87,10 +86,10 @@ class CrossCheck(Safeguard[RuleSearch]):
 
     def check(self, answer: Answer[RuleSearch]) -> Finding | None:
         fit, guide = answer.fit, answer.fit.guide
-        if guide is not None and not (model_fault(guide.fit) or null_fault(guide)):
-            return Finding(action=_holding(fit, *_extremes(guide, fit.answered)), trigger="invalid sets may pass")
+        if guide is not None and not guide.fault:
+            return Finding(action=fit.holding(*_extremes(guide, fit.answered)), trigger="invalid sets may pass")
         sure = {k: (each.estimate, each.variance) for k, each in fit.with_power().items() if each.reason is None}
-        action = _holding(fit, [sure.get(k, (fit.effects[k].estimate, np.inf)) for k in fit.answered])
+        action = fit.holding([sure.get(k, (fit.effects[k].estimate, np.inf)) for k in fit.answered])
         unchecked = in_words([fit.moments.names[k] for k in fit.answered if k not in sure])
         remedy = f"So the effects of {unchecked} cannot be bounded." if unchecked else ""
         diagnostic = replace(Diagnostic.untested("cross_check", UNCHECKED), concern=True)
@@ -107,10 +106,3 @@ def _extremes(guide: Structure, targets: Sequence[int]) -> tuple[list[tuple[floa
         lowest.append(ranked[0])
         highest.append(ranked[-1])
     return lowest, highest
-
-
-def _holding(fit: RuleSearch, *rivals: Sequence[tuple[float, float]]) -> Correct:
-    """Each rival has an estimate and a variance for every answered target."""
-    units, tables = fit.moments.units[fit.answered], (np.reshape(rival, (-1, 2)).T for rival in rivals)
-    held = [replace(fit.estimates, values=b * units, covariance=np.diag(v * units**2)) for b, v in tables]
-    return Correct(lambda reported, _: replace(reported, rivals=(*reported.rivals, *held)))

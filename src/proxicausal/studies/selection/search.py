@@ -127,6 +127,12 @@ class ProxySearch:
         added = np.diag(squared_biases * self.moments.units[self.answered] ** 2)
         return Correct(lambda reported, _: replace(reported, covariance=reported.covariance + added))
 
+    def holding(self, *rivals: Array | Sequence[tuple[float, float]]) -> Correct:
+        """The action that makes the sets hold some others: an estimate and a variance for each `answered` target."""
+        units, tables = self.moments.units[self.answered], (np.reshape(rival, (-1, 2)).T for rival in rivals)
+        held = [replace(self.estimates, values=b * units, covariance=np.diag(v * units**2)) for b, v in tables]
+        return Correct(lambda reported, _: replace(reported, rivals=(*reported.rivals, *held)))
+
     @cached_property
     def leverage(self) -> LeverageCorrection | None:
         """A slope's leverage is what the other treatments leave of its own."""

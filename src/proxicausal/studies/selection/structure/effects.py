@@ -12,14 +12,19 @@ from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import in_words, p_equals, plural
 from ..moments import SecondMoments
-from ..search import ProxySearch, ProxySet, SelectionQuery, TargetEffect, mixture
+from ..search import ProxySearch, ProxySet, TargetEffect, mixture
 from .ancestry import Ordering, independent_orderings, possible_orderings
 from .evidence import Evidence
-from .factors import LinkedModels, verdict
-from .linked_factors import LinkedFactors
+from .factors import adequate, verdict
+from .linked_factors import POLICY, LinkedFactors
 from .nulls import NullSet, best_null_set
 
 TOO_FEW_NULLS = "No valid proxy: too few treatments can be shown to have no direct effect on the outcome."
+# δ must be known to half of its feasible range, which is this strength. Short of that, large errors are common.
+LEAST_STRENGTH = 4
+# So many sets as good may be expected by chance. The second figure holds where the nulls are at least
+# half of the treatments, the usual condition for null treatments, and agree in two ways or more.
+CHANCE, CHANCE_OF_MAJORITY = 0.05, 1.0
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,24 @@ class Structure:
         """Whether non-Gaussian noise gave equations of its own."""
         return self.nulls.evidence.instruments > 0
 
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the model, or its nulls, are not to be believed."""
+        if not self.fit.identified:
+            return "No valid proxy: too few treatments share a hidden confounder and nothing else."
+        if not adequate(self.fit):
+            return "A few hidden confounders and a few links do not explain the treatments, so no proxy can be checked."
+        fit, nulls = self.fit, self.nulls
+        count = int(np.sum(nulls.treatments & fit.loaded))
+        if count < fit.factors + (not self.shaped) or nulls.p_value < POLICY.possible or not nulls.feasible:
+            return TOO_FEW_NULLS
+        if nulls.strength < LEAST_STRENGTH:
+            return "No valid proxy: the treatments with no direct effect say too little about the hidden confounders."
+        majority = 2 * count >= fit.loaded.sum() and count >= fit.factors + 2
+        if not self.shaped and nulls.chance(fit.loaded) > (CHANCE_OF_MAJORITY if majority else CHANCE):
+            return f"No valid proxy: {count} treatments may have no direct effect, but as many could agree by chance."
+        return None
+
     def read(self, target: int, orderings: Sequence[Ordering]) -> PathEffects:
         paths = np.array([ordering.paths for ordering in orderings])
         estimates, variances = self.nulls.combine(target, paths)
@@ -99,19 +122,14 @@ class Structure:
 
 @dataclass(frozen=True)
 class StructureSearch(ProxySearch):
-    """The effects under one of the `models`, unless a safeguard has given a reason to withhold them all.
+    """The effects under a `structure`, unless a safeguard has given a reason to withhold them all.
 
     `barred` holds the reasons to withhold single targets.
     """
 
-    models: LinkedModels
     structure: Structure
     withheld: str | None = None
     barred: Mapping[int, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, moments: SecondMoments, query: SelectionQuery, models: LinkedModels, shapes: bool) -> "StructureSearch":
-        return cls(moments, query, models, Structure(moments, min(models.fits, key=lambda fit: fit.bic), shapes))
 
     @property
     def obstacle(self) -> str | None:
@@ -137,7 +155,7 @@ class StructureSearch(ProxySearch):
         if found is None or np.ptp(found.estimates) > math.sqrt(found.variances.min()):
             return TargetEffect(
                 reason=f"No valid proxy for the total effect: the link to "
-                f"{in_words(self._named(structure.acting_links(target)))} may be a path to the outcome or a back "
+                f"{in_words(self.named(structure.acting_links(target)))} may be a path to the outcome or a back "
                 'door, and these data cannot tell which. effect="direct" does not depend on that.'
             )
         numbers = mixture(found.estimates, found.variances, np.ones(len(found.estimates)))
@@ -147,7 +165,7 @@ class StructureSearch(ProxySearch):
         named = ProxySet(rule, tuple(before), tuple(after), (), nulls.p_value, nulls.strength, *numbers)
         return TargetEffect(*numbers, (named,), accepted=1)
 
-    def _named(self, marked: Array) -> list[str]:
+    def named(self, marked: Array) -> list[str]:
         return sorted(self.moments.names[j] for j in np.flatnonzero(marked))
 
     @property
@@ -159,7 +177,7 @@ class StructureSearch(ProxySearch):
         counted = verdict(self.structure.fit, self.query.n_confounders is not None)
         if self.obstacle:
             return [counted, *self.notes]
-        nulls, names = self.structure.nulls, self._named(self.structure.null)
+        nulls, names = self.structure.nulls, self.named(self.structure.null)
         witness = ", as does the non-Gaussian shape of the noise" if self.structure.shaped else ""
         text = (
             f"The best fit gives {plural(len(names), 'treatment')} no direct effect ({in_words(names)}). They point "
@@ -171,4 +189,4 @@ class StructureSearch(ProxySearch):
     def details(self) -> Mapping[str, Any]:
         names, pairs = self.moments.names, np.argwhere(np.triu(self.structure.fit.links))
         links = {"links": sorted(sorted([names[i], names[j]]) for i, j in pairs)}
-        return links if self.obstacle else links | {"null_treatments": self._named(self.structure.null)}
+        return links if self.obstacle else links | {"null_treatments": self.named(self.structure.null)}

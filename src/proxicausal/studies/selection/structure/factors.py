@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ....errors import NotIdentifiedError
 from ....inference.rank import spare_moments
@@ -22,8 +22,6 @@ MOST_CONFOUNDERS = 6
 FEW_TREATMENTS = 30
 # There a missing factor shows before any link is tried. If so many searches for links fail, the links are too dense.
 LONG_SEARCHES = 2
-# Models within this much of Akaike's criterion both have support (Burnham and Anderson 2002).
-RIVAL_MARGIN = 4
 
 
 def treatments_needed(confounders: int) -> int:
@@ -48,39 +46,16 @@ def adequate(fit: LinkedFactors) -> bool:
     return sound(fit) and not fit.refuted and fit.p_value >= POLICY.possible
 
 
-@dataclass(frozen=True)
-class LinkedModels:
-    """The distinct fits on which the searches for links ended, best first. None, if the treatments are too few."""
+def best_model(moments: SecondMoments, query: SelectionQuery, features: Array | None = None) -> LinkedFactors | None:
+    """BIC's choice among the adequate fits, or among all if none is; `None` if the treatments are too few.
 
-    fits: Sequence[LinkedFactors]
-
-    @classmethod
-    def of(cls, moments: SecondMoments, query: SelectionQuery, features: Array | None = None) -> "LinkedModels":
-        """With `features`, the covariance of `Shapes`, each fit is also held to the shape of the noise."""
-        given = query.n_confounders
-        counts = [given] if given else range(query.fewest_confounders, MOST_CONFOUNDERS + 1)
-        correlation = moments.correlation[:-1, :-1]
-        searches = [LinkSearch(correlation, moments.n, q) for q in counts if treatments_needed(q) <= moments.size]
-        fits = _climb(moments, searches, features)
-        distinct: dict[tuple[int, bytes], LinkedFactors] = {}
-        for fit in sorted(fits, key=_badness):
-            distinct.setdefault((fit.factors, fit.links.tobytes()), fit)
-        return cls(list(distinct.values()))
-
-    @property
-    def best(self) -> LinkedFactors:
-        return self.fits[0]
-
-    @property
-    def fitting(self) -> bool:
-        return bool(self.fits) and adequate(self.best)
-
-    def rivals(self, chosen: LinkedFactors) -> list[LinkedFactors]:
-        """The other fits that BIC prefers, though they are rejected, or that are adequate and about as good by AIC."""
-        others = [fit for fit in self.fits if fit is not chosen and sound(fit) and not fit.refuted]
-        return [
-            fit for fit in others if fit.bic < chosen.bic or (adequate(fit) and fit.aic < chosen.aic + RIVAL_MARGIN)
-        ]
+    With `features`, the covariance of `Shapes`, each fit is also held to the shape of the noise.
+    """
+    given = query.n_confounders
+    counts = [given] if given else range(query.fewest_confounders, MOST_CONFOUNDERS + 1)
+    correlation = moments.correlation[:-1, :-1]
+    searches = [LinkSearch(correlation, moments.n, q) for q in counts if treatments_needed(q) <= moments.size]
+    return _best(_climb(moments, searches, features)) if searches else None
 
 
 def _vetted(fit: LinkedFactors, features: Array | None) -> LinkedFactors:
@@ -111,20 +86,16 @@ def _climb(moments: SecondMoments, searches: Sequence[LinkSearch], features: Arr
     return [fit for step in steps for fit in step]
 
 
-def _badness(fit: LinkedFactors) -> tuple[bool, float]:
-    return not adequate(fit), fit.bic
-
-
 def _best(fits: Sequence[LinkedFactors]) -> LinkedFactors:
-    return min(fits, key=_badness)
+    return min(fits, key=lambda fit: (not adequate(fit), fit.bic))
 
 
-def count_for_rules(query: SelectionQuery, models: LinkedModels) -> tuple[int, Diagnostic]:
+def count_for_rules(query: SelectionQuery, model: LinkedFactors | None) -> tuple[int, Diagnostic]:
     """The number of confounders to give a rule, erring low: too small a number accepts nothing, too large anything."""
     given = query.n_confounders
-    if models.fitting:
-        return models.best.factors, verdict(models.best, given is not None)
-    why = "no factor model with few links fits the treatments" if models.fits else "they are too few for a factor model"
+    if model and adequate(model):
+        return model.factors, verdict(model, given is not None)
+    why = "no factor model with few links fits the treatments" if model else "they are too few for a factor model"
     text = f"The rule's own tests assume {plural(given or query.fewest_confounders, 'hidden confounder')}"
     text += ", as given." if given else f". The treatments cannot show how many there are: {why}."
     return given or query.fewest_confounders, Diagnostic.untested("hidden_confounders", text)

@@ -96,10 +96,6 @@ class LinkedFactors:
         spare = self.df + self.n_links
         return self.misfit + self.n_links * link_penalty(self.n, len(self.noise)) - spare * math.log(self.n)
 
-    @property
-    def aic(self) -> float:
-        return self.misfit - 2 * self.df
-
     @cached_property
     def free(self) -> tuple[Array, Array]:
         """The rows and columns of the free entries of Ω. A parameter on the diagonal is half its entry."""
@@ -139,6 +135,17 @@ class LinkedFactors:
         """For each absent link above the diagonal, a lower bound on its score statistic over n; and its information."""
         own = np.outer(np.diag(self.projector), np.diag(self.projector)) + self.projector**2 + RIDGE
         return np.triu(self.gradient**2 / own * ~self.links, 1), own
+
+    def further_factor_score(self, loadings: Array) -> float:
+        """A normal score that is large if one more factor, with loadings in this direction, would improve the fit."""
+        pulled = self.projector @ loadings
+        shared = self.n * pulled[self.free[0]] * pulled[self.free[1]]
+        whole = self.n * (loadings @ pulled) ** 2 / 2
+        explained = self.free_covariance @ shared
+        left = whole - shared @ explained
+        # The free entries are at their best only to the tolerance of the search, so what is left of their scores goes.
+        slope = self.n * (loadings @ self.gradient @ loadings / 2 - explained @ self.gradient[self.free])
+        return float(-slope / math.sqrt(left)) if left > math.sqrt(RIDGE) * whole else 0.0
 
     def information(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
         """One row's Fisher information between two lists of entries of Ω, with Λ profiled out."""

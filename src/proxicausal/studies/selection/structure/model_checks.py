@@ -15,9 +15,8 @@ from ....safeguards import Refit, Safeguard
 from ..moments import Standardiser
 from ..rules import RuleSearch
 from ..search import TargetEffect
-from .effects import Structure, StructureSearch
+from .effects import CHANCE, Structure, StructureSearch
 from .linked_factors import POLICY, LinkedFactors
-from .safeguards import CHANCE, model_fault, null_fault
 
 CURVED = (
     "No valid proxy under a linear model: the outcome depends on the hidden confounding through a curve. For one "
@@ -79,7 +78,7 @@ class LinearOutcome(Safeguard[StructureSearch | RuleSearch]):
         if isinstance(fit, StructureSearch):
             structure = None if fit.obstacle else fit.structure
         else:
-            structure = None if not fit.guide or model_fault(fit.guide.fit) or null_fault(fit.guide) else fit.guide
+            structure = None if not fit.guide or fit.guide.fault else fit.guide
         test = bend_test(structure) if structure else None
         if test is None or test.p_value >= POLICY.possible:
             return None

@@ -1,107 +1,123 @@
-"""When a model of the treatments is not to be believed, and what its intervals must allow for."""
+"""When the null treatments are not to be believed, and which other readings of them the intervals must allow for."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
+from ....inference.rival_nulls import rival_nulls
+from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import in_words, p_equals, plural
 from ....safeguards import Answer, Finding, Refit, Safeguard
-from .effects import TOO_FEW_NULLS, Structure, StructureSearch
-from .factors import adequate
-from .linked_factors import POLICY, LinkedFactors
+from .effects import Structure, StructureSearch
+from .linked_factors import POLICY, link_penalty
+from .nulls import NullSet
 
-# δ must be known to half of its feasible range, which is this strength. Short of that, large errors are common.
-LEAST_STRENGTH = 4
-# So many sets as good may be expected by chance. The second figure holds where the nulls are at least
-# half of the treatments, the usual condition for null treatments, and agree in two ways or more.
-CHANCE, CHANCE_OF_MAJORITY = 0.05, 1.0
-# The summary names the targets whose intervals rival models have widened by more than this factor.
-NOTABLY_WIDER = 1.25
-
-
-def model_fault(fit: LinkedFactors) -> str | None:
-    if not fit.identified:
-        return "No valid proxy: too few treatments share a hidden confounder and nothing else."
-    if not adequate(fit):
-        return "A few hidden confounders and a few links do not explain the treatments, so no proxy can be checked."
-    return None
-
-
-def null_fault(structure: Structure) -> str | None:
-    """Why no effect could be given even if the factor model were right."""
-    fit, nulls = structure.fit, structure.nulls
-    count = int(np.sum(nulls.treatments & fit.loaded))
-    if count < fit.factors + (not structure.shaped) or nulls.p_value < POLICY.possible or not nulls.feasible:
-        return TOO_FEW_NULLS
-    if nulls.strength < LEAST_STRENGTH:
-        return "No valid proxy: the treatments with no direct effect say too little about the hidden confounders."
-    majority = 2 * count >= fit.loaded.sum() and count >= fit.factors + 2
-    if not structure.shaped and nulls.chance(fit.loaded) > (CHANCE_OF_MAJORITY if majority else CHANCE):
-        return f"No valid proxy: {count} treatments may have no direct effect, but as many could agree by chance."
-    return None
-
-
-@dataclass(frozen=True)
-class FittingModel(Safeguard[StructureSearch]):
-    """Answer only under a model of factors and links that the data do not reject, since all else rests on it."""
-
-    name = "factor-fit"
-    source = "Jöreskog (1967); simulations of dense links"
-
-    def choose(self, fit: StructureSearch) -> Refit[StructureSearch] | None:
-        stated, best = fit.structure.fit, fit.models.best
-        if adequate(stated):
-            return None
-        chosen = replace(fit, structure=replace(fit.structure, fit=best), withheld=model_fault(best))
-        return Refit(chosen, f"BIC's choice is rejected or not unique; its covariances have {p_equals(stated.p_value)}")
+# True effects blur the direction of a faint confounder, so it is tried with so many counts of the largest left out.
+TRIES = 6
+# The best of those tries passes this level in about a fifth of the samples that have no such confounder. That costs
+# them little, unless they have small effects.
+FAINT_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
 class AgreeingNulls(Safeguard[StructureSearch]):
-    """Answer only if more treatments agree on the confounding than chance would explain, since some always do."""
+    """Answer only if the treatments' model fits, and more of them agree on the confounding than chance explains."""
 
     name = "agreeing-nulls"
-    source = "Hansen (1982); simulations in which every treatment has an effect"
+    source = "Jöreskog (1967); Hansen (1982); simulations in which every treatment has an effect"
 
     def choose(self, fit: StructureSearch) -> Refit[StructureSearch] | None:
-        if fit.obstacle or not (fault := null_fault(fit.structure)):
-            return None
-        trigger = f"{plural(int(fit.structure.null.sum()), 'null treatment')}, {p_equals(fit.structure.nulls.p_value)}"
-        return Refit(replace(fit, withheld=fault), trigger)
+        fault = fit.structure.fault
+        return Refit(replace(fit, withheld=fault), "the treatments do not identify the effects") if fault else None
 
 
 @dataclass(frozen=True)
 class RivalModels(Safeguard[StructureSearch]):
-    """Add to each variance the largest squared bias implied by another model that fits as well.
+    """The sets hold the answer with other treatments as the nulls, where their effects look just like confounding.
 
-    That is the squared gap between the estimates, less what the rival's own extra noise explains.
+    They also allow for a gap from the answer of covariances alone, since rounding or censoring spoils the instruments
+    made from the noise's shape.
     """
 
     name = "rival-models"
-    source = "Buckland, Burnham and Augustin (1997); simulations of rounded treatments"
+    source = "De Veaux (1989); simulations of effects that follow the loadings, and of rounded treatments"
 
     def check(self, answer: Answer[StructureSearch]) -> Finding | None:
-        fit, own = answer.fit, answer.fit.structure
+        fit, structure = answer.fit, answer.fit.structure
         if not fit.answered:
             return None
-        rivals = [replace(own, fit=other) for other in fit.models.rivals(own.fit)]
-        if own.shaped:
-            # Rounding or censoring spoils the instruments made from shapes, and hardly touches the covariances.
-            rivals.append(replace(own, instruments=False))
-        rivals = [rival for rival in rivals if null_fault(rival) is None]
-        biases = dict.fromkeys(fit.answered, 0.0)
-        for rival in rivals:
-            for k, other in rival.readings(fit.answered, fit.query.effect).items():
-                noise = np.maximum(other.variances - fit.effects[k].variance, 0)
-                biases[k] = max(biases[k], np.min((other.estimates - fit.effects[k].estimate) ** 2 - noise))
-        if not any(biases.values()):
+
+        def under(nulls: NullSet) -> Array:
+            return np.array([np.mean(nulls.combine(k, fit.readings[k].paths), axis=1) for k in fit.answered])
+
+        rivals = _other_nulls(structure.nulls)
+        held = list(map(under, rivals))
+        if structure.shaped and not (plain := replace(structure, instruments=False)).fault:
+            (own, variances), (other, noise) = under(structure.nulls).T, under(plain.nulls).T
+            held.append(np.column_stack([own, variances + ((other - own) ** 2 - (noise - variances).clip(0)).clip(0)]))
+        if not rivals:
+            return Finding(action=fit.holding(*held), trigger="the noise's shape may mislead") if held else None
+        trigger = f"the effects of {in_words(fit.named(rivals[0].treatments))} follow their loadings"
+        verdict = f"Other treatments may be the null ones: {trigger}, just as confounding would."
+        diagnostic = Diagnostic("rival_models", rivals[0].misfit, rivals[0].p_value, verdict, True)
+        return Finding(diagnostic, fit.holding(*held), trigger, "The intervals allow for that.")
+
+
+def _other_nulls(nulls: NullSet) -> list[NullSet]:
+    evidence, size = nulls.evidence, nulls.evidence.treatments
+    errors = np.sqrt(np.diag(evidence.covariance(nulls.confounding)))[:size]
+    found = rival_nulls(evidence.slopes[:size] / errors, evidence.weights[:size] / errors[:, None], nulls.treatments)
+    marked = (np.append(each.members, nulls.null[size:]) for each in found if each.better or each.large)
+    rivals = (NullSet.fit(evidence, null, nulls.spread) for null in marked)
+    return [rival for rival in rivals if rival.feasible and rival.p_value >= POLICY.possible]
+
+
+@dataclass(frozen=True)
+class FaintConfounder(Safeguard[StructureSearch]):
+    """Where the treatments covary along their small effects, as a further confounder would make them, allow for it.
+
+    One too faint to be counted passes for a small effect of each treatment that it moves. But those effects say where
+    to look, and a test in that one direction has far more power than the count. Their squares then join the variances.
+    """
+
+    name = "faint-confounder"
+    source = "Rao (1948); simulated with second loadings of 0.05 to 0.25"
+
+    def check(self, answer: Answer[StructureSearch]) -> Finding | None:
+        fit, structure = answer.fit, answer.fit.structure
+        if not fit.answered or fit.query.n_confounders:
             return None
-        wider = [fit.moments.names[k] for k in biases if biases[k] > (NOTABLY_WIDER**2 - 1) * fit.effects[k].variance]
-        text = f"Other models fit as well and give other effects for {in_words(wider)}."
-        return Finding(
-            Diagnostic.untested("rival_models", text) if wider else None,
-            fit.adding(np.array(list(biases.values()))),
-            f"{plural(len(rivals), 'other model')} with support",
-            "The intervals allow for that.",
-        )
+        nulls = structure.nulls
+        effects = (nulls.evidence.slopes - nulls.evidence.weights @ nulls.confounding)[: fit.moments.size]
+        scored = [(_faint_score(structure, effects, small), small) for small in _smallest(structure, effects)]
+        score, small = max(scored, key=lambda each: each[0], default=(0.0, effects))
+        if (p_value := float(special.ndtr(-score))) >= FAINT_LEVEL:
+            return None
+        # Each effect is also off by an error in δ, or by a loading of its own that its size hides.
+        precision = np.diag(fit.moments.regression.precision)
+        squares = small * (effects**2 - np.diag(nulls.evidence.covariance(nulls.confounding))[: len(small)])
+        squares = np.maximum(squares, max(np.mean((squares / precision)[small]), 0) * precision)
+        biases = np.array([fit.readings[k].paths.mean(axis=0) ** 2 @ squares for k in fit.answered])
+        trigger = f"{plural(int(small.sum()), 'treatment')} covary along their small effects, {p_equals(p_value)}"
+        verdict = f"There may be one more confounder: {trigger}."
+        diagnostic = Diagnostic("faint_confounder", score, p_value, verdict, p_value < POLICY.possible)
+        return Finding(diagnostic, fit.adding(biases), trigger, "The intervals allow for that.")
+
+
+def _smallest(structure: Structure, effects: Array) -> list[Array]:
+    """Sets of the smallest effects: from half of them, to all that loadings too small for a link could make."""
+    moments, regression = structure.moments, structure.moments.regression
+    shares = effects**2 / np.diag(regression.precision) / regression.residual_variance
+    most = int(np.sum(shares < math.sqrt(link_penalty(moments.n, moments.size) / moments.n)))
+    counts = np.unique(np.linspace(min(moments.size / 2, most), most, TRIES).round())
+    return [np.argsort(np.argsort(shares)) < count for count in counts if count > structure.fit.factors + 1]
+
+
+def _faint_score(structure: Structure, effects: Array, small: Array) -> float:
+    """Loadings λ would make effects in proportion to Ω⁻¹λ, less what δ takes up."""
+    weights = structure.nulls.evidence.weights[: len(small)] * small[:, None]
+    left = small * effects - weights @ np.linalg.lstsq(weights, small * effects)[0]
+    return structure.fit.further_factor_score(structure.fit.noise @ left)
