@@ -2,10 +2,27 @@
 
 SLOW_PARTS = {
     "g-formula": "The ladder's terms and their joint sandwich take half, and the test for curved covariates a fifth",
-    "ipw": "The peer solves one set of equations. Half of our fit is the ladder's larger bridges",
-    "log-linear": "Five Newton searches against the peer's two, and a joint sandwich; the peer gives no valid error",
-    "logistic": "Four Newton searches against the peer's two, then the ladder's terms and the sandwich",
-    "longitudinal g-formula": "The ladder at each visit takes two thirds; the peer gives no error for the effect",
+    "ipw": (
+        "The peer solves one set of equations. A third of our fit is the ladder's larger bridges, and a "
+        "sixth the checks of the input"
+    ),
+    "log-linear": (
+        "Five Newton searches against the peer's two; the ladder takes 40%, and the peer gives no valid error"
+    ),
+    "logistic": (
+        "Four Newton searches against the peer's two take 40%, and the fourfold tables 30%; the peer gives "
+        "no valid error"
+    ),
+    "longitudinal g-formula": "The ladder at each visit takes half; the peer gives no error for the effect",
+    "mediation": "Five models against the peer's one, each with a sandwich that the peer lacks. The ladder takes half",
+    "calibration": (
+        "The error model and its sets take a third, and the checks of the input a fifth; the peer does not calibrate"
+    ),
+    "survival": (
+        "The errors of both causes' curves take a third, and those of five fits at the horizon another; the "
+        "peer's ignore the censoring model"
+    ),
+    "2sls, three absorbed": "Four sandwiches with two-way clusters take 45%, and the fixed effects a quarter",
     "quantiles, continuous proxies": "The ladder's rungs take 60%",
     "kernel": "Three passes of kernel features and their Gram matrices",
     "rank": "A quarter is the search; the rest is checks of the input and the factor model, which the peer lacks",

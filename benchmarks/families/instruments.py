@@ -41,7 +41,7 @@ def pyfixest_2sls(simulation):
 
 MEKIV = Case("mekiv", simulate, "instrumental", peer_name=DENSE, peer=dense, peer_rows=1000)
 KIV = Case("kiv", partial(simulate, errors=None), "instrumental", peer_name=DENSE, peer=dense, peer_rows=1000)
-TWO_STAGE = Case("2sls", simulate_line, "instrumental", {"method": "2sls"}, "pyfixest", pyfixest_2sls)
+TWO_STAGE = Case("instrumental 2sls", simulate_line, "instrumental", {"method": "2sls"}, "pyfixest", pyfixest_2sls)
 CASES = [MEKIV, KIV, TWO_STAGE]
 
 

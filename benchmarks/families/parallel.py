@@ -82,7 +82,7 @@ def factor_analysis_and_huber(simulation):
 
 _case = partial(Case, function="parallel_outcomes")
 DISCRETE = _case(
-    "discrete",
+    "parallel discrete",
     categorical,
     peer_name=f"StepMix, with errors from {STEPMIX_DRAWS} bootstrap draws",
     peer=partial(stepmix, draws=STEPMIX_DRAWS),
