@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import proxicausal as pc
-from proxicausal.datasets.parametric import count_proxies
+from proxicausal.datasets.parametric import binary_proxies, count_proxies
 from proxicausal.equations.m_estimation import COSTLY_WIDTH
 from proxicausal.numerics.arrays import MANY_FORMS, inner_products
+from proxicausal.studies.bridges.parametric.space import MANY_CODES
 
 
 def test_picking_out_features_is_the_matrix_product():
@@ -26,10 +28,22 @@ def test_a_wide_search_with_levels_without_events_ends_where_newtons_does(monkey
     data = study.data.join(codes).assign(y=study.data["y"] * ~codes["code0"])
     roles = {**study.roles, "covariates": [*study.roles["covariates"], *codes]}
     quick = pc.proximal(data, **roles, method="log-linear")
-    monkeypatch.setattr("proxicausal.equations.m_estimation.COSTLY_WIDTH", np.inf)
+    for limit in ("COSTLY_WIDTH", "GUESSED_WIDTH"):
+        monkeypatch.setattr(f"proxicausal.equations.m_estimation.{limit}", np.inf)
     plain = pc.proximal(data, **roles, method="log-linear")
     assert "rare level" in " ".join(quick.sample.notes)
     pd.testing.assert_frame_equal(quick.tidy(), plain.tidy(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["log-linear", "logistic", "doubly-robust"])
+def test_rare_codes_as_a_sparse_matrix_give_the_dense_numbers(monkeypatch, method):
+    study, rng = (binary_proxies if method == "logistic" else count_proxies)(3000), np.random.default_rng(0)
+    codes = pd.DataFrame(rng.random((3000, MANY_CODES)) < 0.04).add_prefix("code")
+    data = study.data.join(codes).assign(weight=rng.uniform(0.5, 2, 3000), code1=codes["code1"] * 3 + 2)
+    roles = {**study.roles, "covariates": [*codes, *study.roles["covariates"]], "weights": "weight", "method": method}
+    quick = pc.proximal(data, **roles)
+    monkeypatch.setattr("proxicausal.studies.bridges.parametric.space.MANY_CODES", np.inf)
+    pd.testing.assert_frame_equal(quick.tidy(), pc.proximal(data, **roles).tidy(), rtol=1e-7)
 
 
 def test_the_default_call_imports_nothing_heavy():

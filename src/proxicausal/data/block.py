@@ -1,6 +1,6 @@
 """A block of complete rows, encoded on demand."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ class Block:
         self._columns: Mapping[str, Array] = rows.columns  # type: ignore[assignment]
         self._matrices: dict[tuple[str, ...], Array] = {}
         self._views: dict[int, Block] = {}
+        self._kept: dict[Callable[[Block], Array], Array] = {}
 
     @classmethod
     def from_chunk(cls, layout: Layout, chunk: Chunk, incomplete: Collection[str] = ()) -> "Block":
@@ -87,6 +88,19 @@ class Block:
                     start += len(kept)
             self._matrices[roles] = out.T
         return self._matrices[roles]
+
+    def kept(self, features: Callable[["Block"], Array]) -> Array:
+        """`features(self)`, worked out once however many passes share the block. Its ingredients are let go."""
+        if features not in self._kept:
+            self._kept[features] = features(Block(self.layout, self._rows))
+        return self._kept[features]
+
+    def encoded(self, layout: Layout, roles: tuple[str, ...], matrix: Array | None) -> "Block":
+        """`under` for a single use, given the `matrix` of some roles if it is known already."""
+        block = Block(layout, self._rows)
+        if matrix is not None:
+            block._matrices[roles] = matrix
+        return block
 
     def under(self, layout: Layout) -> "Block":
         """The same rows, encoded by another layout of the same columns."""

@@ -27,6 +27,9 @@ BLOCK_CELLS = 2**18
 BLOCK_ROWS = (1024, 2**16)
 # A table of at most this many numbers (16 MB) is encoded once and kept between passes; for searches, a few times more.
 CACHED_CELLS, REVISITED = 2**21, 3
+# Passes of any usual width share the blocks of a revisited table, which have at most this many rows. A pass that
+# wants them smaller by more than the second number gets its own.
+SHARED_ROWS, SHARED_EXCESS = 8192, 4
 # This many ordinary rows, with the unusual ones, give a standard error to about 1%. A share below the
 # second number would save little more, and could leave few distinct rows of a table that repeats them.
 VARIANCE_ROWS, VARIANCE_SHARE = 40_000, 0.04
@@ -56,7 +59,7 @@ class Rows:
         imputations, between: How many imputed tables the rows stack, and the weight of the variance between them.
         absorbed: Fixed effects, for a method that asked for them. Blocks stay as they are; see `net`.
         screens: Whether curved covariates are searched for further terms, which can make an estimate jump.
-        revisited: Whether searches will pass over the rows many times, which repays keeping a larger table.
+        revisited: Whether many passes will use the same features, which repays keeping a larger table.
     """
 
     source: Source
@@ -106,6 +109,14 @@ class Rows:
         other._cache.update(self._cache)
         return other
 
+    def revisiting(self) -> "Rows":
+        """The same rows and Gram matrices, for a method that makes many passes."""
+        if self.revisited:
+            return self
+        other = replace(self, revisited=True)
+        other._cache.update({roles: gram for roles, gram in self._cache.items() if isinstance(roles, tuple)})
+        return other
+
     def reduce(self, summarise: Callable[[Block], Mergeable], width: int | None = None) -> Mergeable:
         """One pass: merge the summaries of all blocks (see `numerics.merging.merge`).
 
@@ -120,6 +131,9 @@ class Rows:
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
         if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)
+        if self.revisited:
+            shared = (each for each in self._cache if isinstance(each, int) and each <= SHARED_EXCESS * size)
+            size = next(shared, min(size, SHARED_ROWS))
         size = min(size, self.stored_rows + self.summary.n_dropped)
         if size not in self._cache:
             self._cache[size] = self.source.reduce(partial(on_chunk, lambda block: [block]), size)

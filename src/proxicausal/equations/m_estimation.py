@@ -19,6 +19,7 @@ from ..numerics.arrays import Array, inner_products, weighted_gram
 from ..numerics.dual import Dual
 from ..numerics.merging import merge, merge_all
 from ..numerics.newton import Search, newton
+from ..numerics.rare_codes import CodedMatrix
 
 Features: TypeAlias = Callable[[Block], Array]
 # From a block and its features, some values for each row.
@@ -28,8 +29,9 @@ Scores: TypeAlias = Callable[[Block, Array, Array], Array]
 # Derivatives in the coefficients of each step, along the last axis.
 Gradient: TypeAlias = Mapping["Solution", Array]
 
-# With this many features, encoding them or forming a Jacobian costs several times as much as the equations.
-COSTLY_WIDTH = 64
+# With many features, forming a Jacobian costs several times as much as the equations.
+# Secant steps repay that from the first width, or from the second if they start with a guess at the Jacobian.
+COSTLY_WIDTH, GUESSED_WIDTH = 64, 20
 
 
 def chained(outer: Array, gradient: Gradient) -> Gradient:
@@ -166,10 +168,12 @@ def solve_linear(
     residual = regressors @ coefficients - target.form
 
     def scores(block: Block, features: Array, forms: Array) -> Array:
-        values = features @ residual
+        found = np.array([*forms.T, residual, *[inside] * (inside is not None)]) @ features.T  # one read of them
+        tested, values = found[: forms.shape[1]], found[forms.shape[1]]
         if partly:
-            values = values - (features @ partly.marked) * (features @ partly.change.form)
-        return (forms.T @ features.T) * (values if inside is None else values * (features @ inside))
+            values -= (features @ partly.marked) * (features @ partly.change.form)
+        tested *= values if inside is None else values * found[-1]
+        return np.asarray(tested)
 
     return Solution(coefficients, regressors, tests, gram @ residual - further, gram, scores, earlier)
 
@@ -181,6 +185,7 @@ class Equations:
     Attributes:
         residuals: From a block, its features, the step's own predictor and then the `inputs`, one
             residual for each of the `tests`. Only the first depends on the own predictor, and rises with it.
+        curvature: A guess at the solution's, such as a similar model's.
     """
 
     regressors: Array
@@ -188,6 +193,7 @@ class Equations:
     residuals: Callable[..., Sequence[Dual]]
     start: Array
     inputs: Sequence[Predictor] = ()
+    curvature: Array | None = None
 
     def search(self, rows: Rows, features: Features, evaluations: int | None = None) -> Search[tuple[Array, Array]]:
         """Look for the root, with one pass for each trial."""
@@ -205,7 +211,10 @@ class Equations:
         def glance(point: Array) -> Array:
             return np.asarray(rows.reduce(partial(_moment_sums, features, self.at(point)), width) @ tests / rows.n)
 
-        return newton(evaluate, self.start, evaluations, glance if rows.is_cached and width >= COSTLY_WIDTH else None)
+        if not (rows.is_cached and width >= (COSTLY_WIDTH if self.curvature is None else GUESSED_WIDTH)):
+            return newton(evaluate, self.start, evaluations)
+        guess = None if self.curvature is None else inner_products(self.curvature, tests[:width], self.regressors)
+        return newton(evaluate, self.start, evaluations, glance, guess)
 
     def at(self, point: Array) -> "RowFunction":
         return RowFunction(self.residuals, np.array([self.regressors @ point, *(each.form for each in self.inputs)]))
@@ -251,7 +260,8 @@ def _newton_sums(features: Features, residuals: RowFunction, block: Block) -> tu
     with np.errstate(over="ignore", invalid="ignore"):
         found = residuals(block, matrix, range(1))
         moments = np.concatenate([block.cross(matrix, residual.value) for residual in found])
-        return moments, weighted_gram(matrix, block.weight * found[0].slopes[0])
+        weight = block.weight * found[0].slopes[0]
+        return moments, matrix.gram(weight) if isinstance(matrix, CodedMatrix) else weighted_gram(matrix, weight)
 
 
 def _input_sums(features: Features, residuals: RowFunction, tests: Sequence[Array], block: Block) -> dict[int, Array]:

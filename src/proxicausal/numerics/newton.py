@@ -49,12 +49,17 @@ def newton(
     start: Array,
     evaluations: int | None = None,
     glance: Callable[[Array], Array] | None = None,
+    guess: Array | None = None,
 ) -> Search[Kept]:
     """Solve g(θ) = 0, where `evaluate` gives g, its Jacobian and anything worth keeping.
 
     A step is halved until it lowers ‖g‖. Trial points may overflow; they are simply rejected.
     Where g alone costs far less, `glance` gives it. It then judges each trial, and carries a good one further.
+    With a `guess` at the Jacobian, such steps come first.
     """
+    if glance and guess is not None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            start = _by_secants(glance, start, glance(start), guess)
     equations, jacobian, kept = evaluate(start)
     point, step, fraction, moved = start, np.zeros_like(start), 1.0, True
     for _ in range(evaluations or MAX_EVALUATIONS):
@@ -71,7 +76,7 @@ def newton(
                 seen = glance(trial)
                 moved = bool(seen @ seen < equations @ equations)
                 if moved and fraction == 1:
-                    trial = _by_secants(glance, trial, seen, jacobian, step)
+                    trial = _by_secants(glance, trial, seen, jacobian + np.outer(seen, step / (step @ step)))
             if moved or not glance:
                 found = evaluate(trial)
                 moved = bool(found[0] @ found[0] < equations @ equations and np.isfinite(found[1]).all())
@@ -81,13 +86,15 @@ def newton(
     return Search(point, float(np.abs(equations).max()), step, kept)
 
 
-def _by_secants(glance: Callable[[Array], Array], point: Array, seen: Array, jacobian: Array, step: Array) -> Array:
-    """Broyden's (1965) steps from `point`, where g is `seen` and which a whole `step` of Newton's has reached."""
+def _by_secants(glance: Callable[[Array], Array], point: Array, seen: Array, jacobian: Array) -> Array:
+    """Broyden's (1965) steps from `point`, where g is `seen`. They update the inverse of the `jacobian`."""
     with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(jacobian)
         while np.abs(seen).max() >= TOLERANCE:
-            jacobian = jacobian + np.outer(seen, step / (step @ step))
-            step = np.linalg.solve(jacobian, -seen)
+            step = -inverse @ seen
             if not (found := glance(point + step)) @ found < SECANT_SHARE * seen @ seen:
                 break
+            moved = inverse @ (found - seen)
+            inverse += np.outer(step - moved, step @ inverse / (step @ moved))
             point, seen = point + step, found
     return point

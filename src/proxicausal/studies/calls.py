@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import inspect
 import numbers
 import os
@@ -131,6 +132,7 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
         try:
             with blas_threads():
                 result = function(*args, **kwargs)
+            gc.collect(1)  # a fit and its larger models refer to each other, and would keep the encoded rows alive
         except np.linalg.LinAlgError as error:
             raise NotIdentifiedError(
                 f"The equations are singular on these data ({error}). Some columns are nearly copies of "

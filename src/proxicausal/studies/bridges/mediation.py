@@ -217,9 +217,11 @@ class MediationFit(RegimeFit):
         return [FurtherTerms("products and bends of the mediator", [(self.space.constant[:, :0],) * 3]), *offered]
 
     def regression(self, problem: Regimes, on_proxies: bool) -> list[Quantities]:
-        terms = Terms.of(problem.views[0])
-        terms = terms.adjusting_for_proxies() if on_proxies else terms.without_proxies()
-        return _nested_means(OutcomeBridges(problem, [terms]), terms)[0]
+        if ("regression", on_proxies) not in problem.solved:
+            terms = Terms.of(problem.views[0])
+            terms = terms.adjusting_for_proxies() if on_proxies else terms.without_proxies()
+            problem.solved["regression", on_proxies] = _nested_means(OutcomeBridges(problem, [terms]), terms)[0]
+        return list(problem.solved["regression", on_proxies])
 
     @property
     def curvature(self) -> Curvature | None:
@@ -253,7 +255,7 @@ class MediationFit(RegimeFit):
         tilt = self.problem.tilt[:, 0] / self.space.mean(self.problem.tilt[:, 0])
         if self.tilted and tilt @ self.space.gram @ tilt > self.rows.n / sizes.min():
             forms[:, 2] = tilt
-        return LeverageCorrection.of(self.rows, features, forms, np.eye(forms.shape[1]))
+        return LeverageCorrection.of(self.space.rows, features, forms, np.eye(forms.shape[1]))
 
 
 def _nested_means(outer: OutcomeBridges, terms: Terms) -> tuple[list[Quantities], OutcomeBridges]:

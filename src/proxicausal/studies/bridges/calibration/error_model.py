@@ -46,7 +46,8 @@ class Controls:
         """For each c: the mean bias's coefficients and their covariance, Cochran's Q, and Σ log variance."""
         weights = 1 / ((spreads[:, None] + growth * np.abs(self.truths)) ** 2 + self.std_errors**2)
         weighted, errors = self.design.T * weights[:, None], self.estimates - self.truths
-        covariances = np.linalg.inv(weighted @ self.design)
+        information = weighted @ self.design
+        covariances = np.linalg.inv(information) if len(self.design.T) > 1 else 1 / information
         biases = np.vecdot(covariances, (weighted @ errors)[:, None])
         return biases, covariances, np.vecdot(weights, (errors - biases @ self.design.T) ** 2), -np.log(weights).sum(1)
 
@@ -116,11 +117,13 @@ class ErrorModel:
         return truths + self.biases @ terms.T, np.sqrt(variances + np.vecdot(terms @ self.covariances, terms))
 
     def statistic(self, estimate: Array | float, std_error: Array | float, truths: Array) -> Array:
-        """The normal score of an estimate, were each of the `truths` its true effect."""
+        """The normal score of an estimate, were each of the `truths` its true effect; from the smaller tail."""
         means, spreads = self._law(truths, std_error)
-        scores, shares = (estimate - means) / spreads, self.shares[:, None]
-        below, above = (special.logsumexp(special.log_ndtr(each), 0, shares) for each in (scores, -scores))
-        return np.asarray(special.ndtri_exp(np.minimum(below, above)) * np.sign(above - below))
+        scores = (estimate - means) / spreads
+        side = np.where(self.shares @ special.ndtr(scores) < 0.5, 1, -1)
+        logs = special.log_ndtr(side * scores)
+        largest = logs.max(axis=0)
+        return np.asarray(side * special.ndtri_exp(largest + np.log(self.shares @ np.exp(logs - largest))))
 
     def null_score(self, estimates: Array, std_errors: Array | float) -> Array:
         return self.statistic(estimates, std_errors, np.zeros(len(estimates)))

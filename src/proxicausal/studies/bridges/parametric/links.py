@@ -67,8 +67,8 @@ class Response:
             return cls(name, link, form / mean, math.log(mean))
         return cls(name, link, np.eye(len(space.gram))[position], *space.units[position])
 
-    def fit(self, space: Space, regressors: Array, near: Array | None = None) -> Solution:
-        """The search starts from the form `near`, such as a smaller model's predictor, or else from the mean."""
+    def fit(self, space: Space, regressors: Array, near: Solution | None = None) -> Solution:
+        """The search starts from the fit `near`, such as a smaller model's, or else from the mean."""
         if self.link is IDENTITY:
             return solve_linear(space.gram, regressors, regressors, Predictor(self.form))
         mean, form, exposure = self.link.mean, self.form, self.exposure
@@ -77,10 +77,12 @@ class Response:
             expected = mean(predictor) if exposure is None else mean(predictor) * exposure(block, features)
             return [expected - features @ form]
 
-        near = space.constant[:, 0] * self.link.of_mean(space.mean(form)) if near is None else near
-        start = solve_linear(space.gram, regressors, regressors, Predictor(near)).coefficients
-        equations = Equations(regressors, [regressors], residuals, start)
-        search = equations.search(space.rows, space.features)
+        level = Dual(np.array(self.link.of_mean(space.mean(form))), {0: 1.0})
+        target = Predictor(near.fitted.form if near else space.constant[:, 0] * level.value)
+        curvature = near.curvature if near else space.gram * mean(level).slopes[0]
+        start = solve_linear(space.gram, regressors, regressors, target).coefficients
+        equations = Equations(regressors, [regressors], residuals, start, curvature=curvature)
+        search = equations.search(*space.searched)
         self._check(space, search, regressors @ search.step)
         return equations.solution(space.rows, space.features, search)
 

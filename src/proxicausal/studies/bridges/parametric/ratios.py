@@ -59,7 +59,7 @@ class RatioStages(Stages):
         return self.response.centre, self.response.scale
 
     def solve(self, regressors: Array, near: Sequence[Solution] = ()) -> list[Solution]:
-        return [self.response.fit(self.space, regressors, near[0].fitted.form if near else None)]
+        return [self.response.fit(self.space, regressors, near[0] if near else None)]
 
     def bridge(self, regressors: Array, tests: Array, line: Sequence[Solution]) -> list[Solution]:
         """Eₙ ω G [t exp(R'θ) − Y] = 0 (after Mullahy 1997), where t is the person-time, or 1 − Y for odds.
@@ -81,7 +81,7 @@ class RatioStages(Stages):
             return [capped.exp() * (time * weight) - outcome * weight]
 
         equations = Equations(regressors, [tests], residuals, start)
-        root = equations.search(space.rows, space.features, BRIEF_SEARCH)
+        root = equations.search(*space.searched, BRIEF_SEARCH)
         if not root.converged:
             raise NotIdentifiedError("The bridge for the ratio has no solution.")
         return [equations.solution(space.rows, space.features, root)]
@@ -93,7 +93,7 @@ class RatioStages(Stages):
         """A small arm may borrow everyone's noise, as the link at the overall mean would see it."""
         space, mean = self.space, self.space.mean(self.response.form)
         noise = (self.response.form - mean * space.constant[:, 0]) / (mean * (1 - mean) if self.logistic else mean)
-        found = LeverageCorrection.of(self.rows, space.features, leverages, np.eye(leverages.shape[1]), noise)
+        found = LeverageCorrection.of(space.rows, space.features, leverages, np.eye(leverages.shape[1]), noise)
         return replace(found, least_variances=0 * found.least_variances)
 
     def on_scale(self, difference: Inference) -> Inference:

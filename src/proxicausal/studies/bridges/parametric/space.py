@@ -3,15 +3,18 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from ....data import Block, Layout, Role, Rows, Variable, without_copies
 from ....data.cohort import Remaining
+from ....data.held import HeldRows
 from ....data.reweighting import reweighted
-from ....equations.m_estimation import COSTLY_WIDTH, Features
+from ....equations.m_estimation import Features
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array, independent_columns
+from ....numerics.rare_codes import CodedMatrix
 from ..factors import ROLES as FACTOR_ROLES
 from ..factors import Factors
 
@@ -21,6 +24,8 @@ ROLES = ("covariates", "outcome", "treatment", "treatment_proxies", "outcome_pro
 ADDED = "added "
 # A column is named as a cause of trouble when it carries this share of the largest column's part.
 INVOLVED_SHARE = 0.3
+# Sparse products are the faster for codes that under this share of the rows have, and repay this many of them.
+RARE_CODE, MANY_CODES = 0.1, 50
 
 
 @dataclass(frozen=True)
@@ -39,16 +44,36 @@ class Space:
         added = [role for role in rows.layout.roles if role.startswith(ADDED)]
         roles = [role for role in roles if role not in added]
 
-        def features(block: Block) -> Array:
+        def joined(block: Block) -> Array:
             if further is None:
                 return block.matrix(*roles, *added)
             return np.vstack([block.matrix(*roles).T, further(block).T, block.matrix(*added).T[1:]]).T
 
-        total = 1 + rows.layout.width(*roles, *added) + width
-        gram = rows.gram(features, total) if further else rows.role_gram(*roles, *added)
-        if total >= COSTLY_WIDTH and not rows.is_cached:
-            rows = replace(rows, revisited=True)
+        def features(block: Block) -> Array:
+            return block.kept(joined) if further or added else block.matrix(*roles)
+
+        rows, total = rows.revisiting(), 1 + rows.layout.width(*roles, *added) + width
+        gram = rows.gram(features, total) if further or added else rows.role_gram(*roles)
         return cls(rows, roles, features, gram, width)
+
+    @cached_property
+    def searched(self) -> tuple[Rows, Features]:
+        """The rows and the features for Newton's method: a sparse matrix if there are many rare codes."""
+        rare = {at: form for at, form in self.indicators.items() if self.mean(form) < RARE_CODE}
+        if len(rare) < MANY_CODES or not self.rows.is_cached:
+            return self.rows, self.features
+        from scipy import sparse
+
+        coded, usual = np.isin(np.arange(len(self.gram)), list(rare)), np.zeros(len(self.gram))
+        steps = np.array([1 / rare[at][at] for at in sorted(rare)])
+        usual[coded] = -steps * [rare[at][0] for at in sorted(rare)]
+        roles = [role for role in self.layout.roles if not role.endswith("covariates")]
+        blocks, matrices = zip(*self.rows.reduce(lambda block: [(block, self.features(block).T)]), strict=True)
+        found = np.hstack([each[coded] > (usual[coded] + steps / 2)[:, None] for each in matrices])
+        codes = sparse.csr_array(found) * steps[:, None]
+        matrix = CodedMatrix(coded, np.hstack([each[~coded] for each in matrices]).T, codes.tocsr(), usual)
+        held = Block.concatenate([block.only(roles) for block in blocks])
+        return HeldRows.of(self.rows, held, [slice(0, len(held))], whole_runs=True), lambda _: cast(Array, matrix)
 
     def among(self, remaining: Remaining) -> "Space":
         """The same features in the rows of a cohort that remain."""

@@ -96,10 +96,10 @@ def log_determinant(
             f"The outcome proxies ({names}) must vary with the treatment proxies, beyond the treatment and the "
             "covariates, and here they do not at all."
         ) from error
-    leverage, residuals = first_stage.leverage[:, -terms.factors :].T, first_stage.first_stage_residuals.T
+    forms = np.vstack([first_stage.leverage[:, -terms.factors :].T, first_stage.first_stage_residuals.T])
 
     def influence(block: Block, features: Array) -> Array:
-        products = np.einsum("ij,ij->j", leverage @ features.T, residuals @ features.T)
+        products = np.einsum("ij,ij->j", *(forms @ features.T).reshape(2, -1, len(features)))
         return np.asarray(products if weight is None else products * weight(block, features))[None]
 
     return [Quantities(np.zeros(1), own=influence)]

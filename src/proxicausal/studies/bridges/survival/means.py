@@ -16,7 +16,7 @@ import numpy as np
 
 from ....data import Block, Sandwich
 from ....data.held import positions
-from ....data.rows import block_rows
+from ....data.rows import CACHED_CELLS, REVISITED, block_rows
 from ....equations.iv import LinearIV
 from ....inference.estimates import Estimates, FirstStage
 from ....numerics.arrays import Array, row_products
@@ -25,6 +25,7 @@ from ....results.estimand import Estimand
 from ....results.populations import Population
 from ....safeguards.small_samples import LeverageCorrection
 from ..linear.averages import Averages
+from ..linear.design import ROLES
 from .cohort import Weighted
 from .spells import Some
 
@@ -33,8 +34,8 @@ PROJECTED_ROWS = 30_000
 
 # From some positions in the cohort, those rows' outcomes: one column a row.
 Outcomes: TypeAlias = Callable[[Some], Array]
-# An arm, some of its steps, and a column of sums for each.
-StepSums: TypeAlias = tuple[int, Array, Array]
+# An arm, some means, some of its steps, and the sums for those: one row a mean.
+StepSums: TypeAlias = tuple[int, Array, Array, Array]
 
 
 def targets_of(estimand: Estimand) -> list[tuple[int, int]]:
@@ -81,10 +82,22 @@ class Bridge:
         means = np.einsum("kfm,km->fk", lifts, design.means[populations])
         return populations, lifts, self.model.leverage @ (self.model.regressors.T @ means)
 
+    @cached_property
+    def _columns(self) -> Array | None:
+        """The bridge's, one row each. Splines cost more than the rest of a pass, so they are kept if there is room."""
+        layout, rows, size = self.averages.design.layout, self.weighted.sampled, self.averages.design.features.size
+        if len(rows.held) * size > CACHED_CELLS * REVISITED:
+            return None
+        found = np.empty((size, len(rows.held)))
+        for start in range(0, len(rows.held), block_rows(size)):
+            span = slice(start, start + block_rows(size))
+            found[:, span] = rows.held.take(span).under(layout).matrix(*ROLES).T
+        return found
+
     def _evaluate(self, forms: Array, block: Block) -> tuple[Array, Array]:
         """(1, X, W, …) and the forms' values, each with one column a row."""
-        design = self.averages.design
-        plain, values = design.features.evaluate(forms.T, block.under(design.layout))
+        design, known = self.averages.design, None if self._columns is None else self._columns[:, positions(block)].T
+        plain, values = design.features.evaluate(forms.T, block.encoded(design.layout, ROLES, known))
         return plain.T[: design.features.size], values
 
     def _place(self, block: Block) -> tuple[int, Some]:
@@ -106,17 +119,21 @@ class Bridge:
         def sums(block: Block) -> tuple[Array, list[StepSums]]:
             at, leverages = positions(block), self._evaluate(forms, block)[1]
             weighted = outcomes(at) * (block.weight * mass[at])
-            return leverages[size:] @ weighted.T, self._by_step(block, row_products(weighted.T, leverages[:size].T).T)
+            used = np.flatnonzero(leverages[:size].any(axis=1))  # most means owe nothing to another arm
+            terms, means = row_products(weighted.T, leverages[used].T).T, size * np.arange(count)[:, None] + used
+            return leverages[size:] @ weighted.T, self._by_step(block, terms, means.ravel())
 
         crosses, by_step = rows.reduce(sums, width + len(forms))
         direct, values = self._direct(outcomes, model.regressors @ crosses / rows.n)
         if self.weighted.cohort.delayed:
-            by_step = rows.reduce(lambda block: self._by_step(block, direct(block)[:width] * block.weight), width)
-        totals = [np.zeros((width, len(each.spells.times))) for each in arms]
-        for arm, steps, each in by_step:
-            totals[arm][:, steps] += each
-        moved = [np.flatnonzero(each.any(axis=1)) for each in totals]  # most means owe nothing to another arm
-        through_masses = [arm.influence(own[used]) for arm, own, used in zip(arms, totals, moved, strict=True)]
+            by_step = rows.reduce(
+                lambda block: self._by_step(block, direct(block)[:width] * block.weight, np.arange(width)), width
+            )
+        moved = [np.unique(np.concatenate([each[1] for each in by_step if each[0] == arm])) for arm in range(len(arms))]
+        totals = [np.zeros((len(own), len(arm.spells.times))) for arm, own in zip(arms, moved, strict=True)]
+        for arm, used, steps, each in by_step:
+            totals[arm][np.searchsorted(moved[arm], used)[:, None], steps] += each
+        through_masses = [arm.influence(own) for arm, own in zip(arms, totals, strict=True)]
 
         def given_censoring(block: Block) -> Array:
             (arm, at), found = self._place(block), direct(block)
@@ -180,11 +197,13 @@ class Bridge:
         spreads = np.array([each.lost + (each.entry.lost if each.entry else 0) for each in arms])[own] * values / 2
         return np.outer(spreads, spreads) * (own == own[:, None])
 
-    def _by_step(self, block: Block, terms: Array) -> list[StepSums]:
+    def _by_step(self, block: Block, terms: Array, means: Array) -> list[StepSums]:
         arm, at = self._place(block)
         steps = self.weighted.arms[arm].spells.last[at]
         starts = np.flatnonzero(np.diff(steps, prepend=-1))
-        return [(arm, steps[starts], np.add.reduceat(terms, starts, axis=1))]
+        return [
+            (arm, means, steps[starts], terms if len(starts) == len(steps) else np.add.reduceat(terms, starts, axis=1))
+        ]
 
     def _projection(self, arm: int, influence: Callable[[Block], Array], width: int) -> Array:
         """Σ w φ s' over an arm, for the scores s of its models."""

@@ -91,9 +91,18 @@ class ProductLimit:
         unaccounted = self.censoring.out_of_reach * (1 - own * self.spells.known)
         return max(float(np.average(unaccounted, weights=self.spells.weight)), 0.0)
 
+    @cached_property
+    def _whole_periods(self) -> Array:
+        """Each row's ω in the periods that it outlasts, less those that end before it enters; then its 1 / S(L)."""
+        weights = self._weights(slice(None))
+        earlier = self._weights_through(weights, self.spells.last)[1]
+        if self.spells.delayed:
+            earlier -= self._weights_through(weights, self.spells.entered)[1]
+        return np.vstack([earlier, self._entrants])
+
     def influence(self, totals: Array) -> Callable[[Some], Array]:
         """How some rows' weights move Σ w m g through the masses, from its `totals` (one row a g) at each step."""
-        spells, (_, at_risk, ending), ends = self.spells, self._sums, self.censoring.last_steps
+        spells, (own, at_risk, ending), ends = self.spells, self._sums, self.censoring.last_steps
         total, hazard = totals.sum(axis=1, keepdims=True), self._hazard
         late = spells.from_each_step(spells.entered, spells.weight * self._entrants) / self.size
         staying = reciprocal(np.where(hazard < 1 - COLLINEAR_SHARE, at_risk - ending, 0))
@@ -104,14 +113,12 @@ class ProductLimit:
         per_period = np.hstack([for_risk[:, ends], total / self.size])
 
         def of(rows: Some) -> Array:
-            weights, steps = self._weights(rows), spells.last[rows]
-            own, earlier = self._weights_through(weights, steps)
-            found = table.take(steps + len(hazard) * spells.known[rows], axis=1) * own
+            found = table.take(spells.last[rows] + len(hazard) * spells.known[rows], axis=1)
+            found *= own[rows]
             if spells.delayed:
-                own, before = self._weights_through(weights, spells.entered[rows])
-                found -= table.take(spells.entered[rows], axis=1) * own
-                earlier -= before
-            found += per_period @ np.vstack([earlier, self._entrants[rows]])
+                at_entry = self._weights_through(self._weights(rows), spells.entered[rows])[0]
+                found -= table.take(spells.entered[rows], axis=1) * at_entry
+            found += per_period @ self._whole_periods[:, rows]
             return np.asarray(found)
 
         return of

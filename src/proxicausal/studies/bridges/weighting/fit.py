@@ -226,4 +226,4 @@ class RegimeFit(StackedFit):
             matrix = features(block)
             return np.asarray((groups.T @ matrix.T) * weights(block, matrix)).T
 
-        return LeverageCorrection.of(self.rows, weighted, each * self.rows.n / totals, each)
+        return LeverageCorrection.of(self.space.rows, weighted, each * self.rows.n / totals, each)

@@ -195,7 +195,10 @@ class OutcomeBridges:
         for (solution, _), at, sharing in zip(self._shared, regimes.followed.T, self._sharing.T, strict=True):
             intercepts = solution.linear(np.eye(len(solution.coefficients))[at] * sharing[:, None])
             values, gradients = values + intercepts.values, [*gradients, intercepts.gradient]
-        return Quantities(values, summed(gradients), lambda _, f: (forms @ f.T - averages[:, None]) * (f @ weight))
+        centred = forms - np.outer(averages, regimes.space.constant)
+        if np.array_equal(among, regimes.space.constant[:, 0]):
+            return Quantities(values, summed(gradients), lambda _, f: centred @ f.T)
+        return Quantities(values, summed(gradients), lambda _, f: (centred @ f.T) * (f @ weight))
 
     @property
     def arm_forms(self) -> Array:

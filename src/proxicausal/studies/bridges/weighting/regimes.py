@@ -150,15 +150,18 @@ class Regimes(Problem):
         return dict(zip(keys, self.grams_among(forms), strict=True))
 
     def grams_among(self, forms: Array) -> Array:
-        """One pass: Eₙ I f f' for each 0/1 form I, one a row."""
-        features = self.space.features
+        """One pass: Eₙ I f f' for each 0/1 form I, one a row. A union of smaller groups is their sum."""
+        features, order = self.space.features, np.argsort(forms @ self.space.gram[0])
+        shared = forms @ self.space.gram @ forms.T
+        own = order[independent_columns(shared[order][:, order])]
+        unions, forms = np.linalg.solve(shared[own][:, own], shared[own]).round(), forms[own]
 
         def sums(block: Block) -> Array:
             matrix = features(block)
             parts = [(matrix.T.compress(inside, 1).T, block.weight[inside]) for inside in forms @ matrix.T > 0.5]
             return np.array([weighted_gram(part, weight if block.weighted else None) for part, weight in parts])
 
-        return np.asarray(self.rows.reduce(sums) / self.rows.n)
+        return np.tensordot(unions.T, self.space.rows.reduce(sums) / self.rows.n, 1)
 
     def require(self, sizes: Array, slopes: int, noun: str = "rows") -> None:
         """Refuse if one of the regimes' `sizes` is too small for bridges of its own."""

@@ -86,7 +86,7 @@ class Balancer:
             terms = self._without_absent_levels(terms, groups)
         adjusted, instruments = np.hstack([intercepts, terms.covariates]), terms.instruments(space, visit.indicators)
         equations = write(np.hstack([adjusted, instruments]), np.hstack([adjusted, terms.outcome_proxies]))
-        root = equations.search(space.rows, space.features, BRIEF_SEARCH if self.lenient else None)
+        root = equations.search(*space.searched, BRIEF_SEARCH if self.lenient else None)
         if not root.converged:
             raise NotIdentifiedError(self._obstacle(terms, equations.regressors @ root.point, subject))
         solution, slope = equations.solution(space.rows, space.features, root), equations.at(root.point).slope
