@@ -102,6 +102,16 @@ def frailty(seed, n, outcome):
     return table(effect, y=y, a=a, x=age, z=z, w=w, **ended)
 
 
+def hidden_illness(seed, n, skewed=False):
+    """A yes-or-no outcome proxy. The confounder is two-valued or skewed, so A and Z change its spread as well."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal(n)
+    u = 0.3 * x + rng.gamma(2, 0.7, n) - 1.4 if skewed else 2.0 * (rng.random(n) < expit(0.5 * x - 0.4)) - 0.8
+    a, w = rng.random((2, n)) < expit([0.8 * u + 0.3 * x, 1.2 * u - 0.4 * x - 0.5])
+    y = rng.random(n) < expit(np.log(1.5) * a + 1.1 * u + 0.3 * x - (2.5 if skewed else 0.8))
+    return table(1.5, y=y, a=a, x=x, z=u + rng.standard_normal(n), w=w)
+
+
 def faint_factor(seed, n):
     """A second factor confounds as much as the first, and one proxy of each kind reflects it faintly."""
     rng = np.random.default_rng(seed)
@@ -186,6 +196,8 @@ DESIGNS = [
     ratio("log-linear", "one Z of three causes Y", partial(clinics, direct=0.5), "broken"),
     ratio("logistic", "binary proxy", binary_proxies),
     *ratio("logistic", "skewed confounder, curves", partial(frailty, outcome="death")).at_sizes(SIZES),
+    *ratio("logistic", "binary proxy, two-valued confounder", hidden_illness).at_sizes(SIZES),
+    *ratio("logistic", "binary proxy, skewed confounder", partial(hidden_illness, skewed=True)).at_sizes(SIZES),
     ratio("logistic", "weak proxies", partial(binary_proxies, strength=0.1), "weak"),
     design("additive-hazards", "one cause", survival_proxies),
     design(

@@ -50,7 +50,8 @@ class Logistic(TwoStageMethod):
 
     Each outcome proxy is regressed on (1, A, X, Z, Y), logistically if it is categorical, and S is
     its linear predictor at Y = 0. Then Y is regressed logistically on (1, A, X, W, S), where W holds
-    the categorical proxies, and the odds ratio is exp(β_A).
+    the categorical proxies, and the odds ratio is exp(β_A). With such proxies the ladder climbs to the
+    fourfold tables of Y and W, which allow for a confounder whose spread changes with A, X and Z.
     """
 
     name = "logistic"

@@ -58,7 +58,6 @@ class StackInference:
     estimates: Estimates
     crude: Estimates
     change: Estimates
-    coefficients: Estimates
     overidentification: ChiSquare | None
 
 
@@ -193,8 +192,8 @@ class StackedFit(BridgeFit):
         """One pass. The first stage of the estimates is the least certain of the stack's denominators."""
         stack, problem = self.stack, self.base.problem
         unaided = [each.among_first(len(problem.space.gram)) for each in self.regression(problem, on_proxies=False)]
-        groups = stack.estimates, stack.further, unaided, stack.coefficients, stack.denominators, stack.spare
-        joint, (own, further, crude, coefficients, denominators, spare) = _jointly(self.space, groups)
+        groups = stack.estimates, stack.further, unaided, stack.denominators, stack.spare
+        joint, (own, further, crude, denominators, spare) = _jointly(self.space, groups)
         covariance, df, unit = joint.covariance, np.array(joint.df), np.eye(len(joint.values))
         # A point of a curve has degrees of freedom for the few events before it, which would spread to later ones.
         df[further] = df[0]
@@ -204,7 +203,7 @@ class StackedFit(BridgeFit):
         of_spare = joint.values[spare], covariance[spare][:, spare]
         test = chi_square(*of_spare, self.rows.units, self.rows.joint_df(df[spare])) if len(spare) else None
         change = full.linear(unit[own] - unit[crude])
-        return StackInference(full.take(np.r_[own, further]), joint.take(crude), change, joint.take(coefficients), test)
+        return StackInference(full.take(np.r_[own, further]), joint.take(crude), change, test)
 
     @property
     def estimates(self) -> Estimates:

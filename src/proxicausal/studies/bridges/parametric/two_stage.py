@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ....data import listing
-from ....equations.m_estimation import Quantities, Solution, chained, summed
+from ....equations.m_estimation import Quantities, Solution, chained, stacked_estimates, summed
 from ....errors import NotIdentifiedError
 from ....features.curves import Curvature
 from ....inference.estimates import Estimates
@@ -20,10 +20,13 @@ from ....results.estimand import Estimand
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import LeverageCorrection
 from .fit import Stack, StackedFit, spare_moments
+from .fourfold import fourfold_stack
 from .links import IDENTITY
 from .rungs import FurtherTerms
 from .stages import Stages
 from .terms import Terms, log_determinant
+
+FOURFOLD = FurtherTerms("fourfold tables of the outcome and its proxy", ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,10 @@ class RegressionFit(StackedFit):
 
     @cached_property
     def stack(self) -> Stack:
+        if self.rung is FOURFOLD:
+            return (
+                fourfold_stack(self.problem, self.base.solutions[0].fitted.form) if self.rank == 1 else self.base.stack
+            )
         if self.rung:
             return self._bridge_stack(self.rung)
         space, stages, solutions, trusting = self.space, self.problem, self.solutions, self.distrusted is None
@@ -80,12 +87,15 @@ class RegressionFit(StackedFit):
             coefficients=[solutions[0].linear(np.eye(size))],
         )
 
+    def rungs(self) -> Sequence[Self]:
+        """A categorical proxy has too few values for a bridge to the odds, unless the confounder has as few."""
+        if not self.base.problem.first.held:
+            return super().rungs()
+        return [self.variant(rung=FOURFOLD, line=self)] if self.rank == 1 and not self.rung else []
+
     def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
-        """Categorical proxies may affect the odds, and counts need a bend; a bridge would not hold those models."""
-        first = self.problem.first
-        if first.held:
-            return []
-        if all(each.link is IDENTITY for each in first.responses):
+        """Counts need a bend; a bridge without one would not hold their two stages."""
+        if all(each.link is IDENTITY for each in self.problem.first.responses):
             return [FurtherTerms("a bridge in the proxies", [(self.space.constant[:, :0],) * 3]), *offered]
         return [each for each in offered if each.bends]
 
@@ -212,13 +222,19 @@ class RegressionFit(StackedFit):
         space, first, (centre, scale) = stages.space, stages.first, stages.units
         fixed = stages.plain.argmax(axis=0).tolist()
         columns = [(space.labels[i], *space.units[i]) for i in fixed]
-        columns += [(space.labels[i], 0.0, 1.0) for i in first.held] + first.score_units(
-            space, self.rank, not self.rung
-        )
+        if self.rung is FOURFOLD:
+            columns.append(
+                (f"log odds of {space.labels[first.held[0]] if len(first.responses) == 1 else 'factor 1'}", 0.0, 1.0)
+            )
+        else:
+            columns += [(space.labels[i], 0.0, 1.0) for i in first.held]
+            columns += first.score_units(space, self.rank, not self.rung)
         terms, centres, scales = zip(*columns, strict=True)
         to_units, offset = np.diag(scale / np.array(scales)), np.zeros(len(terms))
         if centre is not None:
             to_units[fixed.index(0)] -= scale * np.divide(centres, scales)
             offset[fixed.index(0)] = centre
-        found = self.inference.coefficients.linear(to_units, offset)
+        found = stacked_estimates(self.space.rows, self.space.features, self.stack.coefficients).linear(
+            to_units, offset
+        )
         return pd.DataFrame({"term": list(terms), "estimate": found.values, "std_error": found.std_errors})

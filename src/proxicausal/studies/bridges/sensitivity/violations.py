@@ -148,6 +148,6 @@ def _reweighted(rows: Rows, cause: Callable[[Block], Array], size: float) -> Row
         return _factors(-size * cause(block) * block.values("outcome"))
 
     edit = rows.layout, lambda block: weight_columns(block, tilt(block))
-    return replace(
-        rows, layout=replace(with_weight_columns(rows.layout), mean_weight=float(rows.mean(tilt)), edit=edit)
-    )
+    total, squares = rows.mean(lambda block: np.array([own := tilt(block), own**2 * block.weight / block.count]).T)
+    layout = replace(with_weight_columns(rows.layout), mean_weight=float(total), edit=edit)
+    return replace(rows, layout=layout, effective_n=float(rows.n * total**2 / squares))
