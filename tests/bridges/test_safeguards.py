@@ -30,7 +30,7 @@ def errors_off(result, simulation):
 def test_the_record_leads_from_the_published_estimator_to_the_answer():
     simulation = linear_proxies(treatment_proxies=2, outcome_proxies=2)
     guarded, plain = fit(simulation), fit(simulation, safeguards="none")
-    steps, numbers = guarded.adjustments, ("estimate", "conf_low", "conf_high")
+    steps, numbers = guarded.adjustments, ["estimate", "conf_low", "conf_high"]
     before, after = (steps[[f"{name}_{when}" for name in numbers]].to_numpy() for when in ("before", "after"))
     assert plain.adjustments.empty
     assert before[0] == pytest.approx(plain.tidy().loc[0, numbers].to_numpy(float))

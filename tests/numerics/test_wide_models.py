@@ -47,9 +47,11 @@ def test_rare_codes_as_a_sparse_matrix_give_the_dense_numbers(monkeypatch, metho
 
 
 def test_the_default_call_imports_nothing_heavy():
+    """Before SciPy 1.17, its special functions bring its linear algebra with them."""
     code = (
-        "import sys, proxicausal as pc; study = pc.datasets.linear_proxies(500);"
-        "pc.proximal(study.data, **study.roles).summary(); print(*sys.modules)"
+        "import sys, scipy.special; needed = set(sys.modules);"
+        "import proxicausal as pc; study = pc.datasets.linear_proxies(500);"
+        "pc.proximal(study.data, **study.roles).summary(); print(*set(sys.modules) - needed)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scipy.linalg", "scipy.optimize", "scipy.stats", "sklearn", "matplotlib", "formulaic"} & set(loaded)

@@ -20,7 +20,10 @@ def curves_by_treatment(result: Any, cause: str | None, ax: Axes | None) -> Axes
         table = table[table["group"].isna()]
     if "among" in table:
         table = table[table["among"] == table["among"].iloc[0]]
-    arms = [] if curves.unadjusted is None else list(curves.unadjusted.groupby("treatment", sort=False, dropna=False))
+    # pandas 2 cannot count groups if one has no name, as the single arm of a dose has none, so they are iterated.
+    arms = (
+        [] if curves.unadjusted is None else [*iter(curves.unadjusted.groupby("treatment", sort=False, dropna=False))]
+    )
     ax, colours = axes(ax, FIGURE_INCHES[1] + len(arms) * LINE_POINTS / 72), {}
     for i, (value, curve) in enumerate(table.groupby("treatment", sort=False)):
         colours[value] = colour = PALETTE[i % len(PALETTE)]
