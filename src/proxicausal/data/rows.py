@@ -11,7 +11,7 @@ from ..errors import DataError
 from ..io.chunks import Chunk, Source
 from ..numerics.arrays import Array
 from ..numerics.merging import Mergeable, merge_all
-from ..threads import blas_threads
+from ..threads import allowed_threads, blas_threads, in_threads
 from .absorbed import Absorbed, Net
 from .block import Block
 from .dependence import Cells, Dependence
@@ -33,8 +33,10 @@ SHARED_ROWS, SHARED_EXCESS = 8192, 4
 # This many ordinary rows, with the unusual ones, give a standard error to about 1%. A share below the
 # second number would save little more, and could leave few distinct rows of a table that repeats them.
 VARIANCE_ROWS, VARIANCE_SHARE = 40_000, 0.04
-# Threads repay their waiting only on blocks this wide, in a pass of this many products: about a quarter of a second.
-THREADED_WIDTH, THREADED_PRODUCTS = 256, 10**10
+# BLAS's threads repay their waiting only on blocks this wide, in a pass of this many products: a quarter of a second.
+THREADED_WIDTH, THREADED_PRODUCTS = 512, 10**10
+# Narrower blocks are shared among threads, this many at a time, in a pass that makes the second number of cells.
+SHARED_BLOCKS, SHARED_CELLS = 24, 2 * 10**7
 
 
 def block_rows(width: int) -> int:
@@ -123,12 +125,17 @@ class Rows:
         `width` is how many numbers `summarise` makes for each row, if more than the roles hold.
         """
         own_width = 1 + self.layout.width(*self.layout.roles)
+        shared = width is not None and width < THREADED_WIDTH and self.stored_rows * width >= SHARED_CELLS
         width = max(width or 0, own_width)
         with blas_threads(wide=width >= THREADED_WIDTH and self.stored_rows * width**2 >= THREADED_PRODUCTS):
-            return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1))
+            return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1), shared)
 
-    def _reduce(self, summarise: Callable[[Block], Mergeable], size: int) -> Mergeable:
+    def _reduce(self, summarise: Callable[[Block], Mergeable], size: int, shared: bool) -> Mergeable:
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
+        threads = allowed_threads() if shared else 1
+        if not self.is_cached and shared:
+            on_pieces = partial(_summarise_pieces, partial(on_chunk, summarise), size, threads)
+            return self.source.reduce(on_pieces, size * SHARED_BLOCKS)
         if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)
         if self.revisited:
@@ -137,7 +144,7 @@ class Rows:
         size = min(size, self.stored_rows + self.summary.n_dropped)
         if size not in self._cache:
             self._cache[size] = self.source.reduce(partial(on_chunk, lambda block: [block]), size)
-        return merge_all(map(summarise, self._cache[size]))
+        return merge_all(in_threads(summarise, self._cache[size], threads))
 
     def mean(self, values: Callable[[Block], Array], width: int | None = None) -> Array:
         """Eₙ v."""
@@ -250,6 +257,10 @@ class Rows:
                 f"{self.n:,.0f} complete rows are too few for a model with {parameters:,} coefficients; it needs "
                 f"at least {parameters + spare:,}. Use fewer covariates, or merge categories."
             )
+
+
+def _summarise_pieces(summarise: Callable[[Chunk], Any], size: int, threads: int, chunk: Chunk) -> Any:
+    return merge_all(in_threads(summarise, chunk.split(size), threads))
 
 
 def _summarise_chunk(
