@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy import special
+from scipy.stats import multivariate_normal
 
 from proxicausal.equations.ard_ridge import FREE, ARDRidge
 from proxicausal.equations.minimax import MomentEquations
+from proxicausal.studies.instruments.kiv.posterior import AMPLITUDES, Posterior
 from proxicausal.studies.instruments.kiv.surface import waves
 from proxicausal.studies.instruments.mekiv.kotlarski import Kotlarski, gram_charlier
 
@@ -58,3 +60,19 @@ def test_relevance_finds_the_group_that_matters():
     penalty = np.diag(found.noise / found.variances)
     direct = np.linalg.solve(features.T @ features + penalty, features.T @ table[:, -1])
     np.testing.assert_allclose(found.coefficients, direct, atol=1e-10)
+
+
+def test_a_posterior_about_another_centre_is_the_dense_gaussian_one():
+    rng, n = np.random.default_rng(0), 30
+    x, y, centre = rng.normal(size=(n, 4)), rng.normal(size=n), rng.normal(size=4)
+    both = np.column_stack([x, y])
+    equations, prior = MomentEquations.regression(both.T @ both / n, n), np.array([1, 0.5, 0.2, 0.1])
+    plain = Posterior.of(equations, np.ones(1), [prior], noise=2.0)
+    moved = plain.about(centre, equations)
+    for k in (3, 10):
+        spread = np.diag(AMPLITUDES[k] * prior)
+        covariance = x @ spread @ x.T + 2 * np.eye(n)
+        densities = [multivariate_normal(mean, covariance).logpdf(y) for mean in (np.zeros(n), x @ centre)]
+        assert moved.log_likelihood[0, k] - plain.log_likelihood[0, k] == pytest.approx(densities[1] - densities[0])
+        expected = spread @ x.T @ np.linalg.solve(covariance, y - x @ centre)
+        np.testing.assert_allclose(moved.mean(np.eye(len(AMPLITUDES))[k]), expected, atol=1e-10)

@@ -11,6 +11,7 @@ from benchmarks.baselines import instruments as dense
 from proxicausal.cli import main
 from proxicausal.data import Role, prepare
 from proxicausal.datasets import instrumented_demand, instrumented_dose
+from proxicausal.studies.instruments.kiv import crude_bends
 from validation.families.instruments import (
     bent,
     curve_points,
@@ -354,3 +355,30 @@ def test_the_subcommand_takes_settings(sine, tmp_path, capsys):
     expected = fit(sine, method=pc.instruments.Kernel(order=2, length=1, landmarks=5))
     assert json.loads(capsys.readouterr().out)["effects"][0]["estimate"] == pytest.approx(expected.tidy().estimate[0])
     assert expected.details["length"] == pytest.approx(12**-0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [({"curve": ripple}, 0.8), ({"confounding": lambda u: u + u**2 - 1}, 1.2)],
+    ids=["true", "false"],
+)
+def test_the_estimate_takes_the_crude_bends_as_far_as_the_instruments_bear_them_out(monkeypatch, settings, most):
+    simulations = [bent(seed, 5000, **settings) for seed in range(5)]
+
+    def squared_error():
+        points = (curve_points(pc.instrumental(each.data, **each.roles), each) for each in simulations)
+        return np.mean([[(estimate - true) ** 2 for estimate, _, true in each] for each in points])
+
+    with_them = squared_error()
+    monkeypatch.setattr(crude_bends, "MOST_ODDS", 0.0)
+    assert with_them < most * squared_error()
+
+
+def test_among_many_covariates_one_that_bends_the_instrument_and_the_outcome_keeps_its_spline():
+    rng = np.random.default_rng(0)
+    covariates, (z, u, e) = rng.normal(size=(60, 3000)), rng.normal(size=(3, 3000))
+    hump = np.tanh(np.abs(covariates[55]))
+    z = z + 4 * hump
+    table = {"y": z + 2 * u + 8 * hump + e, "x": z + u, "z": z} | {f"c{j}": c for j, c in enumerate(covariates)}
+    result = pc.instrumental(table, outcome="y", treatment="x", instruments="z", covariates="c*", contrast=(1, 3))
+    assert result.effects[0].inference.estimate == pytest.approx(2, abs=0.4)

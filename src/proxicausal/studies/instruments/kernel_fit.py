@@ -147,7 +147,7 @@ class VisibleBends(Safeguard[KernelFit]):
         if not fit.tuned:
             return None
         curve = fit.curve.coefficients
-        rivals = [fit.with_curve(replace(curve, values=curve.values - fit.stage.crude_bias))]
+        rivals = [fit.with_curve(replace(curve, values=values)) for values in fit.stage.rivals]
         trigger = "the regression on the dose may bend unseen"
         if fit.stage.misfit > CLEAR_MISFIT:
             rivals.append(fit.with_curve(fit.stage.unaided))

@@ -3,14 +3,17 @@
 An instrument shows only averages of the curve, in which bends cancel. The plain regression of the outcome
 on the dose, with a control for its first-stage residual, shows them far more sharply, but mixed with any
 that the confounder adds. It is therefore never taken for the curve. It says how large and how rough the
-bends are likely to be, and the band holds it as one possibility. The confounder may undo the curve's
-bends, so where the instruments see more than this regression does, the band also holds their curve alone.
+bends are likely to be. The prior is centred on a line or on those bends, the instruments weigh the two, and
+the band holds both. The confounder may undo the curve's bends, so where the instruments see more than this
+regression does, the band also holds their curve alone.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from ....data import Block, Rows
 from ....equations.minimax import SMALLEST_NOISE, MomentEquations
@@ -25,6 +28,9 @@ from .surface import COMMON_WAVES, spectrum, waves
 # A hidden treatment's law given a reading is taken as normal, which misstates the bends by about this share
 # of their size. Without it, a large table would put that misfit down to huge, fine bends.
 CALIBRATION_ERROR = 0.1
+# The best odds of the prior's being centred on these bends. Even odds gain little more on bent curves, and lose
+# twice as much on a line whose confounding is bent.
+MOST_ODDS = 0.3
 
 # From a block and the frequencies: what stands for exp(itX), what stands for X, and rows of rival controls.
 Terms = Callable[[Block, Array], tuple[Array, Array, Array]]
@@ -37,11 +43,25 @@ class CrudeBends:
     Attributes:
         blur: The variance of the readings' errors over that of the readings, summed over both. The more they
             blur the regression, the less it proves not to see a bend, so this is the prior's `caution`.
+        odds: Those of the prior's being centred on these bends rather than on a line: the product of the
+            readings' reliabilities, up to `MOST_ODDS`.
     """
 
     coefficients: Array
     log_likelihood: Array
     blur: float
+    odds: float = 0.0
+
+    def pull(self, posterior: Posterior, equations: MomentEquations, caution: float) -> Array:
+        """How far the posterior mean moves when the prior may also be centred on these bends."""
+        if not self.odds:
+            return np.zeros_like(self.coefficients)
+        both = posterior, posterior.about(self.coefficients, equations)
+        plain, centred = (each.log_evidence(caution, self.log_likelihood) for each in both)
+        on_line, on_bends = (each.mean(each.weights(caution, self.log_likelihood)) for each in both)
+        return np.asarray(
+            special.expit(centred - plain + math.log(self.odds)) * (self.coefficients + on_bends - on_line)
+        )
 
     @classmethod
     def of(cls, rows: Rows, sums: Sums, terms: Terms, lengths: Array, width: int) -> "CrudeBends":
@@ -71,7 +91,7 @@ class CrudeBends:
         best = max(found, key=lambda posterior: posterior.log_likelihood.max())
         coefficients, blur = np.zeros(surface.size), float(np.sum(1 - readings.reliabilities))
         coefficients[surface.groups == COMMON_WAVES] = best.mean(best.weights(blur))[2:count]
-        return cls(coefficients, best.log_likelihood, blur)
+        return cls(coefficients, best.log_likelihood, blur, min(float(readings.reliabilities.prod()), MOST_ODDS))
 
 
 def _left_over(gram: Array, n: float) -> float:

@@ -1,14 +1,16 @@
 """Step 1: kernel ridge regression on the instruments and covariates."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ....data import Block, Rows
 from ....equations.ard_ridge import FREE, ARDRidge
 from ....equations.minimax import MomentEquations
-from ....features.screening import least_squares
+from ....features.screening import ScoreScreen, least_squares, residuals
 from ....features.splines import AdditiveBlock
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....numerics.ridge import RidgePath
@@ -19,11 +21,13 @@ from .smooth import FIRST_LENGTH, Candidates, Smooth
 GIVEN_ROLES = ("covariates", "instruments")
 # A row that its own fit explains almost wholly, such as a category's only member, is not left out further.
 LARGEST_LEVERAGE = 0.9
+# Of many covariates, this many keep their bends, and so does any other whose bends are significant at the level.
+ALWAYS_CURVED, CURVED_LEVEL = 40, 0.01
 
 
 @dataclass(frozen=True)
 class Conditioners:
-    """Features of the covariates and instruments: the columns, their bends, and a joint kernel."""
+    """Features of the covariates and instruments: the columns, their bends, and a joint kernel's raw columns."""
 
     covariates: int
     additive: AdditiveBlock
@@ -44,7 +48,8 @@ class Conditioners:
             smooth = Smooth.at(tuning, {chosen[0]: FIRST_LENGTH})
         else:
             smooth = Smooth.tuned(replace(tuning, leads=leads[:, :1]), chosen)
-        return cls(covariates, AdditiveBlock.fit(columns, weight), smooth)
+        targets = np.column_stack([target, sample["outcome"], index])
+        return cls(covariates, _worth_bending(AdditiveBlock.fit(columns, weight), sample, targets), smooth)
 
     @property
     def groups(self) -> Array:
@@ -57,9 +62,34 @@ class Conditioners:
     def size(self) -> int:
         return 1 + self.additive.size + self.smooth.size
 
+    def whitened(self, sums: Array) -> Array:
+        """Sums with a row for each feature, as if the kernel's had been made orthonormal in every row of the table."""
+        plain = 1 + self.additive.size
+        return np.concatenate([sums[:plain], self.smooth.whitener.T @ sums[plain : self.size], sums[self.size :]])
+
+    def raw(self, forms: Array) -> Array:
+        """From forms in the whitened features."""
+        plain = 1 + self.additive.size
+        return np.concatenate([forms[:plain], self.smooth.whitener @ forms[plain:]])
+
     def __call__(self, block: Block) -> Array:
         linear = block.matrix(*GIVEN_ROLES)
-        return np.vstack([linear.T, self.additive.bends(linear[:, 1:]).T, self.smooth(linear[:, 1:]).T]).T
+        return np.vstack([linear.T, self.additive.bends(linear[:, 1:]).T, self.smooth.raw(linear[:, 1:]).T]).T
+
+
+def _worth_bending(additive: AdditiveBlock, sample: Block, targets: Array) -> AdditiveBlock:
+    """Without the bends of those among many covariates that predict none of the `targets`: they only cost time."""
+    is_covariate = additive.curved < sample.layout.width("covariates")
+    if is_covariate.sum() <= ALWAYS_CURVED:
+        return additive
+    bends = additive.bends(sample.matrix(*GIVEN_ROLES)[:, 1:])
+    squares = np.zeros((*additive.kept.shape, targets.shape[1]))
+    squares[additive.kept] = ScoreScreen(sample, ALWAYS_CURVED).squares(
+        bends, residuals(sample, sample.matrix("covariates"), targets)
+    )
+    statistics = squares.sum(axis=1).max(axis=1)
+    limit = min(np.sort(statistics[is_covariate])[-ALWAYS_CURVED], special.chdtri(additive.kept.shape[1], CURVED_LEVEL))
+    return additive.only(~is_covariate | (statistics >= limit))
 
 
 class Centres(NamedTuple):
@@ -82,8 +112,8 @@ class Embedding:
     """g(z, w) = E[X | z, w], on which the treatment's conditional law is centred.
 
     Attributes:
-        gram: Eₙ of the features' products.
-        prior: Their coefficients' prior variances.
+        gram: Eₙ of the whitened features' products.
+        prior: For other regressions on those. They are expected to vary as g does, and only the constant is free.
         leverage_root: Forms whose squares sum to a row's leverage, those for the constant and the
             covariates first. With clusters it counts the rows that are copies of it in effect.
     """
@@ -99,35 +129,45 @@ class Embedding:
     def fit(cls, rows: Rows, plan: FitSizes, readings: Readings) -> "Embedding":
         features = Conditioners.fit(plan, readings.average(plan.sample))
         gram = rows.gram(lambda block: np.vstack([features(block).T, readings.average(block)]).T, features.size)
-        equations = MomentEquations.regression(gram, plan.n)
+        equations = MomentEquations.regression(features.whitened(features.whitened(gram).T), plan.n)
         relevance = ARDRidge.of(equations, features.groups)
         path = RidgePath.of(equations.gram, equations.target, relevance.variances)
         penalty = relevance.noise / equations.n
         root = np.hstack([path.free, path.basis / np.sqrt(path.eigenvalues + penalty)])
         root *= np.sqrt(plan.design_effect / rows.n)
-        return cls(readings, features, equations.gram, relevance.variances, relevance.coefficients, root)
+        prior = np.where(np.isinf(relevance.variances), relevance.coefficients**2, relevance.variances)
+        prior[0] = np.inf
+        return cls(readings, features, equations.gram, prior, features.raw(relevance.coefficients), features.raw(root))
 
     def centres(self, block: Block, features: Array) -> Centres:
         fitted, free = features @ self.coefficients, 1 + self.features.covariates
-        squares = np.square(self.leverage_root.T @ features.T)
+        given, others = self.leverage_root[:free, :free].T @ features.T[:free], self.leverage_root.T[free:] @ features.T
         own = block.weight / block.count
-        held = own * squares[free:].sum(axis=0)
-        whole = np.minimum(held + own * squares[:free].sum(axis=0), LARGEST_LEVERAGE)
+        held = own * np.einsum("ji,ji->i", others, others)
+        whole = np.minimum(held + own * np.einsum("ji,ji->i", given, given), LARGEST_LEVERAGE)
         surprise = (self.readings.average(block) - fitted) / (1 - whole)
         return Centres(fitted, fitted - whole * surprise, np.minimum(held, whole) * surprise)
 
     def predict(self, block: Block) -> Array:
         return self.features(block) @ self.coefficients
 
-    def smoothing_prior(self) -> Array:
-        """A prior for other regressions: they are expected to vary as g does, and only the constant is free."""
-        prior = np.where(np.isinf(self.prior), self.coefficients**2, self.prior)
-        prior[0] = np.inf
-        return prior
+    def regression(self, cross: Array, gram: Array | None = None) -> RidgePath:
+        """Of other targets, from their mean products with the features, and the `gram` of any other rows."""
+        features = self.features
+        path = self._path if gram is None else self._path_of(features.whitened(features.whitened(gram).T))
+        return replace(path, free_target=path.free.T @ cross, target=path.basis.T @ cross)
+
+    @cached_property
+    def _path(self) -> RidgePath:
+        return self._path_of(self.gram)
+
+    def _path_of(self, gram: Array) -> RidgePath:
+        path = RidgePath.of(gram, gram[0], self.prior)
+        return replace(path, free=self.features.raw(path.free), basis=self.features.raw(path.basis))
 
     def leading_directions(self, count: int) -> Array:
-        """Forms for the constant, then the `count` directions that vary most under that prior, the k-th of size 1/k."""
-        path = RidgePath.of(self.gram, self.gram[0], self.smoothing_prior())
+        """Forms for the constant, then the `count` directions that vary most under the prior, the k-th of size 1/k."""
+        path = self._path
         leading = np.flatnonzero(path.eigenvalues > COLLINEAR_SHARE * path.eigenvalues[-1])[::-1][:count]
         sizes = np.sqrt(path.eigenvalues[leading]) * np.arange(1, len(leading) + 1)
         return np.hstack([path.free, path.basis[:, leading] / sizes])

@@ -10,11 +10,11 @@ import numpy as np
 
 from ....data import Block, Rows
 from ....numerics.arrays import Array
-from ....numerics.ridge import RidgePath, select_penalty
+from ....numerics.ridge import select_penalty
 from ..readings import Readings
 from .embedding import Centres, Embedding
 from .plan import FitSizes
-from .surface import spectrum, waves
+from .surface import from_parts, real_rows, spectrum, waves
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ObservedLaw(Law):
     """The law of a treatment that is seen: ridge regression of exp(itu), as in KIV's first stage.
 
     Attributes:
-        coefficients: A column for the real part at each frequency, each followed by one for the imaginary part.
+        coefficients: A row for the real part at each frequency, and then those for the imaginary parts.
     """
 
     coefficients: Array
@@ -65,18 +65,16 @@ class ObservedLaw(Law):
         def products(block: Block) -> Array:
             features = embedding.features(block)
             residual = embedding.readings.average(block) - embedding.centres(block, features).left_out
-            turned = waves(residual, frequencies)
-            return block.cross(features, np.ascontiguousarray(turned.T).view(float))
+            return block.cross(features, real_rows(waves(residual, frequencies)).T)
 
         cross = rows.reduce(products, embedding.features.size + 2 * len(frequencies)) / rows.n
-        prior = embedding.smoothing_prior()
-        weighted = RidgePath.of(embedding.gram, cross * np.sqrt(np.repeat(spectrum(frequencies), 2)), prior)
+        weighted = embedding.regression(cross * np.sqrt(np.tile(spectrum(frequencies), 2)))
         penalty = select_penalty(weighted.cross_validation(1.0, plan.n))
-        return cls(embedding, weighted.inverse(penalty) @ cross)
+        return cls(embedding, embedding.regression(cross).coefficients(penalty).T)
 
     def moments(self, block: Block, frequencies: Array) -> tuple[Centres, Array, Array]:
         features = self.embedding.features(block)
         centres = self.embedding.centres(block, features)
-        expected = waves(centres.fitted, frequencies)
-        expected *= (features @ self.coefficients).view(complex).T
+        expected = from_parts(*np.split(self.coefficients @ features.T, 2))
+        expected *= waves(centres.fitted, frequencies)
         return centres, expected, waves(self.readings.average(block), frequencies)

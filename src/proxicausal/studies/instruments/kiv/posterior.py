@@ -5,7 +5,7 @@ than choosing one, and an honest band.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -43,15 +43,32 @@ class Posterior:
         deviance = np.array([path.log_determinant(penalties) - path.explained(penalties) / unit for path in paths])
         return cls(paths, lengths, unit, -deviance / 2)
 
+    def about(self, centre: Array, equations: MomentEquations) -> "Posterior":
+        """That of θ − `centre`, were the prior centred there."""
+        target = equations.target - equations.gram @ centre
+        paths = [replace(path, free_target=path.free.T @ target, target=path.basis.T @ target) for path in self.paths]
+        penalties = self.unit / AMPLITUDES
+        gains = [
+            new.explained(penalties) - old.explained(penalties) for new, old in zip(paths, self.paths, strict=True)
+        ]
+        gain = np.array(gains) + centre @ (equations.target + target)
+        return replace(self, paths=paths, log_likelihood=self.log_likelihood + gain / (2 * self.unit))
+
+    def log_evidence(self, caution: float, evidence: Array) -> float:
+        """The log marginal likelihood, up to a constant that does not depend on the prior's centre."""
+        return float(special.logsumexp(self._logs(caution, evidence)))
+
     def weights(self, caution: float, evidence: Array | float = 0.0) -> Array:
         """With further `evidence`, as a log likelihood.
 
         With no `caution` the prior on gentle bends is even in the logarithm of their slope, which favours a line.
         With 1 it is even in the slope itself (Gelman 2006), and so allows any bend that the data do not rule out.
         """
+        return np.asarray(special.softmax(self._logs(caution, evidence)))
+
+    def _logs(self, caution: float, evidence: Array | float) -> Array:
         slopes = np.sqrt(AMPLITUDES) / self.lengths[:, None]
-        logs = self.log_likelihood + evidence - slopes / TYPICAL_SLOPE + caution * np.log(slopes)
-        return np.asarray(special.softmax(logs))
+        return np.asarray(self.log_likelihood + evidence - slopes / TYPICAL_SLOPE + caution * np.log(slopes))
 
     @property
     def _solutions(self) -> Array:

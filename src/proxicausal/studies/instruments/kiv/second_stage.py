@@ -97,9 +97,9 @@ class SecondStage:
         coefficients, gain: θ, and the matrix through which the moments move it.
         curve: The coefficients of E f(x, W) on the basis of the treatment, with their sampling covariance.
         bias_covariance: That of the penalty's bias in those, under the posterior.
-        crude_bias: The bias that they would have if the crude bends were the true ones.
+        rivals: Their values if the prior is centred on a line, and if the crude bends are the true ones.
         unaided: The curve that the instruments give without the crude bends.
-        misfit: How much larger the moments' χ² is at `curve` than at that one.
+        misfit: How much larger the moments' χ² is at the first rival than at that one.
         length: The geometric mean of the kernel's length.
     """
 
@@ -109,7 +109,7 @@ class SecondStage:
     gain: Array
     curve: Estimates
     bias_covariance: Array
-    crude_bias: Array
+    rivals: tuple[Array, Array]
     unaided: Estimates
     misfit: float
     length: float
@@ -138,14 +138,16 @@ class SecondStage:
         coefficients, inverse = posterior.mean(weights), posterior.inverse(for_band)
         gain, alone = inverse @ equations.lever, posterior.weights(caution=1.0)
         shrinkage = (inverse - gain @ noise.moment_gram @ gain.T) * posterior.unit
+        estimate = coefficients + crude.pull(posterior, equations, crude.blur / 2)
+        crude_bias = inverse @ equations.gram @ crude.coefficients - crude.coefficients
         return cls(
             sums,
             noise,
-            coefficients,
+            estimate,
             gain,
-            curve=mean_curve(coefficients, inverse),
+            curve=mean_curve(estimate, inverse),
             bias_covariance=averaging @ (shrinkage + posterior.scatter(for_band, coefficients)) @ averaging.T,
-            crude_bias=averaging @ (inverse @ equations.gram @ crude.coefficients - crude.coefficients),
+            rivals=(averaging @ coefficients, averaging @ (coefficients - crude_bias)),
             unaided=mean_curve(posterior.mean(alone), posterior.inverse(alone)),
             misfit=chi_square_at(coefficients) - chi_square_at(posterior.mean(alone)),
             length=float(np.exp(weights.sum(axis=1) @ np.log(posterior.lengths))),

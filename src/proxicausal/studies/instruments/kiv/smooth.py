@@ -125,10 +125,18 @@ class Smooth:
     def size(self) -> int:
         return self.features.size if self.features else 0
 
+    @property
+    def whitener(self) -> Array:
+        return self.features.whitener if self.features else np.eye(0)
+
+    def raw(self, columns: Array) -> Array:
+        """The kernel at the landmarks, which `whitener` turns into the features."""
+        return (
+            self.features.columns(_points(columns, self.chosen, self.transforms)) if self.features else columns[:, :0]
+        )
+
     def __call__(self, columns: Array) -> Array:
-        if self.features is None:
-            return columns[:, :0]
-        return self.features(_points(columns, self.chosen, self.transforms))
+        return self.raw(columns) @ self.whitener
 
 
 def _transformed(candidates: Candidates, chosen: list[int]) -> tuple[tuple[Transform, ...], Array]:

@@ -16,7 +16,7 @@ from ....equations.ard_ridge import FREE, ARDRidge
 from ....equations.minimax import SMALLEST_NOISE, MomentEquations
 from ....numerics.arrays import Array
 from .laws import Law
-from .surface import COMMON_WAVES, Surface, dose_basis, spectrum
+from .surface import COMMON_WAVES, Surface, spectrum
 
 # P is whitened with this share of the first fit's penalties. With none, directions in which P hardly varies
 # would act as many weak instruments; with all of them, the fit would be shrunk twice.
@@ -39,9 +39,9 @@ class Variables:
     def __call__(self, block: Block) -> Array:
         surface, modifiers = self.surface, self.surface.modifiers(block)
         centres, expected, own = self.law.moments(block, surface.frequencies)
-        bases = dose_basis(centres.fitted, expected), dose_basis(self.law.readings.average(block), own)
-        varying = [surface.varying(modifiers, basis) for basis in bases]
-        return np.vstack([modifiers, *varying, centres.own_part, block["outcome"].T]).T
+        predicted = surface.varying(modifiers, centres.fitted, expected)
+        seen = surface.varying(modifiers, self.law.readings.average(block), own)
+        return np.vstack([modifiers, *predicted, *seen, centres.own_part, block["outcome"].T]).T
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,16 @@ def waves(values: Array, frequencies: Array) -> Array:
     return out
 
 
+def real_rows(values: Array) -> Array:
+    return np.vstack([values.real, values.imag])
+
+
+def from_parts(real: Array, imaginary: Array) -> Array:
+    out = np.empty(real.shape, dtype=complex)
+    out.real, out.imag = real, imaginary
+    return out
+
+
 def dose_basis(linear: Array, turned: Array) -> Array:
     """The rows 1, x, cos tx and sin tx, from x and exp(itx) or from their conditional means."""
     return np.vstack([np.ones(len(linear)), linear, turned.real, turned.imag])
@@ -104,7 +114,7 @@ class Modifiers:
     def fit(cls, plan: FitSizes, embedding: Embedding) -> "Modifiers":
         sample = plan.sample
         columns = sample["covariates"]
-        additive = AdditiveBlock.fit(columns, sample.weight)
+        additive = embedding.features.additive.of_columns(0, columns.shape[1])
         if not additive.width:
             return cls(additive, Smooth(), Smooth())
         mean = embedding.predict(sample)
@@ -189,11 +199,13 @@ class Surface:
         cosines, sines = np.split(coefficients[2:], 2)
         return np.concatenate([coefficients[1:2], [0], self.frequencies * sines, -self.frequencies * cosines])
 
-    def varying(self, modifiers: Array, basis: Array) -> Array:
-        """The features that involve the treatment, one row each."""
-        if self.levels == 1:
-            return basis[1:]
-        return modifiers[self.modifier[self.levels :]] * basis[self.basis[self.levels :]]
+    def varying(self, modifiers: Array, linear: Array, turned: Array) -> list[Array]:
+        """The features that involve the treatment, in some runs of rows, from the arguments of `dose_basis`."""
+        common = self.levels + 1 + 2 * len(turned)
+        if common == self.size:
+            return [linear, turned.real, turned.imag]
+        modified = modifiers[self.modifier[common:]] * dose_basis(linear, turned)[self.basis[common:]]
+        return [linear, turned.real, turned.imag, modified]
 
     def table(self, coefficients: Array) -> Array:
         """θ with a row for each function of the basis, and a column for each modifier."""
@@ -207,7 +219,10 @@ class Surface:
 
     def at(self, coefficients: Array, block: Block, doses: Array) -> Array:
         """f at these doses and the block's covariates."""
-        return np.sum(basis_at(doses, self.frequencies) * (self.table(coefficients) @ self.modifiers(block)), axis=0)
+        table = self.table(coefficients)
+        used = np.flatnonzero(table.any(axis=1))
+        basis = basis_at(doses, self.frequencies) if used.max(initial=0) > 1 else np.vander(doses, 2, True).T
+        return np.asarray(np.einsum("ji,ji->i", basis[used], table[used] @ self.modifiers(block)))
 
     def averaging(self, mean_modifiers: Array) -> Array:
         """The matrix that takes θ to the coefficients of E f(x, W) on the basis."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from ....numerics.arrays import Array, weighted_gram
-from ..kiv.surface import waves
+from ..kiv.surface import from_parts, real_rows, waves
 
 # Neighbouring frequencies give nearly the same equation; this share of the mean variance keeps them invertible.
 FREQUENCY_RIDGE = 1e-4
@@ -34,11 +34,13 @@ def gram_charlier(frequencies: Array, variance: Array, orders: Array, coefficien
     """
     powers, terms = (1j * frequencies[:, None]) ** orders, coefficients * series_scales(variance, orders)
     real, imaginary = 1 + powers.real @ terms, powers.imag @ terms
-    size = np.sqrt(real * real + imaginary * imaginary + np.finfo(float).tiny)
-    envelope = np.minimum(normal_envelope(frequencies, variance), 1 / size)
-    out = np.empty(real.shape, dtype=complex)
-    out.real, out.imag = real * envelope, imaginary * envelope
-    return out
+    envelope = normal_envelope(frequencies, variance)
+    real *= envelope
+    imaginary *= envelope
+    found, squares = from_parts(real, imaginary), real * real + imaginary * imaginary
+    outside = squares > 1
+    found[outside] /= np.sqrt(squares[outside])
+    return found
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,8 @@ class Kotlarski:
         reach = np.sqrt(np.log(n) / 4 / (share @ np.maximum(b * b, variance)))
         frequencies = np.arange(1, count + 1) / count * reach
         it, turned = 1j * frequencies[:, None], waves(b, frequencies)
-        noise = weighted_gram(_real_rows(turned * (it * variance - a)).T, share)
-        slopes = _real_rows(orders * it ** (orders - 1) * ((turned * share) @ series_scales(variance, orders).T))
+        noise = weighted_gram(real_rows(turned * (it * variance - a)).T, share)
+        slopes = real_rows(orders * it ** (orders - 1) * ((turned * share) @ series_scales(variance, orders).T))
         best = np.linalg.solve(noise + FREQUENCY_RIDGE * np.trace(noise) / len(noise) * np.eye(len(noise)), slopes)
         information, turns = np.linalg.eigh(best.T @ noise @ best)
         kept = information > SMALLEST_INFORMATION * information[-1]
@@ -91,10 +93,10 @@ class Kotlarski:
         j = self.orders
         weights = self.combinations * (1j * self.frequencies) ** np.arange(j[-1] + 2)[:, None, None]
         flat = np.concatenate([weights.real, -weights.imag], axis=2).reshape(-1, 2 * len(self.frequencies))
-        sums = (flat @ _real_rows(waves(b, self.frequencies))).reshape(len(weights), -1, len(a))
-        terms = variance * sums[j + 1] - a * sums[j] + j[:, None, None] * sums[j - 1]
-        return terms * series_scales(variance, j)[:, None], a * sums[0] - variance * sums[1]
-
-
-def _real_rows(values: Array) -> Array:
-    return np.vstack([values.real, values.imag])
+        sums = (flat @ real_rows(waves(b, self.frequencies))).reshape(len(weights), -1, len(a))
+        terms = np.empty_like(sums[: len(j)])
+        for own, order, scale in zip(terms, j.tolist(), series_scales(variance, j), strict=True):
+            np.einsum(
+                "kei,ki->ei", sums[order - 1 : order + 2], scale * [np.full(len(a), order), -a, variance], out=own
+            )
+        return terms, a * sums[0] - variance * sums[1]

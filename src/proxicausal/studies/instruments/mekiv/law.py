@@ -66,9 +66,13 @@ class RecoveredLaw(Law):
         """A row's stand-in moves ψ by the first-order effect of its own readings on g."""
         features = self.embedding.features(block)
         centres, around = self.embedding.centres(block, features), self._residual_law(features, frequencies)
-        own = waves(centres.left_out, frequencies) * around
-        own *= 1 + np.outer(1j * frequencies, self.readings.average(block) - centres.left_out)
-        return centres, waves(centres.fitted, frequencies) * around, own
+        own, expected = waves(centres.left_out, frequencies), waves(centres.fitted, frequencies)
+        moved = np.ones_like(own)
+        np.outer(frequencies, self.readings.average(block) - centres.left_out, out=moved.imag)
+        own *= around
+        own *= moved
+        expected *= around
+        return centres, expected, own
 
     def error_root(self, sample: Block, frequencies: Array, amplitudes: Array) -> Array:
         features = self.embedding.features(sample)

@@ -8,7 +8,7 @@ import numpy as np
 from ....data import Block, Rows
 from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
-from ....numerics.ridge import RidgePath, select_penalty
+from ....numerics.ridge import select_penalty
 from ..kiv.embedding import Embedding
 from ..kiv.plan import FitSizes
 
@@ -31,9 +31,7 @@ class LocalScale:
         features = embedding.features(sample)
         squares = (embedding.readings.shares @ _residuals(embedding, sample, features)) ** 2
         logs = np.log(squares + weighted_quantiles(squares, sample.weight, np.array([0.5])))
-        path = RidgePath.of(
-            sample.gram(features) / total, sample.cross(features, logs) / total, embedding.smoothing_prior()
-        )
+        path = embedding.regression(sample.cross(features, logs) / total, sample.gram(features) / total)
         coefficients = path.coefficients(select_penalty(path.deviance(sample.weight @ logs**2 / total, plan.sample_n)))
         fitted = features @ coefficients
         return cls(coefficients, (float(fitted.min()), float(fitted.max())))
@@ -71,7 +69,7 @@ class Spread:
             return block.cross(features, targets), block.weight @ targets**2
 
         cross, squares = (total / rows.n for total in rows.reduce(sums, embedding.features.size))
-        paths = [RidgePath.of(embedding.gram, target, embedding.smoothing_prior()) for target in cross.T[:2]]
+        paths = map(embedding.regression, cross.T[:2])
         coefficients = [
             path.coefficients(select_penalty(path.deviance(total, plan.n)))
             for path, total in zip(paths, squares[:2], strict=True)
