@@ -24,7 +24,10 @@ SLOW_PARTS = {
     ),
     "2sls, three absorbed": "Four sandwiches with two-way clusters take 45%, and the fixed effects a quarter",
     "quantiles, continuous proxies": "The ladder's rungs take 60%",
-    "kernel": "Three passes of kernel features and their Gram matrices",
+    "kernel": "The covariates' screens take a fifth, and landmarks a sixth; the peer neither tunes nor gives errors",
+    "kernel, binary": "The covariates' screens take 40%, and the 24 bridges of six folds and two arms a fifth",
+    "pmmr": "The covariates' screens take 30%, and the two comparators 15%; the peer neither tunes nor gives errors",
+    "kpv": "The covariates' screens take a quarter, and landmarks a sixth; the peer neither tunes nor gives errors",
     "rank": "A quarter is the search; the rest is checks of the input and the factor model, which the peer lacks",
     "naive": "On a small table, over half is the checks of the input, which the peer lacks",
 }

@@ -16,7 +16,7 @@ from proxicausal.studies.bridges.kernel.analysis import KernelAnalysis
 from proxicausal.studies.bridges.kernel.arms import MinimaxLearner
 from proxicausal.studies.bridges.kernel.inputs import CONTEXT_LENGTH
 from proxicausal.studies.bridges.question import Question
-from validation.families.kernel import faint_curve, faint_factor, summed_covariates
+from validation.families.kernel import central_error, faint_curve, faint_factor, summed_covariates
 
 METHODS = ["kernel", "pmmr", "kpv"]
 
@@ -481,3 +481,10 @@ def test_the_command_line_reaches_the_settings(tmp_path, capsys):
     assert found["details"]["pmmr"]["landmarks"] == 30
     expected = fit(simulation, method=pc.bridges.PMMR(landmarks=30)).curve()
     np.testing.assert_allclose(pd.DataFrame(found["curve"]).band_high, expected.band_high, rtol=1e-6)
+
+
+def test_kpv_sharpens_its_first_stage_where_the_proxy_follows_the_instruments_closely(monkeypatch):
+    simulations = [demand_proxies(seed=seed) for seed in range(4)]
+    tuned = [central_error(each, "kpv") for each in simulations]
+    monkeypatch.setattr(pmmr, "INSTRUMENT_LENGTHS", kpv.INSTRUMENT_LENGTHS)
+    assert np.mean(tuned) < 0.8 * np.mean([central_error(each, "kpv") for each in simulations])

@@ -192,6 +192,37 @@ def squared_error(simulate, seeds):
     return np.mean(errors), np.std(errors, ddof=1) / len(errors) ** 0.5
 
 
+HALVES = {
+    "Wu": WU,
+    "Demand": demand_proxies,
+    "curved dose": curved_dose,
+    "3 covariates": partial(curved_dose, covariates=3),
+    "lognormal dose": partial(curved_dose, skewed=True),
+    "saturating drug": saturating_drug,
+    "three classes": three_classes,
+    "fast wave": fast_wave,
+}
+
+
+def central_error(simulation, method):
+    doses = np.quantile(simulation.data["a"], np.linspace(0.05, 0.95, 19))
+    curve = pc.proximal(simulation.data, **simulation.roles, method=method).dose_response
+    return np.mean((curve.estimates(doses).values - simulation.truth["response"](doses)) ** 2)
+
+
+def against_its_halves(seeds):
+    ratios, worse = {}, []
+    for name, simulate in HALVES.items():
+        errors = [[central_error(simulate(seed=seed), each) for each in ("kernel", "pmmr", "kpv")] for seed in seeds]
+        both, *halves = np.mean(errors, axis=0)
+        ratios[name] = both / min(halves)
+        worse.append(max(halves) / min(halves))
+    what = f"`kernel`'s squared error over the central 90% of doses, over that of its better half; {len(seeds)} runs"
+    measured = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+    measured += f". The worse half: up to {max(worse):.1f}"
+    return Figure(what, measured, "at most 1.1", max(ratios.values()) <= 1.1)
+
+
 def figures(first_seed):
     seeds = range(first_seed, first_seed + DOSE_RUNS)
     demand, wu = squared_error(demand_proxies, seeds), squared_error(wu_proxies, seeds)
@@ -201,3 +232,4 @@ def figures(first_seed):
     fall = wu[0] / large
     measured = f"{fall:.1f}× ± {fall * np.hypot(error / large, wu[1] / wu[0]):.1f}, to {large:.2g}"
     yield Figure("Wu: fall in that error at n = 100,000", measured, "at least 10×", fall >= 10)
+    yield against_its_halves(seeds[:FEW_RUNS])

@@ -30,10 +30,10 @@ class KernelFunction(Protocol):
 
 def _scaled_squared_distances(left: Array, right: Array, length: Array | float, factor: float) -> Array:
     """factor · |(leftᵢ − rightⱼ) / length|², as one matrix product."""
-    left, right = left / length, right / length
-    extended_left = np.column_stack([left, np.einsum("ij,ij->i", left, left), np.ones(len(left))])
-    extended_right = np.column_stack([-2 * right, np.ones(len(right)), np.einsum("ij,ij->i", right, right)])
-    return extended_left @ (factor * extended_right.T)
+    left, right = (left / length).T, (right / length).T
+    extended_left = np.concatenate([-2 * left, [np.einsum("ji,ji->i", left, left), np.ones(left.shape[1])]])
+    extended_right = np.concatenate([right, [np.ones(right.shape[1]), np.einsum("ji,ji->i", right, right)]])
+    return np.asarray((factor * extended_left.T) @ extended_right)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Gaussian:
     length: Array | float = 1.0
 
     def __call__(self, left: Array, right: Array) -> Array:
+        if not left.shape[1]:
+            return np.ones((len(left), len(right)))
         exponent = _scaled_squared_distances(left, right, self.length, -0.5)
         return np.exp(exponent, out=exponent)
 

@@ -16,8 +16,8 @@ from ....results.dose_response import Doses
 from ....results.estimand import Estimand
 from ....results.populations import Population
 from ..question import Question
-from .averaging import Membership, average
-from .bridges import SolvedBridge, whitened_gram
+from .averaging import average
+from .bridges import BridgeSums, Membership, Riders
 from .correlations import CanonicalCorrelations
 from .curves import PlugInMeans
 from .design import SAMPLE_ROWS, KernelDesign, KernelSettings
@@ -95,20 +95,17 @@ class KernelAnalysis:
         design = replace(self.design, inputs=inputs, resolution=resolution, safeguards=[LinearProxies.name])
         points = design.candidates
         kernel, linear = Gaussian(design.scaled(BRIDGE_LENGTHS, points.w).dose), design.linear_terms(points.w.shape[1])
-        features = design.bridge_features(kernel, Gaussian(), points.w[:, :0], linear)
-        gram = whitened_gram(design, (features, features.full_whitener))
-        equations, crude = MomentEquations.regression(gram, design.rows.effective_n), features.prior
+        features, populations = design.bridge_features(kernel, linear), self.memberships
+        sums = BridgeSums.of(design, Riders(populations), features, (features.parts, features.full_whitener))
+        equations, crude = MomentEquations.regression(sums.gram, design.rows.effective_n), features.prior
         crude[len(features.doses) :][linear.in_proxies(points)] = 0
-        solved = [
-            SolvedBridge.of(features, features, features.full_whitener, equations.solve(prior))
-            for prior in (crude, features.prior)
-        ]
-        averaged = partial(average, design, [[each] for each in solved])
-        found = averaged(self.memberships[:1])[0]
-        if len(self.memberships) == 1:
+        solved = [[sums.solved(equations.solve(prior))] for prior in (crude, features.prior)]
+        found = average(design, solved, {0: populations[0]})[0]
+        if len(populations) == 1:
             return found
         # Only the first population's curve is drawn.
-        return list(map(list.__add__, found, averaged(self.memberships[1:], only_at=self.compared)[0]))
+        others = average(design, solved, dict(enumerate(populations[1:], 1)), only_at=self.compared)[0]
+        return list(map(list.__add__, found, others))
 
     def unanswerable(self, population: int, pair: Sequence[int]) -> str | None:
         if self.estimand.populations[population].group is None:

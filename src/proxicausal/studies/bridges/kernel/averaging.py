@@ -1,25 +1,25 @@
-"""From fitted bridges to curves: two passes give the mean over each population, and its sampling error."""
+"""From fitted bridges to curves: the mean over each population, and from one more pass its sampling error."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ....data import Block, Sandwich
 from ....equations.minimax import SMALLEST_NOISE
 from ....features.screening import effective_rows
 from ....numerics.arrays import Array
 from ....numerics.order_statistics import weighted_quantiles
-from .bridges import SolvedBridge
+from .bridges import Membership, SolvedBridge
 from .correlations import Probes
 from .curves import AveragedBridge, PlugInMeans
 from .design import KernelDesign
+from .features import Parts
 from .inputs import KernelInputs, Points
 
-# Each row's weight in a population's mean.
-Membership: TypeAlias = Callable[[Block], Array]
 # Bridges whose curves are averaged, each with its `share`.
 Ensemble: TypeAlias = Sequence[SolvedBridge]
 
@@ -41,52 +41,52 @@ def weighed(design: KernelDesign, bridges: Ensemble) -> list[SolvedBridge]:
     moments are the first bridge's. Sampling noise is left out: most of it is common to the curves.
     """
     sample, n = design.sample, effective_rows(design.sample)
-    points, total, k = design.inputs(sample), sample.weight.sum(), len(bridges)
-    tests = bridges[0].instrument_whitener.T @ bridges[0].instruments(points)
-    gram = sample.gram(np.vstack([*(points.y - each(points) for each in bridges), tests]).T) / total
+    points, total, k = design.sample_points, sample.weight.sum(), len(bridges)
+    first = bridges[0].sums
+    instruments = first.instruments(points, first.features.factors(points))
+    whitener = block_diag(np.eye(k), first.whitener)
+    gram = sample.gram(np.vstack([*(points.y - each(points) for each in bridges), *instruments]).T) / total
+    gram = whitener.T @ gram @ whitener
     solved = np.linalg.solve(gram[k:, k:] + np.eye(len(gram) - k) / n, gram[k:])
     by_chance = np.trace(solved[:, k:]) * max(np.diag(gram)[:k].min(), SMALLEST_NOISE) / n
     misfits = np.maximum(np.diag(gram[:k, k:] @ solved[:, :k]) / by_chance, 1)
     at = design.inputs.encode_treatment(weighted_quantiles(sample.values("treatment"), sample.weight, COMPARED_LEVELS))
-    means = (each.features.other_factor(points) @ sample.weight / total for each in bridges)
-    shares = 1 / (misfits * [np.trace(each.at(*at)[1]) for each in map(AveragedBridge, bridges, means)])
+    biases = [np.trace(AveragedBridge(each, each.sums.means[0]).at(*at)[1]) for each in bridges]
+    shares = 1 / (misfits * biases)
     return [replace(each, share=share) for each, share in zip(bridges, (shares / shares.sum()).tolist(), strict=True)]
 
 
 def average(
     design: KernelDesign,
     ensembles: Sequence[Ensemble],
-    populations: Sequence[Membership],
+    populations: Mapping[int, Membership],
     probes: Probes | None = None,
     only_at: Array | None = None,
 ) -> tuple[list[list[PlugInMeans]], Sandwich]:
     """Each ensemble's means in each population, and a sandwich that ends with the first bridge's `probes`.
 
-    Given `only_at`, the means may be asked for at those doses alone.
+    The populations are numbered as in the bridges' sums. Given `only_at`, the means serve at those doses alone.
     """
     rows, inputs = design.rows, design.inputs
     width = sum(bridge.features.size for ensemble in ensembles for bridge in ensemble)
-    sizes, sums, probed = rows.reduce(partial(_population_sums, inputs, ensembles, populations, probes), width)
-    sizes = np.where(sizes > 0, sizes, np.inf)  # a subgroup may have no treated rows
     knots, treatment, dose = _knots(design, only_at)
     found: list[list[PlugInMeans]] = [[] for _ in ensembles]
     together = SCORES_A_PASS // (len(knots) * len(ensembles)) or 1
     for start in range(0, len(populations), together):
-        batch = slice(start, start + together)
-        influences = [
-            [BridgeInfluence.of(bridge, own[batch] / sizes[batch, None], treatment, dose) for bridge, own in pairs]
-            for pairs in map(zip, ensembles, sums)
-        ]
-        scores = partial(_scores, inputs, influences, populations[batch], rows.n / sizes[batch], probes)
+        batch = list(populations)[start : start + together]
+        influences = [[BridgeInfluence.of(each, batch, treatment, dose) for each in ensemble] for ensemble in ensembles]
+        scales = rows.n / ensembles[0][0].sums.sizes[batch]
+        scores = partial(_scores, inputs, influences, [populations[i] for i in batch], scales, probes)
         sandwich = rows.sampled_sandwich(scores, width)
         covariances = probes.covariances(sandwich) if probes else 0 * sandwich.mean
-        for position, (i, population) in enumerate(np.ndindex(len(ensembles), len(populations[batch]))):
+        for position, (i, population) in enumerate(np.ndindex(len(ensembles), len(batch))):
             members = [AveragedBridge(each.bridge, each.means[population]) for each in influences[i]]
             own = slice(position * len(knots), (position + 1) * len(knots))
             spent = sum(bridge.share * bridge.solution.degrees_of_freedom for bridge in ensembles[i])
             sampling = sandwich.covariance[own, own], sandwich.df[own], rows.sampling.small_sample_factor(spent)
             found[i].append(PlugInMeans(inputs, members, knots, *sampling, covariances[own]))
-    return found, replace(sandwich, mean=np.append(np.zeros(len(sandwich.mean) - len(probed)), probed / rows.n))
+    probed = ensembles[0][0].sums.probed @ np.append(-ensembles[0][0].solution.coefficients, 1)
+    return found, replace(sandwich, mean=np.append(np.zeros(len(sandwich.mean) - len(probed)), probed))
 
 
 def _knots(design: KernelDesign, only_at: Array | None) -> tuple[Array, Array, Array]:
@@ -100,20 +100,6 @@ def _knots(design: KernelDesign, only_at: Array | None) -> tuple[Array, Array, A
     if only_at is not None:
         knots = np.sort(inputs.encode_treatment(only_at)[1][:, 0])
     return knots, np.column_stack([np.ones(len(knots)), inputs.dose_warp.inverse(knots)]), knots[:, None]
-
-
-def _population_sums(
-    inputs: KernelInputs,
-    ensembles: Sequence[Ensemble],
-    populations: Sequence[Membership],
-    probes: Probes | None,
-    block: Block,
-) -> tuple[Array, tuple[tuple[Array, ...], ...], Array]:
-    points = inputs.for_bridge(block)
-    members = np.array([population(block) for population in populations]) * block.weight
-    sums = tuple(tuple(members @ each.features.other_factor(points).T for each in own) for own in ensembles)
-    probed = probes(block, block["outcome"][:, 0] - ensembles[0][0](points)) @ block.weight if probes else np.zeros(0)
-    return members.sum(axis=1), sums, probed
 
 
 @dataclass(frozen=True)
@@ -132,23 +118,28 @@ class BridgeInfluence:
     gains: Array
 
     @classmethod
-    def of(cls, bridge: SolvedBridge, means: Array, treatment: Array, dose: Array) -> "BridgeInfluence":
-        factor = bridge.features.dose_factor(treatment, dose).T
+    def of(cls, bridge: SolvedBridge, populations: list[int], treatment: Array, dose: Array) -> "BridgeInfluence":
+        means, factor = bridge.sums.means[populations], bridge.features.dose_factor(treatment, dose).T
         gains = (means[:, None] * factor).reshape(-1, factor.shape[1]) @ bridge.solution.gain
         return cls(bridge, means, bridge.share * factor * bridge.solution.coefficients, bridge.share * gains)
 
     def __call__(self, points: Points, members: Array) -> tuple[Array, Array]:
         """The influence, one row a population and knot, and the bridge's residual."""
-        features, instruments = self.bridge.features, self.bridge.instruments
-        columns = features.other_factor(points)
-        averaging = self.at_knots @ columns - (self.means @ self.at_knots.T)[:, :, None]
-        averaging *= members[:, None]
-        columns *= features.dose_factor(points.treatment, points.dose)
-        residual = points.y - self.bridge.solution.coefficients @ columns
-        influence = self.gains @ (columns if instruments is features else instruments(points))
+        features, at_means = self.bridge.features, self.means @ self.at_knots.T
+        factors = features.factors(points)
+        residual = points.y - _times(self.bridge.solution.coefficients, features.parts(points, factors))
+        influence = self.gains @ np.vstack(self.bridge.sums.instruments(points, factors))
         influence *= residual
-        influence += averaging.reshape(influence.shape)
+        at_points = _times(self.at_knots, features.other_parts(points, factors))
+        for own, mean, weight in zip(influence.reshape(*at_means.shape, -1), at_means, members, strict=True):
+            inside = slice(None) if weight.all() else np.flatnonzero(weight)
+            own[:, inside] += (at_points[:, inside] - mean[:, None]) * weight[inside]
         return influence, residual
+
+
+def _times(forms: Array, parts: Parts) -> Array:
+    kernel, linear = parts
+    return np.asarray(forms[..., : len(kernel)] @ kernel + forms[..., len(kernel) :] @ linear)
 
 
 def _scores(

@@ -89,6 +89,10 @@ class Probes:
         weight = self.by_arm[block.values("treatment")] if len(self.by_arm) else 1
         return np.vstack([mover * noise * weight, mover * noise, *(each * residual for each in functions)])
 
+    def functions(self, block: Block) -> Array:
+        """Those of Z, one row each."""
+        return self.forms.T[2:] @ features(block.under(self.layout)).T
+
     def covariances(self, sandwich: Sandwich) -> Array:
         """Those of every score with the log determinant. The sandwich ends with these probes."""
         return sandwich.covariance[-self.forms.shape[1]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -37,9 +38,13 @@ class AveragedBridge:
         averaged = features.dose_factor(treatment, dose).T * self.means
         bias = averaged @ solution.bias_root
         # Away from the landmarks the features fade, and the prior's uncertainty must take their place.
-        faded = np.sqrt(solution.amplitude * np.maximum(self._norms(features.doses).max() - self._norms(dose), 0))
+        faded = np.sqrt(solution.amplitude * np.maximum(self._largest_norm - self._norms(dose), 0))
         beyond = features.dose_kernel(dose, dose) * np.outer(faded, faded)
         return averaged @ solution.coefficients, bias @ bias.T + beyond
+
+    @cached_property
+    def _largest_norm(self) -> float:
+        return float(self._norms(self.bridge.features.doses).max())
 
     def _norms(self, dose: Array) -> Array:
         features = self.bridge.features

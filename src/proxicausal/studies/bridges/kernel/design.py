@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -11,7 +11,7 @@ import numpy as np
 from ....data import Block, Rows
 from ....features.nystrom import TOLERANCE, Gaussian, KernelFunction, Nystrom, Product, random_pivots, thinned
 from ....numerics.arrays import Array
-from .features import CONTEXT_KERNEL, BridgeFeatures, InstrumentFeatures, LinearTerms
+from .features import BridgeFeatures, InstrumentFeatures, LinearTerms
 from .inputs import KernelInputs, Points, stretch
 from .safeguards import LinearProxies
 
@@ -61,33 +61,44 @@ class KernelDesign:
     inputs: KernelInputs
     resolution: float = 1.0
     weakest: float = 1.0
+    _instruments: dict[Lengths, InstrumentFeatures] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def sample_points(self) -> Points:
+        return self.inputs(self.sample)
 
     @property
     def candidates(self) -> Points:
         """Rows that may become landmarks."""
         return self._thinned[0]
 
+    @property
+    def tolerance(self) -> float:
+        """The share of a kernel's variance that its features may leave: none, if a landmark is asked for each row."""
+        return 0.0 if (self.settings.landmarks or 0) >= min(self.rows.n, self.rows.stored_rows) else TOLERANCE
+
     def scaled(self, usual: Lengths, proxies: Array) -> Lengths:
         factor = self.settings.length_scale
         return Lengths(usual.dose * factor * self.resolution, usual.proxy * factor * stretch(proxies.shape[1]))
 
     def nystrom(self, kernel: KernelFunction, coordinates: Array, share: float = 1.0) -> Nystrom:
-        """Up to `share` of the limit on landmarks. Asking for one a row gives the exact kernel."""
-        _, weight, most = self._thinned
-        exact = (self.settings.landmarks or 0) >= min(self.rows.n, self.rows.stored_rows)
-        most, tolerance = (most, 0.0) if exact else (math.ceil(share * most), TOLERANCE)
+        """Up to `share` of the limit on landmarks."""
+        (_, weight, most), tolerance = self._thinned, self.tolerance
+        most = math.ceil(share * most) if tolerance else most
         # The candidates keep their order: ranked by a fitted coordinate, rounding error could change the choice.
         return Nystrom(
             kernel, coordinates[random_pivots(kernel, coordinates, most, self.rows.layout.seed, weight, tolerance)]
         )
 
-    def instruments(self, lengths: Lengths) -> InstrumentFeatures:
-        """A Gaussian kernel in (A, Z, X), and the lines that match the bridge's."""
-        points = self.candidates
-        widths = [part.shape[1] for part in (points.dose, points.z, points.context)]
-        kernel = Gaussian(np.repeat([lengths.dose, lengths.proxy, 1.0], widths))
-        terms = self.linear_terms(widths[1], every_treatment=True)
-        return InstrumentFeatures(self.nystrom(kernel, InstrumentFeatures.coordinates(points)), terms)
+    def instruments(self, usual: Lengths) -> InstrumentFeatures:
+        """A Gaussian kernel in (A, Z, X), and the lines that match the bridge's. The estimators share them."""
+        if usual not in self._instruments:
+            points, lengths = self.candidates, self.scaled(usual, self.candidates.z)
+            widths = [part.shape[1] for part in (points.dose, points.z, points.context)]
+            kernel = Gaussian(np.repeat([lengths.dose, lengths.proxy, 1.0], widths))
+            nystrom = self.nystrom(kernel, InstrumentFeatures.coordinates(points))
+            self._instruments[usual] = InstrumentFeatures(nystrom, self.linear_terms(widths[1], every_treatment=True))
+        return self._instruments[usual]
 
     def linear_terms(self, proxies: int, every_treatment: bool = False) -> LinearTerms:
         """The covariates' terms, and lines in the treatment and in the first `proxies` columns of a proxy."""
@@ -102,19 +113,21 @@ class KernelDesign:
         return LinearTerms(*np.nonzero(wanted))
 
     def bridge_features(
-        self, dose_kernel: KernelFunction, proxy_kernel: KernelFunction, proxies: Array, linear: LinearTerms
+        self, dose_kernel: KernelFunction, linear: LinearTerms, proxy_length: float | None = None
     ) -> BridgeFeatures:
-        """For a product of kernels in the dose, the context and `proxies`, which has a row for each candidate."""
-        dose, context = self.candidates.dose, self.candidates.context
-        kernel = Product(dose_kernel, Product(CONTEXT_KERNEL, proxy_kernel, context.shape[1]), dose.shape[1])
-        nystrom = self.nystrom(kernel, np.hstack([dose, context, proxies]))
-        doses, contexts, rest = np.split(nystrom.landmarks, np.cumsum([dose.shape[1], context.shape[1]]), axis=1)
-        return BridgeFeatures(dose_kernel, proxy_kernel, doses, contexts, rest, nystrom.whitener, linear)
+        """For a kernel in the dose, times a Gaussian one in the context and, given its length, in W."""
+        points = self.candidates
+        lengths = [1.0] * points.context.shape[1] + ([proxy_length] * points.w.shape[1] if proxy_length else [])
+        others, split = np.hstack([points.context, points.w])[:, : len(lengths)], points.dose.shape[1]
+        other_kernel = Gaussian(np.array(lengths))
+        nystrom = self.nystrom(Product(dose_kernel, other_kernel, split), np.hstack([points.dose, others]))
+        doses, others = np.split(nystrom.landmarks, [split], axis=1)
+        return BridgeFeatures(dose_kernel, other_kernel, doses, others, nystrom.whitener, linear)
 
     @cached_property
     def _thinned(self) -> tuple[Points, Array, int]:
         """The candidates, their weights, and the limit on landmarks."""
-        points = self.inputs(self.sample)
+        points = self.sample_points
         coordinates = sum(part.shape[1] for part in (points.dose, points.w, points.context))
         usual = np.clip(LANDMARK_GROWTH * math.sqrt(self.rows.n), FEWEST_LANDMARKS, MOST_LANDMARKS)
         most = self.settings.landmarks or int(usual * np.clip(coordinates / USUAL_COORDINATES, 1, 2))

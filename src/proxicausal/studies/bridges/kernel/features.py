@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from ....features.nystrom import Gaussian, KernelFunction, Nystrom
 from ....numerics.arrays import Array
-from .inputs import Points
+from .inputs import Columns, Points
 
-# `Points.context` is already in units of its length scales.
-CONTEXT_KERNEL = Gaussian(1.0)
+# The kernel columns and the linear terms, one row each. They stay apart for as long as that spares a copy.
+Parts: TypeAlias = tuple[Array, Array]
 
 
 def padded(whitener: Array, size: int) -> Array:
@@ -42,6 +43,14 @@ class LinearTerms:
         return self.other_factor(points, proxies) * points.treatment.T[self.by_treatment]
 
 
+class FeatureFactors(NamedTuple):
+    """A bridge's kernel columns at some points are `dose` times `other`, of which `gaussian` is a factor."""
+
+    dose: Array
+    other: Array
+    gaussian: Array | None
+
+
 @dataclass(frozen=True)
 class InstrumentFeatures:
     """The instruments ψ(a, z, x)."""
@@ -67,7 +76,19 @@ class InstrumentFeatures:
 
     def __call__(self, points: Points) -> Array:
         """Raw columns, one row a feature."""
-        return np.vstack([self.nystrom.columns(self.coordinates(points)).T, self.linear(points, points.z)])
+        return np.vstack(self.parts(points))
+
+    def holding(self, linear: LinearTerms, points: Points) -> dict[int, int]:
+        """The column that equals each of some other linear terms, unless it is a term in the proxies."""
+        same = (linear.by_treatment[:, None] == self.linear.by_treatment) & (
+            linear.by_column[:, None] == self.linear.by_column
+        )
+        return {
+            term: self.nystrom.size + own for term, own in np.argwhere(same & ~self.linear.in_proxies(points)).tolist()
+        }
+
+    def parts(self, points: Points, _: FeatureFactors | None = None) -> Parts:
+        return self.nystrom.columns(self.coordinates(points)).T, self.linear(points, points.z)
 
 
 @dataclass(frozen=True)
@@ -75,21 +96,20 @@ class BridgeFeatures:
     """The features φ(a, w, x). Each is a function of the treatment times a function of (w, x).
 
     That makes the mean over (W, X) at any dose a product of two vectors. The j-th kernel column is
-    k(a, aⱼ) k(x, xⱼ) gⱼ(w), where gⱼ is the kernel at the j-th row of `proxies`, or, given `mixing`, a
-    combination of the kernels at all its rows.
+    k(a, aⱼ) times a Gaussian kernel, times the j-th function of any `embedding`.
 
     Attributes:
+        others: The Gaussian kernel's landmarks: in the context, and then in W, if it reads W.
         whitener: Turns the kernel columns into features that are orthonormal in the kernel's space.
     """
 
     dose_kernel: KernelFunction
-    proxy_kernel: KernelFunction
+    other_kernel: Gaussian
     doses: Array
-    contexts: Array
-    proxies: Array
+    others: Array
     whitener: Array
     linear: LinearTerms
-    mixing: Array | None = None
+    embedding: Columns | None = None
 
     @property
     def size(self) -> int:
@@ -107,27 +127,19 @@ class BridgeFeatures:
         """One row a feature, like all that follow."""
         return np.vstack([self.dose_kernel(self.doses, dose), treatment.T[self.linear.by_treatment]])
 
-    def other_factor(self, points: Points) -> Array:
+    def factors(self, points: Points) -> FeatureFactors:
+        dose, width = self.dose_kernel(self.doses, points.dose), self.others.shape[1]
+        if self.embedding and not width:
+            return FeatureFactors(dose, self.embedding(points), None)
+        gaussian = self.other_kernel(self.others, np.hstack([points.context, points.w])[:, :width])
+        return FeatureFactors(dose, gaussian * self.embedding(points) if self.embedding else gaussian, gaussian)
+
+    def other_parts(self, points: Points, factors: FeatureFactors) -> Parts:
         """The factor in (w, x)."""
-        kernel, w = self._of_proxies(points)
-        return np.vstack([self._with_context(kernel, points), self.linear.other_factor(points, w)])
+        return factors.other, self.linear.other_factor(points, points.w)
+
+    def parts(self, points: Points, factors: FeatureFactors) -> Parts:
+        return factors.dose * factors.other, self.linear(points, points.w)
 
     def __call__(self, points: Points) -> Array:
-        return self.given(points, *self._of_proxies(points))
-
-    def given(self, points: Points, kernel: Array, w: Array) -> Array:
-        """The features, from the gⱼ(w) and W itself. They are linear in those, so predictions may stand in."""
-        columns = np.empty((self.size, len(w)))
-        own = self._with_context(kernel, points)
-        np.multiply(own, self.dose_kernel(self.doses, points.dose), out=columns[: len(own)])
-        columns[len(own) :] = self.linear(points, w)
-        return columns
-
-    def _of_proxies(self, points: Points) -> tuple[Array, Array]:
-        if not self.proxies.shape[1]:
-            return np.ones((len(self.doses), len(points.w))), points.w
-        kernel = self.proxy_kernel(self.proxies, points.w[:, : self.proxies.shape[1]])
-        return kernel if self.mixing is None else self.mixing @ kernel, points.w
-
-    def _with_context(self, kernel: Array, points: Points) -> Array:
-        return kernel * CONTEXT_KERNEL(self.contexts, points.context) if self.contexts.shape[1] else kernel
+        return np.vstack(self.parts(points, self.factors(points)))

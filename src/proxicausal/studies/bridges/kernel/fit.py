@@ -21,14 +21,14 @@ from ..question import BridgeFit
 from .analysis import KernelAnalysis
 from .arms import FOLDS, cross_fit, doubly_robust_means
 from .averaging import average, weighed
-from .bridges import SolvedBridge
+from .bridges import Riders, SolvedBridge
 from .correlations import ProxyTests
 from .curves import FittedMeans, KernelBridge, PopulationMeans, reported
 from .design import KernelDesign
 from .inputs import KernelInputs
 
 # The outcome bridges whose curves are averaged, by name.
-Estimators: TypeAlias = Mapping[str, Callable[[KernelDesign], SolvedBridge]]
+Estimators: TypeAlias = Mapping[str, Callable[[KernelDesign, Riders], SolvedBridge]]
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,10 @@ class KernelBridgeFit(BridgeFit):
             bridge = KernelBridge([(each.inputs, each.outcome_bridge) for each in fitted.bridges])
             details = {"folds": FOLDS, "landmarks": fitted.bridges[0].w.nystrom.size}
         else:
-            solved = [estimator(design) for estimator in self.estimators.values()]
+            populations, (first, *others) = analysis.memberships, self.estimators.values()
+            solved = [first(design, Riders(populations, probes)), *(fit(design, Riders(populations)) for fit in others)]
             solved = weighed(design, solved) if len(solved) > 1 else solved
-            (means,), sandwich = average(design, [solved], analysis.memberships, probes)
+            (means,), sandwich = average(design, [solved], dict(enumerate(populations)), probes)
             bridge = KernelBridge([(design.inputs, each) for each in solved], [each.share for each in solved])
             details = {name: each.describe() for name, each in zip(self.estimators, solved, strict=True)}
         return Estimated(means, bridge, details, probes.tests(sandwich))

@@ -154,7 +154,8 @@ class KPV(KernelMethod):
     those predictions times the features of A, and its coefficients are the bridge's.
 
     Attributes:
-        first_penalty: The first stage's; by default, generalised cross-validation sets it.
+        first_penalty: The first stage's; by default, generalised cross-validation sets it, and may
+            shorten that stage's length scales.
         penalty: The second stage's; by default, the marginal likelihood sets it.
         bias_allowance: A factor on the second stage's squared smoothing bias, for the first stage's, which
             is not counted. `Kernel` needs none, since it sees how far its two curves lie apart.
@@ -175,7 +176,10 @@ class KPV(KernelMethod):
         _require_penalty("penalty", self.penalty)
 
     def estimators(self, has_arms: bool) -> Estimators:
-        return {self.name: lambda design: fit_kpv(design, self.first_penalty, self.penalty, self.bias_allowance)}
+        fit = partial(
+            fit_kpv, first_penalty=self.first_penalty, penalty=self.penalty, bias_allowance=self.bias_allowance
+        )
+        return {self.name: fit}
 
 
 def _require_number(setting: str, value: object, limits: tuple[float, float]) -> None:

@@ -34,7 +34,7 @@ from ....equations.minimax import MomentEquations, PenalisedSolution
 from ....features.nystrom import Gaussian
 from ....numerics.arrays import Array
 from ....numerics.ridge import PENALTIES, RidgePath
-from .bridges import SolvedBridge, outcome_equations, whitened_gram
+from .bridges import BridgeSums, Riders, SolvedBridge, outcome_equations
 from .design import KernelDesign, Lengths
 from .safeguards import Undersmoothing, WhitenedMoments
 
@@ -49,22 +49,23 @@ RELAXATION = 3.0
 FAINT_SHARE = 0.05
 
 
-def fit_pmmr(design: KernelDesign, penalty: float | None = None) -> SolvedBridge:
+def fit_pmmr(design: KernelDesign, riders: Riders, penalty: float | None = None) -> SolvedBridge:
     points, n = design.candidates, design.rows.effective_n
     lengths, has_lines = design.scaled(BRIDGE_LENGTHS, points.w), design.inputs.arms or design.weakest < FAINT_SHARE
     linear = design.linear_terms(points.w.shape[1] if has_lines else 0)
-    features = design.bridge_features(Gaussian(lengths.dose), Gaussian(lengths.proxy), points.w, linear)
-    instruments = design.instruments(design.scaled(INSTRUMENT_LENGTHS, points.z))
-    gram = whitened_gram(design, (instruments, instruments.whitener), (features, features.full_whitener))
+    features = design.bridge_features(Gaussian(lengths.dose), linear, lengths.proxy)
+    instruments = design.instruments(INSTRUMENT_LENGTHS)
+    sides = (instruments.parts, instruments.whitener), (features.parts, features.full_whitener)
+    sums = BridgeSums.of(design, riders, features, *sides, copies=instruments.holding(linear, points))
     given = instruments.nystrom.size + np.flatnonzero(~instruments.linear.in_proxies(points))
-    whitened = outcome_equations(gram, instruments.prior, features.prior, n, given)
+    whitened = outcome_equations(sums.gram, instruments.prior, features.prior, n, given)
     relax = RELAXATION if Undersmoothing.name in design.safeguards else 1.0
     if WhitenedMoments.name in design.safeguards:
         solution = whitened.solve(features.prior, penalty, relax)
     else:
         guide = whitened.solve(features.prior, relax=relax)
-        solution = _published(gram, instruments.size, features.prior, guide, penalty, n)
-    return SolvedBridge.of(features, instruments, instruments.whitener, solution)
+        solution = _published(sums.gram, instruments.size, features.prior, guide, penalty, n)
+    return sums.solved(solution)
 
 
 def _published(
