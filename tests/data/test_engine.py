@@ -92,6 +92,11 @@ def test_a_sample_of_a_sorted_table_is_spread_and_folds_keep_clusters_whole():
     assert folds.value_counts(normalize=True).between(0.15, 0.25).all()
 
 
+def test_a_small_sample_has_rows_of_every_fold():
+    rows = prepare(pd.DataFrame({"x": np.random.default_rng(0).standard_normal(50_000)}), {"first": Role("x")})
+    assert np.bincount(rows.folds(5)(rows.sample(2000)), minlength=5)[:5] == pytest.approx([400] * 5, abs=80)
+
+
 @pytest.mark.parametrize("keywords", [{}, {"weights": "weight"}, {"counts": "times"}])
 def test_a_sampled_sandwich_reads_few_rows_and_misses_no_outlier_or_rare_level(keywords):
     rng, n, read = np.random.default_rng(0), 200_000, []

@@ -121,7 +121,7 @@ class Drawn:
             block = block.counted(block.count * imputations)
         own = keys(block)
         chance = np.minimum(share * keys.copies(own), 1)
-        chosen = np.flatnonzero(_uniform(own) < chance)
+        chosen = np.flatnonzero(_uniform(scramble(own, keys.seed + 1)) < chance)  # in every fold alike
         return cls((block.take(chosen).counted(block.count[chosen] * (share / chance[chosen])),))
 
     def merge(self, other: "Drawn") -> "Drawn":
