@@ -1,6 +1,6 @@
 from proxicausal.datasets import curved_covariates, varying_effect
 
-from ..case import Case
+from ..case import Case, race
 
 TITLE = "The learned bridge"
 FOLDS = 5
@@ -47,3 +47,8 @@ CASES = [
         peer_rows=10_000,
     ),
 ]
+
+
+def figures():
+    for case in CASES:
+        yield race(case, 4000, case.peer_name, 5)
