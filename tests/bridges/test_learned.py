@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import proxicausal as pc
 from proxicausal.cli import main as command_line
 from proxicausal.data import Role, prepare
 from proxicausal.datasets import curved_covariates, linear_proxies, varying_effect
+from proxicausal.features.network import Network
 from proxicausal.features.pieces import Piece, PieceSearch, basis_of
 from proxicausal.safeguards import Answer
 from proxicausal.studies.bridges.learned.scores import propensities
@@ -63,6 +65,41 @@ def test_kinks_and_corners_are_adjusted_for(method):
     found = main(pc.proximal(data, **roles, method=method, safeguards=["no-ladder"]))
     assert found.estimate == pytest.approx(oracle.estimate, abs=oracle.std_error)
     assert main(pc.proximal(data, **roles, safeguards="none")).estimate > 2
+
+
+def on_surface(surface, n=2500):
+    """Six covariates act on everything through one surface, which is also the column c. The effect is 1."""
+    rng = np.random.default_rng(0)
+    (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((6, n))
+    c = surface(x)
+    a = rng.random(n) < special.expit(0.8 * u + 0.7 * c)
+    columns = {"y": y + a + u + 1.5 * c, "a": a, "z": z + u - 0.7 * c, "w": w + u + 0.5 * c, "c": c}
+    return pd.DataFrame(x.T).add_prefix("x").assign(**columns), ROLES | {"covariates": [f"x{j}" for j in range(6)]}
+
+
+def test_a_networks_gradients_are_its_differences():
+    network, points = Network.start(3, 4, 2), np.random.default_rng(0).standard_normal((3, 5))
+    moved = [replace(network, weights=network.weights + step)(points) for step in 1e-7 * np.eye(len(network.weights))]
+    np.testing.assert_allclose(network.gradients(points, np.ones(5)), (moved - network(points)) / 1e-7, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["g-formula", "learned"])
+def test_waves_in_sums_and_products_are_adjusted_for_in_any_order_of_the_rows(method):
+    data, roles = on_surface(lambda x: np.sin(2 * x[0] - x[1]) + 1.5 * np.cos(x[2] + x[3]) * np.tanh(x[4] + 1))
+    oracle = main(pc.proximal(data, **ROLES, covariates="c", safeguards="none"))
+    found, backwards = (
+        main(pc.proximal(each, **roles, method=method, safeguards=["no-ladder"])) for each in (data, data[::-1])
+    )
+    assert found.estimate == pytest.approx(oracle.estimate, abs=oracle.std_error)
+    assert backwards.estimate == pytest.approx(found.estimate, abs=1e-6)
+
+
+def test_a_pattern_that_is_left_widens_the_interval_against_its_bias():
+    data, roles = on_surface(lambda x: np.sign(np.sin(2 * x[0] + x[1]) * np.cos(1.5 * x[2])) + x[3] ** 2 / 3, 4000)
+    guarded, plain = (main(pc.proximal(data, **roles, safeguards=each)) for each in ("default", ["no-shared-misfit"]))
+    assert guarded.estimate == plain.estimate
+    assert guarded.confidence_set.high == pytest.approx(plain.confidence_set.high)
+    assert guarded.confidence_set.low < 1 < plain.confidence_set.low
 
 
 def test_the_estimate_is_the_mean_of_the_doubly_robust_score():

@@ -29,6 +29,11 @@ def ripple(x):
     return 1.2 * np.cos(2 * np.linalg.norm(x[:4], axis=0)) + 0.3
 
 
+def slanted_checks(x):
+    """Jumps along slanted lines, which neither pieces nor a smooth network can follow closely."""
+    return 0.8 * np.sign(np.sin(2 * x[0] + x[1]) * np.cos(1.5 * x[2])) + 0.4 * np.abs(x[3])
+
+
 def folded_sum(x):
     return 1.5 * np.abs(x.sum(axis=0) / np.sqrt(len(x)) + 0.4) - 1.3
 
@@ -54,17 +59,20 @@ learned = partial(Design, "learned", keywords=LEARNED)
 CURVED = learned("kinks, steps and products", curved_covariates, runs=RUNS)
 TANGLED = learned("waves in products and sums", partial(on_surface, tangled), runs=50)
 RIPPLE = learned("rings in four covariates", partial(on_surface, ripple), runs=30)
+CHECKS = Design("g-formula", "jumps along slanted lines", partial(on_surface, slanted_checks), runs=24)
 DESIGNS = [
     CURVED,
     replace(CURVED, method="g-formula", keywords={}),
     TANGLED,
     replace(TANGLED, method="g-formula", keywords={}, runs=30),
+    replace(RIPPLE, method="g-formula", keywords={}),
     learned("logistic risk, a folded sum", partial(on_surface, folded_sum, risk=True), runs=30),
     *CURVED.at_sizes({50_000: 16}),
     *TANGLED.at_sizes({50_000: 12}),
 ]
 ABLATIONS = [
     Ablation("learner-bias", RIPPLE),
+    Ablation("shared-misfit", CHECKS),
     Ablation(
         "second-learner",
         replace(CURVED, name="least squares as the learner", function=with_least_squares, keywords={}, runs=16),

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data import Block
 from ..numerics.arrays import Array
+from .network import Network
 from .nystrom import Gaussian, Nystrom, thinned
 from .pieces import Product, product_values
 from .splines import AdditiveBlock
@@ -94,7 +95,19 @@ class Surface:
         return columns, np.vstack([terms.T, self.features(columns[:, self.smoothed]).T]).T
 
 
-Step: TypeAlias = Indices | Bends | Pieces | Surface
+@dataclass(frozen=True)
+class Smooth:
+    """A further term: a network of the columns that are `read`, plus the earlier terms that it was fitted beside."""
+
+    read: list[int]
+    network: Network
+    slopes: Array
+
+    def __call__(self, columns: Array, terms: Array) -> tuple[Array, Array]:
+        return columns, np.vstack([terms.T, self.network(columns.T[self.read]) + terms @ self.slopes]).T
+
+
+Step: TypeAlias = Indices | Bends | Pieces | Surface | Smooth
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,12 @@ class CovariateTerms:
         return [[piece.column for piece in each] for each in products]
 
     @property
+    def interacts(self) -> bool:
+        return bool(self.pairs) or any(len(each) > 1 for each in self.pieces)
+
+    @property
     def nonlinear(self) -> list[int]:
         """The columns that some term beyond the lines reads, the most read first."""
-        reads = Counter([*(j for each in self.pieces + self.pairs for j in each), *self.curved])
+        smooth = [step.read for step in self.steps if isinstance(step, Smooth)]
+        reads = Counter([*(j for each in self.pieces + self.pairs + smooth for j in each), *self.curved])
         return [j for j, _ in reads.most_common()]

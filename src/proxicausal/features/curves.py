@@ -12,6 +12,7 @@ from scipy import special
 from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
 from .covariate_terms import CovariateTerms
+from .misfit import SLIGHT_MOVE, Misfit, with_networks
 from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, residuals, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
@@ -36,8 +37,6 @@ BALANCING = "balancing curves"
 TARGET_ROLES = (*BRIDGE_ROLES, "outcomes", "treatments")
 # The name of the derived covariates that the screening adds.
 SCREENED = "screened terms"
-# A bias under this many standard errors costs about a point of coverage, and is not worth many terms.
-SLIGHT_MOVE = 1 / 3
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -247,45 +246,58 @@ def score_discounts(rows: Rows) -> Array:
     return 1 + (own - 1) * shares.max()
 
 
+@dataclass(frozen=True)
+class ScreenedTerms:
+    """Those at the `kept` positions among the `terms`, and the `misfit` that the screening left."""
+
+    terms: CovariateTerms
+    kept: list[int]
+    misfit: Misfit | None
+
+    def __call__(self, block: Block) -> Array:
+        return self.terms(block)[1].T[self.kept].T
+
+
 def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: int) -> Rows:
     layout, sample = rows.layout, screening_sample(rows)
-    screen = CovariateScreen(sample, CovariateTerms.lines(sample, discounts, screened))
+    given = CovariateScreen(sample, CovariateTerms.lines(sample, discounts, screened))
     treatments = layout.width("treatment") if "treatment" in layout.roles else 0
-    targets = sample.matrix(*target_roles(layout))[:, 1:]
-    screen, first = screen.fitted_to(targets, treatments), 1 + layout.width("covariates")
-    if screen.values.shape[1] == first:
-        return rows
+    targets, first = _targets(sample), given.values.shape[1]
+    screen, misfit = given.fitted_to(targets, treatments), None
+    found = screen.values.shape[1] - first
     bridged = tuple(target_roles(layout)) == BRIDGE_ROLES and all(map(layout.width, BRIDGE_ROLES))
-    deciding = _deciding(sample, screen.values, targets) if bridged else targets
-    pieces, found = screen.needed(deciding, first), screen.values.shape[1]
-    screen = screen.with_surface(deciding)
-    kept = [*pieces, *range(found, screen.values.shape[1])][:room]
-    for simpler in (pieces[:room], []):
-        if bridged and simpler != kept and _move(sample, targets, screen.values, first, simpler, kept) < SLIGHT_MOVE:
-            kept = simpler
+    if bridged:
+        screen, misfit = with_networks(rows, screen, _targets)
+    further = screen.values[:, first:]
+    if not further.size:
+        return rows
+    kept = given.needed(further, _deciding(sample, screen.net(targets), targets) if bridged else targets)
+    kept = [*range(found, further.shape[1]), *(j for j in kept if j < found)][:room]
+    # Networks are fitted only to a pattern that moves the effect.
+    if bridged and further.shape[1] == found and _move(given, targets, further[:, kept]) < SLIGHT_MOVE:
+        return rows
     labels = [f"screened term {j + 1}" for j in range(len(kept))]
-    values = partial(_further, screen.terms, kept)
+    values = ScreenedTerms(screen.terms, [first + j for j in kept], misfit)
     part = Derived(SCREENED, labels, layout.inputs("covariates"), layout, values)
     return rows.adding(covariates=part) if labels else rows
 
 
-def _deciding(sample: Block, terms: Array, targets: Array) -> Array:
+def _targets(block: Block) -> Array:
+    return block.matrix(*target_roles(block.layout))[:, 1:]
+
+
+def _deciding(sample: Block, net: Array, targets: Array) -> Array:
     """The proxies help to find a term, but it matters only if it predicts the treatment or the bridge's residual."""
-    net, arms = residuals(sample, terms, targets), sample.layout.width("treatment")
-    residual = PooledBridge.of(sample, net).residual
+    residual, arms = PooledBridge.of(sample, net).residual, sample.layout.width("treatment")
     return np.hstack([targets[:, : arms + 1], targets @ residual, net[:, :arms] * (net @ residual)])
 
 
-def _move(sample: Block, targets: Array, terms: Array, given: int, *choices: list[int]) -> float:
-    """How far apart a pilot's effects are, in standard errors, under two choices of terms beyond the first `given`."""
-    nets = (residuals(sample, terms[:, [*range(given), *chosen]], targets) for chosen in choices)
-    before, after = (PooledBridge.of(sample, net) for net in nets)
+def _move(given: CovariateScreen, targets: Array, further: Array) -> float:
+    """How far some `further` terms move a pilot's effects, in standard errors."""
+    sample, net = given.sample, given.net(targets)
+    before, after = (PooledBridge.of(sample, each) for each in (net, residuals(sample, given.net(further), net)))
     change = (after.residual - before.residual)[: len(after.errors), 0]
     return float(np.max(np.abs(change) / after.errors.clip(np.finfo(float).tiny)))
-
-
-def _further(terms: CovariateTerms, kept: list[int], block: Block) -> Array:
-    return terms(block)[1].T[kept].T
 
 
 def _products(pairs: Array, block: Block) -> Array:

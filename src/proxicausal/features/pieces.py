@@ -27,6 +27,8 @@ STAYING_SHARE = 0.5
 MOST_PIECES = 3
 # The limits of a search's time: its rounds, and in each the terms that are extended and the pairs judged exactly.
 ROUNDS, MOST_PARENTS, SHORTLIST = 6, 32, 24
+# A later round is the last if it gains less than this many of the cheapest term's price.
+SLOW_ROUND = 3
 # A term whose variance lies in fewer rows than this would fit their noise.
 FEWEST_ROWS = 10
 # Candidates that span the same are told apart by their order, and not by rounding error.
@@ -121,10 +123,14 @@ class PieceSearch:
             values = np.vstack([net(pool).T, whitener.T @ targets.T]).T
             old, new, _ = np.hsplit(values, [len(chosen), len(pool)])
             prices = self._prices(pool, chosen, np.hstack([old, beyond(sample, new, held)]), left @ whitener)
-            kept = stepwise(sample.gram(values), prices, len(chosen), most)
+            gram = sample.gram(values)
+            kept = stepwise(gram, prices, len(chosen), most)
             if kept == list(range(len(chosen))):
                 break
             chosen = self._with_best_steps([pool[i] for i in kept], values[:, kept], targets @ whitener)
+            fall = whitener.shape[1] * sample.weight.sum() - np.trace(gram[len(pool) :, len(pool) :])
+            if round_ and fall < SLOW_ROUND * prices.min():
+                break
         return chosen
 
     def _with_best_steps(self, products: list[Product], net: Array, targets: Array) -> list[Product]:
@@ -264,7 +270,10 @@ def _gains(sums: Array, means: Array, knots: Array) -> tuple[Array, Array, Array
 
 
 def stepwise(gram: Array, prices: Array, held: int, most: int) -> list[int]:
-    """The candidates kept, by Efroymson's (1960) sweeps. The first `held` start in; the targets end `gram`."""
+    """The candidates kept, by Efroymson's (1960) sweeps. The first `held` start in.
+
+    The targets end `gram`, which is swept in place.
+    """
     count, kept = len(prices), list[int]()
     prices = prices * (1 + TIE_BREAK * np.arange(count))
 

@@ -9,13 +9,21 @@ one sum, whose bends no test of a single column or pair would find. Such indices
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import special
 
 from ..data import Block, Rows
-from ..numerics.arrays import Array, canonical_forms, orthonormal_forms, row_products, weighted_gram
+from ..numerics.arrays import (
+    NEW_SHARE,
+    Array,
+    canonical_forms,
+    independent_columns,
+    orthonormal_forms,
+    row_products,
+    weighted_gram,
+)
 from .covariate_terms import KNOT_RANGE, ROWS_A_TERM, Bends, CovariateTerms, Indices, Pieces, Step, Surface
 from .pieces import PieceSearch, basis_of, beyond, product_values, stepwise
 from .splines import AdditiveBlock
@@ -36,14 +44,18 @@ MOST_SEARCHED, MOST_TARGETS = 40, 8
 # A direction of curvature is an index if no column holds this share of it, so that it is no mere pair; and if
 # its eigenvalue is this many times what noise gives.
 LARGEST_LOADING, CLEAR_CURVATURE = 0.45, 2
+# The eigenvalue of a target that is the square of a normal index, and nothing else.
+FULL_CURVATURE = 2
 # A pair's product gets a spline once it takes this many hinges and steps.
 PIECES_FOR_BENDS = 3
 # A kernel is tried on this many of the leading columns.
 SMOOTHED = (2, 3, 4, 6, 8)
 # The rows on which those columns are ranked. A fit has no noise, so few are needed.
 RANKING_ROWS = 1000
-# A smooth surface has at most this many terms, and is taken at this level of a bound that is far from tight.
-MOST_LANDMARKS, SURFACE_LEVEL = 100, 0.5
+# The columns that are ranked.
+MOST_RANKED = 12
+# The landmarks of a surface while its columns are chosen.
+MOST_LANDMARKS = 100
 # A term that was found through the proxies is kept if it reaches this level in what else it may predict.
 IDLE_LEVEL = 0.1
 # Staiger and Stock's (1997) rule for an instrument.
@@ -65,7 +77,10 @@ def effective_rows(sample: Block) -> float:
 
 def least_squares(sample: Block, regressors: Array, targets: Array) -> Array:
     """Weighted coefficients; redundant regressors share theirs."""
-    return np.linalg.lstsq(sample.gram(regressors), sample.cross(regressors, targets), rcond=1e-10)[0]
+    gram, cross = sample.gram(regressors), sample.cross(regressors, targets)
+    if independent_columns(gram, NEW_SHARE).all():
+        return np.linalg.solve(gram, cross)
+    return np.linalg.lstsq(gram, cross, rcond=1e-10)[0]
 
 
 def residuals(sample: Block, regressors: Array, targets: Array) -> Array:
@@ -94,22 +109,36 @@ class ScoreScreen:
 class CovariateScreen:
     """Some terms on a sample, and the tests that extend them. Targets and residuals have one column each."""
 
-    def __init__(self, sample: Block, terms: CovariateTerms, found: tuple[Array, Array] | None = None) -> None:
-        """`found` is what the terms give on the sample, if that is known."""
+    def __init__(self, sample: Block, terms: CovariateTerms, parent: "CovariateScreen | None" = None) -> None:
+        """A `parent` has all the steps but the last, and its work is not done again."""
         self.sample, self.terms = sample, terms
-        self._columns, self.values = found or terms(sample)
+        self.columns, self.values = terms.steps[-1](parent.columns, parent.values) if parent else terms(sample)
         self._tests = ScoreScreen(sample, min(MOST_TERMS, int(sample.count.sum()) // ROWS_A_TERM))
+        self._lines: Array = parent._lines if parent else basis_of(sample, self.values[:, [0, *self.places]])
+        self._spanned: tuple[Array, Array] = (
+            (parent._basis, np.arange(parent.values.shape[1])) if parent else (self._lines, np.append(0, self.places))
+        )
+
+    @property
+    def places(self) -> Array:
+        """Among the terms, that of each column that is no index."""
+        stated = self.columns.shape[1] - len(self.terms.index_labels)
+        return 1 + (np.arange(stated) if self.terms.screened is None else self.terms.screened)
 
     @cached_property
     def centred(self) -> Array:
-        return np.asarray(self._columns - self.sample.sum(self._columns) / self.sample.weight.sum())
+        return np.asarray(self.columns - self.sample.sum(self.columns) / self.sample.weight.sum())
 
     @cached_property
     def _basis(self) -> Array:
-        return basis_of(self.sample, self.values)
+        basis, spanned = self._spanned
+        return _widened(self.sample, basis, np.delete(self.values, spanned, axis=1))
 
-    def _net(self, values: Array) -> Array:
+    def net(self, values: Array) -> Array:
         return beyond(self.sample, values, self._basis)
+
+    def beyond_lines(self, values: Array) -> Array:
+        return beyond(self.sample, values, self._lines)
 
     def with_indices(self, slopes: Mapping[str, Array]) -> "CovariateScreen":
         """With the leading direction of each regression of standardised targets on the terms, by label."""
@@ -127,14 +156,14 @@ class CovariateScreen:
             index = values @ coefficients
             if np.all((share * index @ columns) ** 2 <= SAME_COLUMN * (share @ columns**2)):
                 found[label], columns = coefficients, np.column_stack([columns, index])
-        return self._adding(Indices(tuple(found), np.column_stack(list(found.values())))) if found else self
+        return self.adding(Indices(tuple(found), np.column_stack(list(found.values())))) if found else self
 
     def with_bends(self, curved: Array, pairs: Array = NO_PAIRS) -> "CovariateScreen":
         curved = np.array([j for j in dict.fromkeys(curved) if j not in self.terms.curved], dtype=int)
         pairs = pairs[[pair not in self.terms.pairs for pair in pairs.tolist()]]
         if not len(curved) + len(pairs):
             return self
-        return self._adding(Bends.fit(self.sample, self._columns, curved, pairs))
+        return self.adding(Bends.fit(self.sample, self.columns, curved, pairs))
 
     def with_affordable_bends(self, rows: float) -> "CovariateScreen":
         """With bends of every column, untested, if they are few beside the `rows` of one fit.
@@ -155,19 +184,21 @@ class CovariateScreen:
         screen = self.with_indices(self.curving_directions(targets) | slopes).extended(targets)
         if not 0 < treatments < targets.shape[1]:
             return screen
-        arms, outcome = np.hsplit(screen._net(targets[:, : treatments + 1]), [treatments])
+        arms, outcome = np.hsplit(screen.net(targets[:, : treatments + 1]), [treatments])
         return screen.extended(row_products(arms, residuals(self.sample, arms, outcome)))
 
     def curving_directions(self, targets: Array) -> dict[str, Array]:
         """As slopes on the terms: Li's (1992) principal Hessian directions, where many columns share one."""
-        sample, width = self.sample, self._stated
-        places = 1 + (np.arange(width) if self.terms.screened is None else self.terms.screened)
-        left, rows = residuals(sample, self.values[:, [0, *places]], targets), effective_rows(sample)
-        forms, left = _whitener(sample, self.centred[:, :width]), left @ _whitener(sample, left)
+        sample, places, width = self.sample, self.places, len(self.places)
+        left = self.beyond_lines(targets)
+        left = left @ whitener(sample, left)
+        noise, found = width * (1 + np.sqrt(left.shape[1])) ** 2 / effective_rows(sample), dict[str, Array]()
+        if CLEAR_CURVATURE * noise > FULL_CURVATURE:
+            return found
+        forms = whitener(sample, self.centred[:, :width])
         x = self.centred[:, :width] @ forms
         hessians = np.array([sample.cross(x, x * each[:, None]) for each in left.T]) / sample.weight.sum()
         sizes, directions = np.linalg.eigh((hessians @ hessians).sum(axis=0) if left.size else np.zeros((0, 0)))
-        noise, found = width * (1 + np.sqrt(left.shape[1])) ** 2 / rows, dict[str, Array]()
         for i in np.flatnonzero(sizes > CLEAR_CURVATURE * noise)[::-1][:MOST_MODIFIERS]:
             direction = forms @ directions[:, i]
             if np.max(direction**2) < LARGEST_LOADING * direction @ direction:
@@ -181,73 +212,85 @@ class CovariateScreen:
         and the second search keeps what those do not make needless.
         """
         sample, targets, most = self.sample, _leading(self.sample, targets), self._tests.most
-        unexplained = self._net(targets)
+        unexplained = self.net(targets)
         among = np.argsort(-self._promise(targets, unexplained), kind="stable")[:MOST_SEARCHED].tolist()
-        search = PieceSearch(sample, self._columns, among, self._discounts)
-        found = search.find(targets, basis_of(sample, np.column_stack([self.values[:, 0], self.centred])), most)
+        search = PieceSearch(sample, self.columns, among, self._discounts)
+        found = search.find(targets, _widened(sample, self._lines, self.centred[:, len(self.places) :]), most)
         uses = Counter(tuple(sorted(piece.column for piece in each)) for each in found)
         pairs = [own for own, count in uses.items() if len(own) == 2 and count >= PIECES_FOR_BENDS]
-        left = residuals(sample, self._net(product_values(found, self._columns).T), unexplained)
-        faint = self._tests.strongest(self._bend_squares(left), 2, LEVEL / targets.shape[1])
+        left = residuals(sample, self.net(product_values(found, self.columns).T), unexplained)
+        faint = self._tests.strongest(self._bend_squares(left, among), 2, LEVEL / targets.shape[1])
         curved = np.append(faint, [own[0] for own in uses if len(own) == 1])
         screen = self.with_bends(curved, np.array(pairs, dtype=int).reshape(-1, 2))
         found = search.find(targets, screen._basis, most, found) if found else []
-        return screen._adding(Pieces(found)) if found else screen
+        return screen.adding(Pieces(found)) if found else screen
 
-    def with_surface(
-        self, targets: Array, level: float = SURFACE_LEVEL, most: int = MOST_LANDMARKS
-    ) -> "CovariateScreen":
+    def with_surface(self, targets: Array, most: int) -> "CovariateScreen":
         """With the smooth surface, in the leading curved columns, that best predicts the rest of `targets`."""
-        sample, discount = self.sample, self._discounts.max()
+        sample, discount = self.sample, self.discount
         size = min(MOST_LANDMARKS, int(effective_rows(sample) / discount) // ROWS_A_TERM)
-        if not size or not (self.terms.pairs or any(len(each) > 1 for each in self.terms.pieces)):
+        if not size or not self.terms.interacts:
             return self
-        left, curved = basis_of(sample, self._net(_leading(sample, targets))), self._most_curved(targets)
+        left, curved = basis_of(sample, self.net(_leading(sample, targets))), self._most_curved(targets)
         if not left.size or not curved:
             return self
 
         def evidence(smoothed: list[int]) -> float:
             """The normal score of the leading canonical correlation beyond chance."""
-            features = Surface.fit(sample, self._columns, smoothed, size).features
-            added = basis_of(sample, self._net(features(self._columns[:, smoothed])))
+            features = Surface.fit(sample, self.columns, smoothed, size).features
+            added = basis_of(sample, self.net(features(self.columns[:, smoothed])))
             if not added.size:
                 return -np.inf
             scores = np.sqrt(self._tests.squares(left, added) / discount) * np.sign(sample.cross(left, added))
             return float(np.linalg.norm(scores, 2) - np.sqrt(scores.shape).sum())
 
-        found = {count: evidence(curved[:count]) for count in sorted({min(each, len(curved)) for each in SMOOTHED})}
-        best = max(found, key=found.__getitem__)
-        # A Gaussian matrix's norm passes the sum of the roots of its sides by t with a chance under exp(−t²/2).
-        if level < 1 and found[best] < np.sqrt(-2 * np.log(level)):
-            return self
-        return self._adding(Surface.fit(sample, self._columns, curved[:best], size * most // MOST_LANDMARKS))
+        best = max(sorted({min(each, len(curved)) for each in SMOOTHED}), key=lambda count: evidence(curved[:count]))
+        return self.adding(Surface.fit(sample, self.columns, curved[:best], size * most // MOST_LANDMARKS))
+
+    def most_curved_form(self, targets: Array) -> Array:
+        """The combination of `targets` with most of its fit beyond the lines, for residuals of variance 1."""
+        net = self.net(targets)
+        forms = whitener(self.sample, net)
+        curves = (self.beyond_lines(targets) - net) @ forms
+        form = forms @ np.linalg.eigh(self.sample.gram(curves))[1][:, -1:].sum(axis=1)
+        return np.asarray(form * np.sign(form[np.abs(form).argmax()]))
+
+    def leading_columns(self, targets: Array) -> list[int]:
+        """The most curved; then the others, by how the residuals' spread varies with them, as a missed term's does."""
+        spreads, squares = (
+            standardised(self.sample, np.abs(each))
+            for each in (self.net(_leading(self.sample, targets)), self.centred[:, : len(self.places)])
+        )
+        others = np.argsort(-self._tests.squares(spreads, squares).sum(axis=0).round(6), kind="stable")
+        return list(dict.fromkeys([*self._most_curved(targets), *others.tolist()]))
 
     def _most_curved(self, targets: Array) -> list[int]:
         """The columns, by how much of the fit beyond the lines is lost when their rows are put in another order."""
-        sample, stated = self.sample, self._stated
-        slopes = least_squares(sample, self.values, _leading(sample, targets))
+        sample, places, stated, read = self.sample, self.places, len(self.places), self.terms.nonlinear
         matrix, weight = sample.matrix("covariates")[:RANKING_ROWS], sample.weight[:RANKING_ROWS]
-        fitted, losses = self.values[:RANKING_ROWS, matrix.shape[1] :] @ slopes[matrix.shape[1] :], {}
-        places = 1 + (np.arange(stated) if self.terms.screened is None else self.terms.screened)
-        read = self.terms.nonlinear
+        if not read:
+            return []
+        curves = self.beyond_lines(self.values[:, matrix.shape[1] :])
+        slopes = least_squares(sample, curves, _leading(sample, targets))
+        fitted, losses = self.values[:RANKING_ROWS, matrix.shape[1] :] @ slopes, {}
         indexed = np.abs(sample.cross(self.centred[:, :stated], self.centred[:, [j for j in read if j >= stated]]))
         in_indices = np.argsort(-indexed.max(axis=1))[: SMOOTHED[-1]].tolist() if indexed.size else []
-        for j in dict.fromkeys([j for j in read if j < stated][: SMOOTHED[-1]] + in_indices):
+        for j in dict.fromkeys([j for j in read if j < stated][:MOST_RANKED] + in_indices):
             changed = matrix.copy(order="F")
             changed[:, places[j]] = np.roll(matrix[:, places[j]], 1)
-            moved = self.terms.of(changed)[1][:, matrix.shape[1] :] @ slopes[matrix.shape[1] :] - fitted
-            losses[j] = float(np.sum(weight @ moved**2))
+            moved = self.terms.of(changed)[1][:, matrix.shape[1] :] @ slopes - fitted
+            line = changed[:, places[j]] - matrix[:, places[j]]
+            along = (weight * line) @ moved
+            losses[j] = float(np.sum(weight @ moved**2) - along @ along / max(weight @ line**2, np.finfo(float).tiny))
         return sorted(losses, key=losses.__getitem__, reverse=True)
 
-    def needed(self, targets: Array, first: int) -> list[int]:
-        """The terms, from the position `first` on, that are not plainly idle for `targets`."""
-        net = residuals(self.sample, self.values[:, :first], np.hstack([self.values[:, first:], targets]))
-        terms, left = np.hsplit(net, [-targets.shape[1]])
-        terms /= np.sqrt(self.sample.sum(self.values[:, first:] ** 2)).clip(np.finfo(float).tiny)
-        whitener = _whitener(self.sample, residuals(self.sample, terms, left))
-        prices = np.full(terms.shape[1], special.chdtri(max(whitener.shape[1], 1), IDLE_LEVEL))
-        kept = stepwise(self.sample.gram(np.hstack([terms, left @ whitener])), prices, 0, len(prices))
-        return [first + j for j in sorted(kept)]
+    def needed(self, further: Array, targets: Array) -> list[int]:
+        """Those of some `further` terms that, beside these, are not plainly idle for `targets`."""
+        terms, left = self.net(further), self.net(targets)
+        terms /= np.sqrt(self.sample.sum(further**2)).clip(np.finfo(float).tiny)
+        forms = whitener(self.sample, residuals(self.sample, terms, left))
+        prices = np.full(terms.shape[1], special.chdtri(max(forms.shape[1], 1), IDLE_LEVEL))
+        return sorted(stepwise(self.sample.gram(np.hstack([terms, left @ forms])), prices, 0, len(prices)))
 
     def predictors(self, targets: Array) -> Array:
         """The columns that are correlated with some of `targets`, whose means are zero; the strongest first."""
@@ -261,19 +304,26 @@ class CovariateScreen:
 
     def _promise(self, targets: Array, unexplained: Array) -> Array:
         """Each column's χ² as a line, as a bend and in its best product, added up."""
-        columns, tests = self.centred, self._tests
-        products = np.max([tests.squares(columns * each[:, None], columns) for each in unexplained.T], axis=(0, 1))
-        return tests.squares(targets, columns).max(axis=0) + self._bend_squares(unexplained) + products
+        sample, tiny = self.sample, np.finfo(np.float32).tiny
+        # The products only rank the columns, so they have single precision and one variance for all targets.
+        x, scaled = self.centred.astype(np.float32), standardised(sample, unexplained) * sample.weight[:, None]
+        spread = x * x * np.sqrt(np.mean(scaled**2, axis=1) / sample.count, dtype=np.float32)[:, None]
+        sums = reduce(np.maximum, (((x.T * each) @ x) ** 2 for each in scaled.T.astype(np.float32)))
+        products = np.max(sums / (spread.T @ spread).clip(tiny), axis=0)
+        return self._tests.squares(targets, self.centred).max(axis=0) + self._bend_squares(unexplained) + products
 
-    def _bend_squares(self, unexplained: Array) -> Array:
+    def _bend_squares(self, unexplained: Array, among: list[int] | None = None) -> Array:
+        """For all columns, or more closely for those `among` some, whose bends are then net of the terms."""
         bends, owners = self._trial_bends
+        if among is not None:
+            bends, owners = self.net(bends[:, np.isin(owners, among)]), owners[np.isin(owners, among)]
         squares = self._tests.squares(unexplained, bends)
         return np.max([np.bincount(owners, each, self.centred.shape[1]) for each in squares], axis=0) / self._discounts
 
     @property
-    def _stated(self) -> int:
-        """How many columns are not indices."""
-        return int(self.centred.shape[1]) - len(self.terms.index_labels)
+    def discount(self) -> float:
+        """The largest of any column."""
+        return float(np.max(self.terms.discounts))
 
     @property
     def _discounts(self) -> Array:
@@ -283,18 +333,23 @@ class CovariateScreen:
 
     @cached_property
     def _trial_bends(self) -> tuple[Array, Array]:
-        """Two for each column that has any, net of the terms; and the column of each."""
+        """Two for each column that has any, and the column of each."""
         first = self.terms.trial_splines
         assert first is not None
-        stated, indices = np.split(self._columns, [first.width], axis=1)
+        stated, indices = np.split(self.columns, [first.width], axis=1)
         second = AdditiveBlock.fit(indices, self.sample.weight)
         owners = np.append(first.owners[first.width :], first.width + second.owners[second.width :])
-        bends = np.hstack([first.bends(stated), second.bends(indices)])
-        return self._net(bends), owners
+        return np.hstack([first.bends(stated), second.bends(indices)]), owners
 
-    def _adding(self, step: Step) -> "CovariateScreen":
-        terms = replace(self.terms, steps=(*self.terms.steps, step))
-        return CovariateScreen(self.sample, terms, step(self._columns, self.values))
+    def adding(self, step: Step) -> "CovariateScreen":
+        return CovariateScreen(self.sample, replace(self.terms, steps=(*self.terms.steps, step)), self)
+
+
+def _widened(sample: Block, basis: Array, values: Array) -> Array:
+    """An orthonormal `basis`, and what `values` add to it."""
+    if not values.size:
+        return basis
+    return np.vstack([basis.T, basis_of(sample, beyond(sample, values, basis)).T]).T
 
 
 def standardised(sample: Block, values: Array) -> Array:
@@ -310,11 +365,13 @@ class PooledBridge:
     Attributes:
         residual: Its form, whose part in the treatment is minus the effects.
         instrument: That of Z's leading direction.
+        leverage: The forms whose products with the residual are the effects' influence.
         errors: The effects' standard errors, were the residual an outcome.
     """
 
     residual: Array
     instrument: Array
+    leverage: Array
     errors: Array
 
     @classmethod
@@ -327,10 +384,12 @@ class PooledBridge:
         of_w, of_z, correlations = canonical_forms(gram, w, z)
         count = np.count_nonzero(correlations**2 * rows > CLEAR_F * z.shape[1])
         residual = y - of_w[:, :count] @ (of_z[:, :count].T @ gram @ y / correlations[:count, None])
-        return cls(residual, of_z[:, :1], np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows))
+        leverage = a @ inverse + of_z[:, :count] / correlations[:count] @ (a.T @ of_w[:, :count]).T
+        errors = np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows)
+        return cls(residual, of_z[:, :1], leverage, errors)
 
 
-def _whitener(sample: Block, centred: Array) -> Array:
+def whitener(sample: Block, centred: Array) -> Array:
     return orthonormal_forms(sample.gram(centred) / sample.weight.sum(), np.eye(centred.shape[1]))
 
 

@@ -99,13 +99,14 @@ def _knots(column: Array, weight: Array, levels: tuple[float, ...]) -> Array:
 
     A column that nearly always has one value gets the quantiles of its distinct values. An indicator's stay merged.
     """
+    if np.all((column == column.min()) | (column == column.max())):
+        return np.zeros(len(levels))
     knots = np.unique(weighted_quantiles(column, weight, np.array(levels)))
     if len(knots) == len(levels):
         return knots
-    distinct = np.unique(column)
-    if len(distinct) <= 2:
-        return np.zeros(len(levels))
-    return np.quantile(knots, np.linspace(0, 1, len(levels))) if len(knots) > 1 else np.quantile(distinct, levels)
+    if len(knots) > 1:
+        return np.quantile(knots, np.linspace(0, 1, len(levels)))
+    return np.quantile(np.unique(column), levels)
 
 
 def _spline_terms(columns: Array, knots: Array) -> Array:

@@ -53,9 +53,13 @@ class Learner:
     @classmethod
     def screened(cls, sample: Block, targets: Array, discounts: Array, landmarks: int = 0) -> "Learner":
         lines = CovariateScreen(sample, CovariateTerms.lines(sample, discounts))
-        screen, free = lines.fitted_to(targets), lines.predictors(standardised(sample, targets))
-        shrunk = np.setdiff1d(np.arange(len(discounts)), [*free, *screen.terms.nonlinear])
-        terms = screen.with_surface(targets, 1, landmarks).terms if landmarks else screen.terms
+        return cls.of(lines.fitted_to(targets), targets, landmarks)
+
+    @classmethod
+    def of(cls, screen: CovariateScreen, targets: Array, landmarks: int) -> "Learner":
+        free = screen.predictors(standardised(screen.sample, targets))
+        shrunk = np.setdiff1d(np.arange(len(screen.places)), [*free, *screen.terms.nonlinear])
+        terms = screen.with_surface(targets, landmarks).terms if landmarks else screen.terms
         return cls(terms, ~np.isin(np.arange(screen.values.shape[1]), 1 + shrunk))
 
     def solve(self, gram: Array, outputs: int, n: float) -> "Predictor":

@@ -17,6 +17,7 @@ from ....safeguards.small_samples import INTERVALS
 from ..linear.curved_dose import CurvedDose
 from ..linear.fit import LinearFit
 from ..linear.methods import LinearMethod
+from ..linear.shared_misfit import SharedMisfit
 from ..linear.sparse_levels import SparseLevels
 from ..question import Question
 from .conditional import conditional_effects
@@ -47,7 +48,7 @@ class Learned(LinearMethod):
     honours = ("estimand", "by", "effect_modifiers", "contrast", "scale", "n_confounders")
     safeguards = (
         *(SecondLearner(), SparseLevels(), *INTERVALS, HiddenFactors(), Overidentification()),
-        *(CurvedDose(), Ladder(), LearnerBias(), Overlap()),
+        *(CurvedDose(), Ladder(), LearnerBias(), SharedMisfit(), Overlap()),
     )
 
     learner: Any = None

@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ....inference.estimates import Estimates
-from ....inference.intervals import Inference
-from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import number
 from ....safeguards import Answer, Finding, Refit, Safeguard, Union
+from ....safeguards.ladder import Moved
 from ..linear.fit import LinearFit
+from ..linear.shared_misfit import main_move
 from .scores import SURFACE
 
 
@@ -49,25 +48,9 @@ class LearnerBias(Safeguard[LinearFit]):
             replace(line.design.of(rows, True, fit.estimand.populations), pooled=line.design.pooled)
         )
         shift = line.averages.targets.T @ line.model.fitted - rougher.averages.targets.T @ rougher.model.fitted
-        before, moved = (fit.averages.main_difference(each.estimates) for each in (fit, Moved(fit, shift)))
-        move = float(moved.values[0] - before.values[0])
-        size = abs(move) / float(before.std_errors[0])
+        moved, move = Moved(fit, shift), main_move(fit, shift)
+        size = abs(move) / float(fit.averages.main_difference(fit.estimates).std_errors[0])
         trigger = f"the learner's last stage moves the effect by {number(move)}"
         verdict = f"{trigger.capitalize()}, or {size:.1f} standard errors."
         diagnostic = Diagnostic("learner", size, math.nan, verdict, size > 1)
-        return Finding(
-            diagnostic, Union(lambda: [Moved(fit, shift)]), trigger, "The interval allows for as much again."
-        )
-
-
-@dataclass(frozen=True)
-class Moved:
-    fit: LinearFit
-    shift: Array
-
-    @property
-    def estimates(self) -> Estimates:
-        return replace(self.fit.estimates, values=self.fit.estimates.values + self.shift)
-
-    def main(self, answer: Answer[Any]) -> Inference:
-        return self.fit.main(answer)
+        return Finding(diagnostic, Union(lambda: [moved]), trigger, "The interval allows for as much again.")

@@ -12,8 +12,17 @@ import numpy as np
 from scipy import special
 
 from ....data import Block, Derived, Folds, Layout, Rows
+from ....features.covariate_terms import CovariateTerms
 from ....features.curves import score_discounts
-from ....features.screening import BRIDGE_ROLES, PooledBridge, effective_rows, residuals, screening_sample
+from ....features.misfit import Misfit, with_networks
+from ....features.screening import (
+    BRIDGE_ROLES,
+    CovariateScreen,
+    PooledBridge,
+    effective_rows,
+    residuals,
+    screening_sample,
+)
 from ....numerics.arrays import Array, forms_beyond, row_products
 from ....numerics.newton import newton
 from ..sieve import MULTIPLIER
@@ -66,12 +75,14 @@ class Stage:
 
     Attributes:
         forms: The combinations of 1 and those columns that are new to the bridge; all of them if `None`.
+        misfit: What the terms behind the scores left.
     """
 
     scores: Values
     propensity: Propensity | None = None
     treated: tuple[int, int] | None = None
     forms: Array | None = None
+    misfit: Misfit | None = None
 
     def __call__(self, block: Block) -> Array:
         scores = self.scores(block)
@@ -105,19 +116,19 @@ class Scorer:
         """Two fits: of each role; and of the products of residuals, which show how effect and confounding vary."""
         width, discounts = self._width, score_discounts(self.stated)
 
-        def learned(targets: Values, landmarks: int) -> Values:
-            values = targets(self.sample)
-            learner = Learner.screened(self.sample, values, discounts, landmarks)
-            found = cross_fit(self.stated, self.folds, [learner], targets, values.shape[1])
-            return remembered(self.stated, found, 2 * width)
+        def learned(learner: Learner, targets: Values, outputs: int) -> Values:
+            return remembered(self.stated, cross_fit(self.stated, self.folds, [learner], targets, outputs), 2 * width)
 
-        levels = learned(_targets, LANDMARKS)
+        values, lines = _targets(self.sample), CovariateTerms.lines(self.sample, discounts)
+        screen, misfit = with_networks(self.stated, CovariateScreen(self.sample, lines).fitted_to(values), _targets)
+        levels = learned(Learner.of(screen, values, LANDMARKS), _targets, width)
         pilot = PooledBridge.of(self.sample, residuals(self.sample, self.sample.matrix(), _net(levels, self.sample)))
         forms = np.hstack([np.eye(width, len(pilot.errors)), pilot.instrument, pilot.residual])
         forms /= np.sqrt(self.sample.sum((_net(levels, self.sample) @ forms) ** 2) / self.sample.weight.sum())
-        varying = learned(partial(_residual_products, levels, forms), 0)
+        products = partial(_residual_products, levels, forms)
+        varying = learned(Learner.screened(self.sample, products(self.sample), discounts), products, len(forms.T) - 1)
         rows = self._adding(rows, MULTIPLIER, partial(_columns, varying, slice(-1, None)), weighted=False)
-        rows = self._adding(rows, "scores", partial(_plain_scores, levels, varying))
+        rows = self._adding(rows, "scores", partial(_plain_scores, levels, varying), misfit=misfit)
         plain, with_surface = np.hsplit(levels(self.sample), 2)
         if np.allclose(plain, with_surface):
             return rows
@@ -127,14 +138,16 @@ class Scorer:
     def _width(self) -> int:
         return self.stated.layout.width(*BRIDGE_ROLES)
 
-    def _adding(self, rows: Rows, name: str, scores: Values, weighted: bool = True) -> Rows:
+    def _adding(
+        self, rows: Rows, name: str, scores: Values, weighted: bool = True, misfit: Misfit | None = None
+    ) -> Rows:
         sample, layout = self.sample, self.stated.layout
         has_arms = weighted and layout.variable("treatment").levels
         stage = Stage(scores, Propensity.fit(sample, scores(sample)) if has_arms else None, self.treated)
         given, own = sample.under(rows.layout).matrix("covariates"), stage(sample)
         forms = _beyond(sample, np.hstack([given, own[:, 1:]]), given.shape[1])
         # What the earlier covariates hold of these columns is left in them, since the span is the same.
-        stage = replace(stage, forms=np.vstack([forms[:1], forms[given.shape[1] :]]))
+        stage = replace(stage, misfit=misfit, forms=np.vstack([forms[:1], forms[given.shape[1] :]]))
         labels = [f"{name} {j + 1}" for j in range(forms.shape[1])]
         return rows.adding(covariates=Derived(name, labels, layout.inputs("covariates"), layout, stage))
 

@@ -22,6 +22,7 @@ from .curved_dose import CurvedDose
 from .design import BRIDGE_ROLES, LinearBridge
 from .fit import LinearFit
 from .lasting_confounder import LastingConfounder
+from .shared_misfit import SharedMisfit
 from .sparse_levels import SparseLevels
 
 FOR_FIXED_EFFECTS = (AbsorbedClusters(), LastingConfounder())
@@ -90,6 +91,7 @@ class GFormula(LinearMethod):
         Overidentification(),
         CurvedDose(),
         Ladder(),
+        SharedMisfit(),
         Overlap(),
     )
 
