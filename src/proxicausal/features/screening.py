@@ -109,6 +109,9 @@ class ScoreScreen:
 class CovariateScreen:
     """Some terms on a sample, and the tests that extend them. Targets and residuals have one column each."""
 
+    columns: Array
+    values: Array
+
     def __init__(self, sample: Block, terms: CovariateTerms, parent: "CovariateScreen | None" = None) -> None:
         """A `parent` has all the steps but the last, and its work is not done again."""
         self.sample, self.terms = sample, terms
