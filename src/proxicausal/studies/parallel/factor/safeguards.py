@@ -203,7 +203,7 @@ def _second_answers(shift: Shift) -> list[Shift]:
     scale = math.sqrt(problem.variance(shift.delta)) * (max(shift.spread, 1) if many else 1)
     points = np.argsort(np.abs(problem.slopes))[:: math.ceil(len(shift.nulls) / SCORED_POINTS)]
     found = rival_nulls(problem.slopes[points] / scale, problem.loadings[points] / scale, shift.nulls[points])
-    doubted = any(each.better for each in found) or shift.disagreement[1] < SUSPICION_LEVEL or shift.majority_shortfall
+    doubted = any(each.better for each in found) or shift.disagreement[1] < SUSPICION_LEVEL
     return [
         replace(shift, nulls=np.isin(np.arange(len(shift.nulls)), points[each.members]))
         for each in found
