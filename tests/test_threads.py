@@ -38,7 +38,7 @@ def test_the_limit_is_lifted_after_overlapping_calls_and_after_an_error():
 
 @pytest.mark.parametrize("cached", [True, False])
 def test_a_pass_that_is_shared_among_threads_reads_each_row_once_and_gives_the_same_bits(monkeypatch, cached):
-    monkeypatch.setattr(engine, "SHARED_CELLS", 0)
+    monkeypatch.setattr(engine, "THREADED_CELLS", 0)
     monkeypatch.setattr(engine, "CACHED_CELLS", engine.CACHED_CELLS * cached)
     values = np.random.default_rng(0).normal(size=40_000)
     rows = prepare({"x": values}, {"v": Role(["x"])})

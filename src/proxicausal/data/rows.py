@@ -36,7 +36,7 @@ VARIANCE_ROWS, VARIANCE_SHARE = 40_000, 0.04
 # BLAS's threads repay their waiting only on blocks this wide, in a pass of this many products: a quarter of a second.
 THREADED_WIDTH, THREADED_PRODUCTS = 512, 10**10
 # Narrower blocks are shared among threads, this many at a time, in a pass that makes the second number of cells.
-SHARED_BLOCKS, SHARED_CELLS = 24, 2 * 10**7
+THREADED_BLOCKS, THREADED_CELLS = 24, 2 * 10**7
 
 
 def block_rows(width: int) -> int:
@@ -125,17 +125,17 @@ class Rows:
         `width` is how many numbers `summarise` makes for each row, if more than the roles hold.
         """
         own_width = 1 + self.layout.width(*self.layout.roles)
-        shared = width is not None and width < THREADED_WIDTH and self.stored_rows * width >= SHARED_CELLS
+        threaded = width is not None and width < THREADED_WIDTH and self.stored_rows * width >= THREADED_CELLS
         width = max(width or 0, own_width)
         with blas_threads(wide=width >= THREADED_WIDTH and self.stored_rows * width**2 >= THREADED_PRODUCTS):
-            return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1), shared)
+            return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1), threaded)
 
-    def _reduce(self, summarise: Callable[[Block], Mergeable], size: int, shared: bool) -> Mergeable:
+    def _reduce(self, summarise: Callable[[Block], Mergeable], size: int, threaded: bool) -> Mergeable:
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
-        threads = allowed_threads() if shared else 1
-        if not self.is_cached and shared:
+        threads = allowed_threads() if threaded else 1
+        if not self.is_cached and threaded:
             on_pieces = partial(_summarise_pieces, partial(on_chunk, summarise), size, threads)
-            return self.source.reduce(on_pieces, size * SHARED_BLOCKS)
+            return self.source.reduce(on_pieces, size * THREADED_BLOCKS)
         if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)
         if self.revisited:
