@@ -99,7 +99,7 @@ class Unsettled(Safeguard[HasRemainder]):
 
 def _after_bends(fit: HasRemainder) -> float:
     """What further bends may remove, as a share of what was removed, and at most as much again."""
-    if not fit.bent or not fit.removed:
+    if not (fit.bent and fit.climbed[1:] and fit.removed):
         return 0.0
 
     def onwards(lower: HasRemainder) -> float:

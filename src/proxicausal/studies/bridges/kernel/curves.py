@@ -104,6 +104,19 @@ class PlugInMeans:
 
 
 @dataclass(frozen=True)
+class MovedMeans:
+    """Some means, moved further from the `crude` ones by a share of their gap."""
+
+    means: PopulationMeans
+    crude: PopulationMeans
+    share: float
+
+    def __call__(self, values: Array) -> tuple[Estimates, Array]:
+        (own, bias), crude = self.means(values), self.crude(values)[0]
+        return replace(own, values=own.values + self.share * (own.values - crude.values)), bias
+
+
+@dataclass(frozen=True)
 class FittedMeans:
     """One population's means as the safeguards take them; `variance` is that of the log first-stage determinant."""
 

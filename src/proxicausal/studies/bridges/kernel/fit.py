@@ -8,22 +8,26 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....data import Block
+from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare, RankPolicy
 from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....results.estimand import Estimand
 from ....safeguards import Answer
 from ....safeguards.hidden_factors import HiddenFactors
+from ....safeguards.ladder import Floors
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import LeverageCorrection, may_be_scarce
 from ....safeguards.weak_proxies import Strength
+from ..factors import Factors
 from ..question import BridgeFit
+from ..sieve import Sieve
 from .analysis import KernelAnalysis
 from .arms import FOLDS, cross_fit, doubly_robust_means
 from .averaging import average, weighed
 from .bridges import Riders, SolvedBridge
 from .correlations import ProxyTests
-from .curves import FittedMeans, KernelBridge, PopulationMeans, reported
+from .curves import FittedMeans, KernelBridge, MovedMeans, PlugInMeans, PopulationMeans, reported
 from .design import KernelDesign
 from .inputs import KernelInputs
 
@@ -94,6 +98,41 @@ class KernelBridgeFit(BridgeFit):
     def main(self, answer: Answer["KernelBridgeFit"]) -> Inference:
         means = answer.keeping(lambda fit: fit.means(0))
         return self.estimand.compare(reported(means, self.rows.layout, self.analysis.compared))
+
+    @cached_property
+    def comparators(self) -> list[list[PlugInMeans]]:
+        return self.analysis.comparators(self.estimated.bridge.members[0][0], self.resolution)
+
+    def _difference(self, means: PopulationMeans) -> Estimates:
+        found = means(self.analysis.compared)[0]
+        return found.linear(np.diff(np.eye(len(found.values))[list(self.estimand.pairs[0])], axis=0))
+
+    @property
+    def compared(self) -> Estimates:
+        return self._difference(self.estimated.means[0])
+
+    @property
+    def removed(self) -> float:
+        return float(self.compared.values[0] - self._difference(self.comparators[0][0]).values[0])
+
+    @property
+    def climbed(self) -> list["KernelBridgeFit"]:
+        return [self]
+
+    @property
+    def bent(self) -> bool:
+        """Its penalty leaves a kernel about one bend's reach into a floor."""
+        return True
+
+    @cached_property
+    def floors(self) -> Floors:
+        factors = Factors.of(self.rows)
+        sieve = Sieve.of(factors, min(self.rank, factors.ranks[-1]))
+        return sieve.floors(sieve.rungs()) if sieve and sieve.hidden else Floors()
+
+    def moved_on(self, share: float) -> "KernelBridgeFit":
+        means = [MovedMeans(*pair, share) for pair in zip(self.estimated.means, self.comparators[0], strict=True)]
+        return replace(self, _by_rank={self.rank: replace(self.estimated, means=means)})
 
     @property
     def cross_fitted(self) -> bool:

@@ -10,6 +10,7 @@ from ....errors import DataError
 from ....results import Result
 from ....safeguards import SafeguardNames, Safeguards
 from ....safeguards.hidden_factors import HiddenFactors
+from ....safeguards.ladder import Unsettled
 from ....safeguards.overlap import Overlap
 from ....safeguards.small_samples import INTERVALS
 from ....safeguards.smoothing_bias import SmoothingBias
@@ -32,7 +33,7 @@ from .safeguards import (
 
 # The first are built into the fit. Of the others, only the count of factors changes the estimate.
 DEPARTURES = (EvenScales(), ScreenedCovariates(), LinearProxies(), DoseResolution())
-CHECKS = (SmoothingBias(), *INTERVALS, HiddenFactors(), BridgeResidual(), Overlap())
+CHECKS = (SmoothingBias(), *INTERVALS, HiddenFactors(), BridgeResidual(), Unsettled(), Overlap())
 
 # Fewer landmarks cannot follow a curve; with more, one eigendecomposition takes several seconds.
 LANDMARK_RANGE = (10, 2000)

@@ -22,7 +22,7 @@ def kernel_result(answer: Answer[KernelBridgeFit], title: str) -> Result:
     own = [answer.keeping(lambda each, i=i: each.means(i)) for i in range(len(populations))]  # type: ignore[misc]
     crude, adjusted = (
         [Answer(FittedMeans(each, fit.allows_bias), answer.corrections) for each in comparator]
-        for comparator in analysis.comparators(fit.estimated.bridge.members[0][0], fit.resolution)
+        for comparator in fit.comparators
     )
 
     def means(answers: list[Answer[FittedMeans]]) -> Means:
