@@ -228,8 +228,57 @@ def test_a_proxy_that_is_often_zero_gets_a_step():
     assert result.effects[0].inference.estimate == pytest.approx(1, abs=0.05)
 
 
-def test_an_unsettled_ladder_reaches_on_past_a_floor():
-    simulation = designs.often_zero(0, "below a limit of detection", n=50_000)
-    change = fit(simulation).adjustments.set_index("name").loc["unsettled-ladder"]
-    assert change.conf_low_after < 1 < change.conf_high_after == change.conf_high_before
-    assert change.conf_low_after < change.conf_low_before
+def reach(result):
+    """The rows of the record in which the sets reached on."""
+    return result.adjustments.query("name == 'unsettled-ladder'")
+
+
+@pytest.mark.parametrize("method", ["g-formula", "ipw", "doubly-robust", "kernel"])
+def test_the_sets_reach_on_past_what_a_floor_hides(method):
+    result = fit(designs.often_zero(0, "below a limit in four rows of five", n=30_000), method=method)
+    change = reach(result).iloc[0]
+    assert change.conf_low_after < 1 < change.conf_low_before
+    assert (change.estimate_after, change.conf_high_after) == (change.estimate_before, change.conf_high_before)
+
+
+def test_a_line_leaves_the_share_of_the_confounder_that_lies_within_the_floor():
+    simulation = designs.often_zero(0, "below a limit of detection", n=20_000)
+    line = fit(simulation, safeguards=["unsettled-ladder"])
+    change, effect = reach(line).iloc[0], line.effects[0]
+    hidden = (1 - 2 / np.pi) / 2
+    expected = hidden / (1 - hidden) * (effect.inference.estimate - effect.crude.estimate)
+    assert change.conf_low_after - change.conf_low_before == pytest.approx(expected, rel=0.05)
+
+
+def test_ratios_quantiles_and_survival_curves_reach_on_too():
+    simulation = designs.often_zero(0, "below a limit in four rows of five", n=10_000)
+    y, rng = simulation.data["y"], np.random.default_rng(0)
+    data = pd.DataFrame(simulation.data).assign(count=rng.poisson(np.exp(y / 3)), time=np.exp(-y), event=True)
+    roles, without = simulation.roles, {"safeguards": ["no-unsettled-ladder"]}
+    assert len(reach(pc.proximal(data, **roles | {"outcome": "count"}, method="log-linear"))) == 1
+    wide, narrow = (pc.proximal_distribution(data, **roles, **each).tidy() for each in ({}, without))
+    assert (wide.conf_low < narrow.conf_low).all()
+    roles = roles | {"outcome": "time", "event": "event", "horizon": 1, "method": "survival"}
+    wide, narrow = (pc.proximal(data, **roles, **each).risk_difference([0.3, 0.8]) for each in ({}, without))
+    assert (wide.conf_high - wide.conf_low > narrow.conf_high - narrow.conf_low).all()
+
+
+def test_a_floor_hides_nothing_of_two_classes():
+    rng = np.random.default_rng(0)
+    u = rng.random(20_000) < 0.4
+    a, (z, w) = rng.random(len(u)) < 0.3 + 0.4 * u, rng.poisson(0.3 + 2 * u, (2, len(u)))
+    data = {"y": a + 2 * u + rng.standard_normal(len(u)), "a": a, "z": z, "w": w}
+    assert reach(pc.proximal(data, **designs.ROLES)).empty
+
+
+def test_bends_that_only_mend_the_shape_of_a_skewed_proxy_call_for_no_more():
+    assert reach(fit(designs.lognormal_proxy(0, n=50_000))).empty
+
+
+def test_the_ladder_goes_on_while_it_sees_a_bend():
+    rng = np.random.default_rng(0)
+    (u, y), noise = rng.standard_normal((2, 2, 20_000)), 0.3 * rng.standard_normal((2, 2, 20_000))
+    (z1, z2), (w1, w2), a = u + noise[0], u + noise[1], u.sum(axis=0) > 2 * y[0]
+    data = {"y": a + u.sum(axis=0) + y[1], "a": a, "z1": z1, "z2": z2, "w1": w1, "w2": w2}
+    result = pc.proximal(data, outcome="y", treatment="a", treatment_proxies="z*", outcome_proxies="w*")
+    assert result.adjustments.set_index("name").trigger["ladder"].startswith("7 bends")

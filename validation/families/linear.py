@@ -98,7 +98,7 @@ def convex_outcome(seed, n=2000):
 
 
 def often_zero(seed, kind, n=2000):
-    """Both proxies are zero in about half the rows, and the outcome is linear in the confounder."""
+    """Both proxies are zero in half the rows or more, and the outcome is linear in the confounder."""
     rng = np.random.default_rng(seed)
     u, y = rng.standard_normal((2, n))
     noise, more = rng.standard_normal((2, 2, n))
@@ -107,6 +107,7 @@ def often_zero(seed, kind, n=2000):
         "counts": (more > -0.5) * rng.poisson(np.exp(0.6 * u), (2, n)),
         "where the confounder is low": (u + more > 0.2) * np.exp(0.4 * u + 0.5 * noise),
         "below a limit of detection": np.maximum(u + 0.8 * noise, 0),
+        "below a limit in four rows of five": np.maximum(u + 0.6 * noise - 1, 0),
     }[kind]
     a = rng.random(n) < special.expit(0.7 * u - 0.3)
     return pc.datasets.Simulation({"y": a + 1.2 * u + y, "a": a, "z": z, "w": w}, ROLES, 1.0)
@@ -244,7 +245,10 @@ CURVED_COVARIATE = own("a covariate acts on a curve", curved_covariate)
 LOGISTIC = own("logistic risk", logistic_risk)
 OFTEN_ZERO = {
     kind: own(f"proxies often zero: {kind}", partial(often_zero, kind=kind), "weak")
-    for kind in ("at random", "counts", "where the confounder is low", "below a limit of detection")
+    for kind in (
+        *("at random", "counts", "where the confounder is low"),
+        *("below a limit of detection", "below a limit in four rows of five"),
+    )
 }
 FAINT = own("a faint second factor", faint_factor, "weak")
 COSTS = own("skewed costs, small arm", skewed_costs, "weak")

@@ -16,6 +16,7 @@ from proxicausal.datasets.parametric import (
 )
 
 from ..design import Ablation, Design
+from .linear import often_zero
 
 TITLE = "Weights, ratios, survival and time"
 RUNS = 200
@@ -181,6 +182,9 @@ DESIGNS = [
     robust("treatment bridge wrong", two_bridges, keywords=wrong("treatment", ("z", "w"))),
     robust("effect on the treated", two_bridges, keywords={"estimand": "att"}),
     *robust("skewed confounder, both bridges curved", partial(frailty, outcome="cost")).at_sizes(SIZES),
+    *robust(
+        "proxies below a limit of detection", partial(often_zero, kind="below a limit of detection"), "weak"
+    ).at_sizes(SIZES),
     *robust("a faint second factor", faint_factor, "weak").at_sizes(SIZES),
     robust("redundant proxies", partial(linear_proxies, treatment_proxies=2, outcome_proxies=2)),
     robust("40 clusters", partial(linear_proxies, clusters=40)),

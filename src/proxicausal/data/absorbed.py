@@ -20,6 +20,8 @@ from .sampling import Passes
 
 # A fit asks again for the columns as stated, and for those with curves; more would only fill memory.
 KEPT_SOLUTIONS = 2
+# One with more numbers than this (32 MB) makes way for the next, at the cost of a pass if it is wanted again.
+LARGE_SOLUTION = 2**22
 # Clustering by this many levels widens an interval by 7% where it is needless, and by fewer much more.
 FEWEST_CLUSTERS = 20
 # A table with a place for each code up to this, such as a year or a postcode, takes half a megabyte.
@@ -149,6 +151,7 @@ class Absorbed:
                 at = [0, *(places[each] for each in wanted)]
                 effects = [each.take(at, axis=1) for each in found.effects]
                 return Net(features, self.factors, effects, found.means[at], found.explained[at], found.flattened)
+        self._solved[:] = [each for each in self._solved if each[2].effects[0].size <= LARGE_SOLUTION]
         found = self.net(rows, features, 1 + len(wanted))
         # The layout is kept so that no other part can come to have one of these ids.
         self._solved.append((layout, {each: j for j, each in enumerate(wanted, 1)}, found))

@@ -51,10 +51,11 @@ class HasRemainder(Fit, Protocol):
 
     @property
     def climbed(self) -> Sequence[Self]:
-        """The line, and each rung up to this one."""
+        """The line, and each rung up to this one; or this fit alone, if it has no ladder."""
 
     @property
-    def bent(self) -> bool: ...
+    def bent(self) -> bool:
+        """Whether the model has a bend in the proxies."""
 
     @property
     def floors(self) -> "Floors": ...
@@ -89,7 +90,10 @@ class Unsettled(Safeguard[HasRemainder]):
 
     def check(self, answer: Answer[HasRemainder]) -> Finding | None:
         fit = answer.fit
-        by_floors = fit.floors.left(sum(each.bent for each in fit.climbed))
+        try:
+            by_floors = fit.floors.left(sum(each.bent for each in fit.climbed))
+        except UNFITTABLE:  # the data cannot bear even the sums from which a ladder is made
+            return None
         share, cause = max((by_floors, "a proxy's floor or ceiling"), (_after_bends(fit), "a sharper bend"))
         if not (share > 0 and share * abs(fit.removed) > HARMLESS_BIAS * _error(fit)):
             return None

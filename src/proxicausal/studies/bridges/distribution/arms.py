@@ -179,8 +179,10 @@ class LinearBridges:
 
     def moments(self, block: Block, thresholds: Array) -> Array:
         """With axes (arm, threshold, feature)."""
-        below = block.values("outcome") <= thresholds[..., None]
-        return np.asarray((below * (self.target.members(block) * block.weight)[:, None]) @ self._features(block).T)
+        features, outcome = self._features(block), block.values("outcome")
+        weighted = features * block.weight if block.weighted else features
+        pairs = zip(thresholds, self.target.members(block), strict=True)
+        return np.array([(outcome[rows] <= at[:, None]) @ weighted.compress(rows, axis=1).T for at, rows in pairs])
 
     def fitted(self, block: Block, moments: Array) -> Fitted:
         features = self._features(block)
