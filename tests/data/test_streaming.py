@@ -66,7 +66,9 @@ def test_every_method_streams(case, tmp_path):
     streamed = case.fit(replace(simulation, data=write_parts(simulation.data, tmp_path / "parts", 3)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("proxicausal.data.rows.CACHED_CELLS", 2**21)
-        assert_same(streamed, case.fit(simulation), tolerance=1e-6)
+        held = case.fit(simulation)
+    assert_same(streamed, held, tolerance=1e-6)
+    assert streamed.to_dict().keys() == held.to_dict().keys()  # Table 1 waits for a pass over a streamed table
 
 
 @settings(max_examples=15)

@@ -219,3 +219,10 @@ def test_the_legend_stays_in_the_figure_beside_long_labels():
     ax.figure.draw_without_rendering()
     legend = ax.get_legend().get_window_extent()
     assert 0 <= legend.x0 < legend.x1 <= ax.figure.bbox.x1
+
+
+@pytest.mark.parametrize("study", [ONCE, WIDE], ids=["one visit", "two visits"])
+def test_a_large_cohort_is_described_as_a_small_one_is(study, monkeypatch):
+    small = fit(study)
+    monkeypatch.setattr("proxicausal.data.rows.CACHED_CELLS", 0)
+    pd.testing.assert_frame_equal(fit(study).table_one(), small.table_one())

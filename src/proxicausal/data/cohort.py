@@ -184,6 +184,8 @@ def prepare_cohort(
     variables |= {each.name: each for each in flags.values()}
 
     first, needed = stages[0], frozenset(complete.incomplete)
+    if not first.is_cached:
+        first.reduce(len)  # a large table's arms are described in its next pass, and the cohort has another source
     attendance = Attendance(added[1:], needed, flags, ending.layout.variable("outcome"))
     parts = {key: parts[key] for key in roles}
     notes, read_as = first.summary.notes, dict(first.summary.read_as)
