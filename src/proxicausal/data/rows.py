@@ -48,7 +48,7 @@ def block_rows(width: int) -> int:
 class Rows:
     """A checked table that can be passed over any number of times, a block at a time.
 
-    The functions given to a pass may run on other machines. They should hold small arrays
+    The functions given to a pass may run in other threads, or on other machines. They should hold small arrays
     only, never this object, and must not change anything outside themselves.
 
     Attributes:
@@ -125,16 +125,15 @@ class Rows:
         `width` is how many numbers `summarise` makes for each row, if more than the roles hold.
         """
         own_width = 1 + self.layout.width(*self.layout.roles)
-        threaded = width is not None and width < THREADED_WIDTH and self.stored_rows * width >= THREADED_CELLS
-        width = max(width or 0, own_width)
+        is_long, width = self.stored_rows * (width or 0) >= THREADED_CELLS, max(width or 0, own_width)
+        threaded = is_long and width < THREADED_WIDTH
         with blas_threads(wide=width >= THREADED_WIDTH and self.stored_rows * width**2 >= THREADED_PRODUCTS):
             return self._reduce(summarise, block_rows(width) * (2 if self.split_by else 1), threaded)
 
     def _reduce(self, summarise: Callable[[Block], Mergeable], size: int, threaded: bool) -> Mergeable:
         on_chunk = partial(_summarise_chunk, self.layout, self.incomplete, self.split_by)
-        threads = allowed_threads() if threaded else 1
         if not self.is_cached and threaded:
-            on_pieces = partial(_summarise_pieces, partial(on_chunk, summarise), size, threads)
+            on_pieces = partial(_summarise_pieces, partial(on_chunk, summarise), size)
             return self.source.reduce(on_pieces, size * THREADED_BLOCKS)
         if not self.is_cached:
             return self.source.reduce(partial(on_chunk, summarise), size)
@@ -144,7 +143,7 @@ class Rows:
         size = min(size, self.stored_rows + self.summary.n_dropped)
         if size not in self._cache:
             self._cache[size] = self.source.reduce(partial(on_chunk, lambda block: [block]), size)
-        return merge_all(in_threads(summarise, self._cache[size], threads))
+        return merge_all(in_threads(summarise, self._cache[size], allowed_threads() if threaded else 1))
 
     def mean(self, values: Callable[[Block], Array], width: int | None = None) -> Array:
         """Eₙ v."""
@@ -259,8 +258,9 @@ class Rows:
             )
 
 
-def _summarise_pieces(summarise: Callable[[Chunk], Any], size: int, threads: int, chunk: Chunk) -> Any:
-    return merge_all(in_threads(summarise, chunk.split(size), threads))
+def _summarise_pieces(summarise: Callable[[Chunk], Any], size: int, chunk: Chunk) -> Any:
+    """The threads are counted where the chunk is, since a Dask worker has a limit of its own."""
+    return merge_all(in_threads(summarise, chunk.split(size), allowed_threads()))
 
 
 def _summarise_chunk(

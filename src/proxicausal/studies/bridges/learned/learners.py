@@ -1,5 +1,6 @@
 """Out-of-fold predictions from the covariates: by the library's own learner, or by a scikit-learn regressor."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,9 @@ Values: TypeAlias = Callable[[Block], Array]
 FOLDS = 5
 # A user's regressor holds its rows in memory, so it is trained on a sample of at most this many.
 TRAINING_ROWS = 500_000
+
+# A pass may share its blocks among threads, and a user's regressor need not be safe in those.
+_TURN = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,8 @@ def cross_fit_regressor(rows: Rows, folds: Folds, regressor: Any, targets: Value
 
 
 def _predictions(regressors: Sequence[Any], block: Block) -> Array:
-    found = np.column_stack([each.predict(block["covariates"]) for each in regressors])
+    with _TURN:
+        found = np.column_stack([each.predict(block["covariates"]) for each in regressors])
     if not np.isfinite(found).all():
         raise DataError(f"The learner {regressors[0]!r} predicted a value that is not a finite number.")
     return found
