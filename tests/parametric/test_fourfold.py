@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import expit
 
 import proxicausal as pc
-from validation.families.parametric import hidden_illness
+from validation.families.parametric import hidden_illness, two_illnesses
 
 ROLES = {"outcome": "y", "treatment": "a", "treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
 SCORES = np.linspace(-4, 4, 33)
@@ -69,3 +69,11 @@ def test_several_proxies_become_one():
 def test_sparse_tables_keep_the_two_stages():
     data = hidden_illness(0, 250, skewed=True).data
     assert log_ratio(data) == pytest.approx(log_ratio(data, safeguards="none"))
+
+
+def test_with_several_factors_the_interval_allows_for_the_two_stages_bias():
+    study = two_illnesses(0, 500_000)
+    cells = study.data.round().value_counts().reset_index()
+    found = pc.proximal(cells, **study.roles, method="logistic", counts="count")
+    allowance = found.adjustments.set_index("name").loc["changing-spread"]
+    assert found.tidy().conf_low[0] < 1.5 < allowance.conf_low_before

@@ -113,6 +113,16 @@ def hidden_illness(seed, n, skewed=False):
     return table(1.5, y=y, a=a, x=x, z=u + rng.standard_normal(n), w=w)
 
 
+def two_illnesses(seed, n):
+    """Two rare illnesses confound, and each has a yes-or-no outcome proxy."""
+    rng = np.random.default_rng(seed)
+    u = 3.0 * (rng.random((2, n)) < 0.15)
+    a, w = rng.random(n) < expit(0.8 * u.sum(axis=0) - 0.5), rng.random((2, n)) < expit(0.6 * u - 1)
+    y = rng.random(n) < expit(np.log(1.5) * a + 1.2 * u.sum(axis=0) - 3)
+    z = u + rng.standard_normal((2, n))
+    return table(1.5, y=y, a=a, z1=z[0], z2=z[1], w1=w[0], w2=w[1])
+
+
 def faint_factor(seed, n):
     """A second factor confounds as much as the first, and one proxy of each kind reflects it faintly."""
     rng = np.random.default_rng(seed)
@@ -228,4 +238,5 @@ ABLATIONS = [
         "nearest-weights", robust("proxies too weak for weights", partial(linear_proxies, strength=0.3), runs=100)
     ),
     Ablation("count-links", design("additive-hazards", "a test score as proxy", score_as_proxy, runs=100)),
+    Ablation("changing-spread", *ratio("logistic", "two rare illnesses", two_illnesses).at_sizes({200_000: 50})),
 ]

@@ -1,14 +1,45 @@
 """Proximal regressions for ratios: of means and rates, and of odds (Liu, Park, Li and Tchetgen Tchetgen 2025)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from ...data import Rows, level_text
 from ...errors import DataError
 from ...results import Result
+from ...safeguards import Answer, Finding, Safeguard, Union
+from ...safeguards.ladder import HARMLESS_BIAS
 from .parametric.first_stage import count_proxies
 from .parametric.method import TwoStageMethod
 from .parametric.ratios import OddsStages, RatioStages
+from .parametric.two_stage import RegressionFit
 from .question import Question
+
+# The two stages' bias, as a share of what they remove. It was under 0.09 in 120 populations with one to three
+# two-valued, skewed or normal factors, at log odds ratios of up to 1.5 a standard deviation. Stronger ones have more.
+TWO_STAGE_BIAS = 0.15
+
+
+@dataclass(frozen=True)
+class ChangingSpread(Safeguard[RegressionFit]):
+    """Where an odds ratio with categorical proxies stays with two stages, the sets allow for their bias on either side.
+
+    It arises where A and Z change the confounder's spread, which only the fourfold tables can follow.
+    """
+
+    name = "changing-spread"
+    source = "exact populations with two-valued and skewed confounders"
+
+    def check(self, answer: Answer[RegressionFit]) -> Finding | None:
+        fit = answer.fit
+        if fit.rung or not fit.problem.first.held:
+            return None
+        excess = TWO_STAGE_BIAS * abs(fit.removed) - HARMLESS_BIAS * float(fit.compared.std_errors[0])
+        if not excess > 0:
+            return None
+        share = excess / fit.removed
+        trigger = f"two stages may be off by {TWO_STAGE_BIAS:.0%} of the confounding that they removed"
+        return Finding(action=Union(lambda: [fit.moved_on(share), fit.moved_on(-share)]), trigger=trigger)
 
 
 @dataclass(frozen=True)
@@ -57,6 +88,7 @@ class Logistic(TwoStageMethod):
     name = "logistic"
     title = "Proximal logistic regression"
     scale = "odds-ratio"
+    safeguards: ClassVar[Sequence[Safeguard[Any]]] = (*TwoStageMethod.safeguards, ChangingSpread())
     honours = ("contrast", "scale", "n_confounders")
 
     def fit(self, rows: Rows, question: Question) -> Result:

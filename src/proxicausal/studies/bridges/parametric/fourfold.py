@@ -33,7 +33,7 @@ FURTHEST_INDEX = 3
 # A level without events has infinite log odds. At this limit its rows weigh next to nothing.
 LARGEST_LOG_ODDS = 12
 # The working model is settled when a step moves it by less than this, whose square is the error that remains.
-SETTLED, MOST_STEPS = 0.03, 10
+SETTLED, MOST_STEPS = 0.03, 30
 # The rows of the rarest cell, for each coefficient. With fewer, the two stages' bias is small beside their error.
 LEAST_ROWS = 8
 
@@ -160,12 +160,20 @@ def _settled(space: Space, tables: Tables) -> tuple[Tables, Array]:
     narrow = np.column_stack([unit[0], unit[:, :size] @ tables.index, curves[:, 0]])
     if rows.reduce(tables.cells).min() < LEAST_ROWS * wide.shape[1]:
         raise NotIdentifiedError("The tables of the outcome and its proxy are too sparse.")
+    last, share, origin, direction = np.inf, 1.0, 0.0, 0.0
     for step in range(MOST_STEPS):
         gram = rows.reduce(tables.gram, len(unit)) / rows.n
         model = np.hstack([_fitted(gram, unit[:, -3:-1], wide), _fitted(gram, unit[:, -1:], narrow)])
-        change = model - unit[:, : size + 2] @ tables.model.T
-        if step and np.vecdot(change.T, change.T @ gram)[:2].max() < SETTLED**2 * gram[0, 0]:
+        current = unit[:, : size + 2] @ tables.model.T
+        change = model - current
+        move = np.vecdot(change.T, change.T @ gram)[:2].max() / gram[0, 0]
+        if step and move < SETTLED**2:
             return tables, gram
+        if move < last:
+            last, origin, direction = move, current, change
+        else:  # a step overshoots where a cell is far more common than the model says
+            last, share = 2 * last, share / 2
+        model = origin + share * direction
         moved = residual_forms(gram, model[:, 1] - given @ given.T @ model[:, 1], given[:, :1])
         tables = replace(tables, model=model[: size + 2].T, moved=moved[: size + 2])
     raise NotIdentifiedError("The model of the tables of the outcome and its proxy did not settle.")
