@@ -94,6 +94,22 @@ def test_waves_in_sums_and_products_are_adjusted_for_in_any_order_of_the_rows(me
     assert backwards.estimate == pytest.approx(found.estimate, abs=1e-6)
 
 
+def test_the_default_screens_a_wave_that_no_column_or_pair_shows():
+    data, roles = on_surface(lambda x: 1.3 * np.sin(1.6 * (x[0] + x[1] - x[2])), 4000)
+    found = main(pc.proximal(data, **roles))
+    assert found.estimate == pytest.approx(1, abs=2 * found.std_error)
+
+
+def test_covariates_are_screened_beside_fixed_effects():
+    data, roles = on_surface(lambda x: np.abs(x[0]) + x[1] * (x[2] > 0) + 1.5 * (x[3] > 0) * (x[4] > 0) - 1)
+    unit = data.x5.rank().astype(int) // 5
+    level = np.random.default_rng(1).standard_normal(unit.max() + 1)[unit]
+    data = data.assign(unit=unit, y=data.y + 20 * level, w=data.w - 20 * level)
+    oracle = main(pc.proximal(data, **ROLES, covariates="c", absorb="unit"))
+    found = main(pc.proximal(data, **roles, absorb="unit"))
+    assert found.estimate == pytest.approx(oracle.estimate, abs=oracle.std_error)
+
+
 def test_a_pattern_that_is_left_widens_the_interval_against_its_bias():
     data, roles = on_surface(lambda x: np.sign(np.sin(2 * x[0] + x[1]) * np.cos(1.5 * x[2])) + x[3] ** 2 / 3, 4000)
     guarded, plain = (main(pc.proximal(data, **roles, safeguards=each)) for each in ("default", ["no-shared-misfit"]))

@@ -13,7 +13,15 @@ from ..data import Block, Derived, Layout, Net, Role, Rows, Variable, without_co
 from ..numerics.arrays import Array, residual_forms
 from .covariate_terms import CovariateTerms
 from .misfit import SLIGHT_MOVE, Misfit, with_networks
-from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, residuals, screening_sample
+from .screening import (
+    BRIDGE_ROLES,
+    MOST_SEARCHED,
+    SAMPLE_ROWS,
+    CovariateScreen,
+    PooledBridge,
+    residuals,
+    screening_sample,
+)
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # A covariate gets a curve when it needs one at this level, allowing for how many were tried.
@@ -27,6 +35,10 @@ MOST_KNOTS = 7
 ROWS_A_COEFFICIENT = 15
 # The product of two rarer indicators marks too few rows for a score test.
 COMMON_SHARE = 0.05
+# In a product of three, a column is pulled in to this many standard deviations, or a few rows would decide.
+TRIPLE_REACH = 2
+# Rows are chosen by the digits of their covariates' sum beyond this factor, so their order does not matter.
+DIGITS = 1000 * np.pi
 
 # Products are many, so they are tried on the first outcome and the last column of the treatment alone.
 _PRODUCT_RESIDUALS = [1, -1]
@@ -51,7 +63,8 @@ class Curvature:
     Attributes:
         statistic, p_value: The largest χ² of any covariate for any outcome, and its Bonferroni p-value.
         curved: The covariates that want a curve, the clearest first.
-        products: The pairs of covariates' columns that want a product, likewise.
+        products: The pairs of covariates' columns that want a product, likewise. A wave in a sum may show only
+            in a product of three; two of those then stand here, and the screening finds the rest.
         for_balance: The names of the curved covariates that show no curve in an outcome.
         design_effect: The largest among those covariates; it is the size of a cluster for one that clusters share.
     """
@@ -85,8 +98,8 @@ class Curvature:
         if isinstance(features, Net):  # the bends are those of the columns themselves, and only the residuals are net
             outcomes, treatment = (np.vstack([np.zeros_like(forms), forms]) for forms in (outcomes, treatment))
             features = features.beside_raw
-        crosses, squares, gram, of_products = rows.reduce(
-            partial(_sums, features, list(candidates), list(multiplied), outcomes, treatment)
+        crosses, squares, gram, of_products, *of_triples = rows.reduce(
+            partial(_sums, features, list(candidates), list(multiplied), outcomes, treatment, SAMPLE_ROWS / rows.n)
         )
         inflations, share = _design_effects(rows, features, [*candidates, *multiplied], outcomes, treatment)
         of_bends, of_factors = np.split(inflations, [len(candidates)])
@@ -98,6 +111,13 @@ class Curvature:
         of_pairs = np.minimum(of_factors[first], of_factors[second])
         sizes = rows.effective_n / (1 + np.outer(of_pairs - 1, share[[0, -1]]))
         pairs = _Wanted.of(np.square(moments).T / scales, sizes, 1, min(treatment.shape[1], 1))
+        if of_triples and of_triples[-1] and not bends.terms and not pairs.terms:
+            sums, variances, weight = of_triples
+            sizes = np.repeat(sizes, len(multiplied), axis=0) * weight / gram[0, 0]
+            explained = sums**2 / (weight * variances).clip(np.finfo(float).eps)
+            triples = _Wanted.of(explained, sizes, 1, min(treatment.shape[1], 1))
+            if triples.terms:
+                pairs = replace(triples, terms=[triples.terms[0] // len(multiplied)])
         variables, families = list(candidates.values()), bool(candidates) + (len(multiplied) > 1)
         return cls(
             max(bends.statistic, pairs.statistic),
@@ -224,8 +244,7 @@ def with_curves(
         return rows
     stated = [not isinstance(part, Derived) for part in layout.owners("covariates")]
     screened = np.setdiff1d(np.flatnonzero(stated), list(unscreened))
-    # The screen knows nothing of fixed effects, and would find terms that stand for them.
-    if room > 0 and len(screened) and rows.screens and not rows.absorbed:
+    if room > 0 and len(screened) and rows.screens:
         extended = _with_screened_terms(extended, screened, score_discounts(rows)[screened], room)
     return replace(without_copies(extended, {"covariates": Role.covariates(None)}), summary=rows.summary)
 
@@ -262,12 +281,13 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: in
     layout, sample = rows.layout, screening_sample(rows)
     given = CovariateScreen(sample, CovariateTerms.lines(sample, discounts, screened))
     treatments = layout.width("treatment") if "treatment" in layout.roles else 0
-    targets, first = _targets(sample), given.values.shape[1]
+    targets_of = _without_fixed_effects(rows)
+    targets, first = targets_of(sample), given.values.shape[1]
     screen, misfit = given.fitted_to(targets, treatments), None
     found = screen.values.shape[1] - first
     bridged = tuple(target_roles(layout)) == BRIDGE_ROLES and all(map(layout.width, BRIDGE_ROLES))
     if bridged:
-        screen, misfit = with_networks(rows, screen, _targets)
+        screen, misfit = with_networks(rows, screen, targets_of)
     further = screen.values[:, first:]
     if not further.size:
         return rows
@@ -282,8 +302,15 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: in
     return rows.adding(covariates=part) if labels else rows
 
 
-def _targets(block: Block) -> Array:
-    return block.matrix(*target_roles(block.layout))[:, 1:]
+def _without_fixed_effects(rows: Rows) -> Callable[[Block], Array]:
+    """The targets, less any fixed effects beside the covariates: the screen would find terms that stand for those."""
+    roles, width = ("covariates", *target_roles(rows.layout)), 1 + rows.layout.width("covariates")
+    if (net := rows.net(*roles)) is None:
+        return lambda block: block.matrix(*roles[1:])[:, 1:]
+    gram = rows.role_gram(*roles)
+    given, targets = np.hsplit(np.eye(len(gram)), [width])
+    left = residual_forms(gram, targets, given)
+    return lambda block: net(block) @ left + block.matrix(*roles) @ (targets - left)
 
 
 def _deciding(sample: Block, net: Array, targets: Array) -> Array:
@@ -319,9 +346,13 @@ def _sums(
     multiplied: list[int],
     outcomes: Array,
     treatment: Array,
+    share: float,
     block: Block,
-) -> tuple[Array, Array, Array, Array]:
-    """Of the bends with (1, the residuals), and with (x, each other); of the residuals; and of the products."""
+) -> tuple[Array, ...]:
+    """Of the bends with (1, the residuals), and with (x, each other); of the residuals; and of the products.
+
+    Products of three are summed over about `share` of the rows.
+    """
     matrix = features(block).T
     residuals = _residuals(matrix, outcomes, treatment)
     # Single precision halves the time, and a block's sums need few digits.
@@ -336,7 +367,24 @@ def _sums(
         (scaled * x if block.weighted else squared) @ squared.T,
         *((scaled * single[:, j]) @ x.T for j in _PRODUCT_RESIDUALS),
     ]
-    return crosses, squares, block.gram(residuals.T), np.array(products)
+    sums = crosses, squares, block.gram(residuals.T), np.array(products)
+    if not 1 < len(multiplied) <= MOST_SEARCHED:
+        return sums
+    places = DIGITS * np.bincount(multiplied, minlength=len(matrix)) @ matrix + np.sqrt(0.5)
+    own = np.flatnonzero(places - np.floor(places) < share)
+    return *sums, *_triple_sums(x.take(own, axis=1), single[own].T[_PRODUCT_RESIDUALS], block.weight[own])
+
+
+def _triple_sums(x: Array, residuals: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """For each pair, then column, times each residual: the sum, and that of the squares. Last comes the weight."""
+    x, found = x.clip(-TRIPLE_REACH, TRIPLE_REACH), np.zeros((2, len(x), len(x), len(x) * len(residuals)))
+    thirds = (x[:, None] * residuals).reshape(found.shape[-1], len(weight))
+    for sums, left, right in zip(found, (x, x * x), (thirds, thirds * thirds), strict=True):
+        weighted = left * weight.astype(np.float32)
+        for j in range(len(x) - 1):  # a third column before the pair would repeat a product
+            sums[j, j + 1 :, j * len(residuals) :] = (weighted[j] * left[j + 1 :]) @ right[j * len(residuals) :].T
+    sums, squares = found[:, *np.triu_indices(len(x), 1)].reshape(2, -1, len(residuals))
+    return sums, squares, weight.sum()
 
 
 def _in_single(matrix: Array, positions: list[int]) -> Array:
