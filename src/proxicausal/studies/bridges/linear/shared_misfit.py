@@ -33,7 +33,7 @@ class SharedMisfit(Safeguard[LinearFit]):
         shift = np.zeros((len(fit.estimand.populations), len(fit.averages.main_row())))
         shift[:, 1 : 1 + len(misfit.bias)] = -misfit.bias / SHOWN
         # The bias is one of the differences, so the mean outcome at the observed treatments stays.
-        shift[:, 0] = fit.factors.gram[0] @ fit.factors.forms("treatment") @ misfit.bias / SHOWN
+        shift[:, 0] = -shift[:, 1:] @ (fit.factors.gram[0] @ fit.factors.forms("treatment"))
         moved, bias = Moved(fit, shift.ravel()), -main_move(fit, shift.ravel())
         trigger = f"rows with like covariates have like residuals, which may mean a bias of {number(bias)}"
         diagnostic = Diagnostic("misfit", misfit.statistic, np.nan, f"{trigger.capitalize()}.", misfit.size > 1)
