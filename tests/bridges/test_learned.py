@@ -78,20 +78,22 @@ def on_surface(surface, n=2500):
 
 
 def test_a_networks_gradients_are_its_differences():
-    network, points = Network.start(3, 4, 2), np.random.default_rng(0).standard_normal((3, 5))
+    points = np.random.default_rng(0).standard_normal((3, 5))
+    network = Network.start(points, points[0], 4, 2)
     moved = [replace(network, weights=network.weights + step)(points) for step in 1e-7 * np.eye(len(network.weights))]
     np.testing.assert_allclose(network.gradients(points, np.ones(5)), (moved - network(points)) / 1e-7, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["g-formula", "learned"])
-def test_waves_in_sums_and_products_are_adjusted_for_in_any_order_of_the_rows(method):
+def test_waves_in_sums_and_products_are_adjusted_for_in_any_order_and_sign(method):
     data, roles = on_surface(lambda x: np.sin(2 * x[0] - x[1]) + 1.5 * np.cos(x[2] + x[3]) * np.tanh(x[4] + 1))
     oracle = main(pc.proximal(data, **ROLES, covariates="c", safeguards="none"))
+    mirrored = data.assign(y=-data.y, z=-data.z, w=-data.w)[::-1]
     found, backwards = (
-        main(pc.proximal(each, **roles, method=method, safeguards=["no-ladder"])) for each in (data, data[::-1])
+        main(pc.proximal(each, **roles, method=method, safeguards=["no-ladder"])) for each in (data, mirrored)
     )
     assert found.estimate == pytest.approx(oracle.estimate, abs=oracle.std_error)
-    assert backwards.estimate == pytest.approx(found.estimate, abs=1e-6)
+    assert backwards.estimate == pytest.approx(-found.estimate, abs=1e-6)
 
 
 def test_the_default_screens_a_wave_that_no_column_or_pair_shows():
@@ -116,6 +118,14 @@ def test_a_pattern_that_is_left_widens_the_interval_against_its_bias():
     assert guarded.estimate == plain.estimate
     assert guarded.confidence_set.high == pytest.approx(plain.confidence_set.high)
     assert guarded.confidence_set.low < 1 < plain.confidence_set.low
+
+
+def test_a_pattern_that_is_left_widens_the_interval_of_a_curved_dose():
+    data, roles = on_surface(lambda x: np.sign(np.sin(2 * x[0] + x[1]) * np.cos(1.5 * x[2])) + x[3] ** 2 / 3, 4000)
+    dose = data.a + data.c + np.random.default_rng(1).standard_normal(len(data))
+    fit = pc.proximal(data.assign(a=dose, y=data.y - data.a + dose + 0.3 * dose**2), **roles, contrast=(-1, 1))
+    assert {"curved-dose", "shared-misfit"} <= set(fit.adjustments["name"])
+    assert 2 in main(fit).confidence_set
 
 
 def test_the_estimate_is_the_mean_of_the_doubly_robust_score():

@@ -117,8 +117,6 @@ def _agreement(cells: Array, white: Array, weight: Array, least: float) -> tuple
         if share <= least * error or not error:
             break
         scores.append(share / error)
-        # An eigenvector's sign is arbitrary, and must not decide where a network's search leads.
-        direction *= np.sign(direction[np.abs(direction).argmax()])
     return shares[: len(scores)], directions[:, : len(scores)], np.array(scores)
 
 
@@ -158,7 +156,7 @@ def _promising(screen: CovariateScreen, target: Array, leading: list[int]) -> bo
     terms = _beside(screen, target, leading[: TRIAL_INPUTS[-1]])[1]
     whole = Loss.of(sample, screen.columns.T[leading], terms, left, screen.discount, FIRST_ROWS)
     for count in sorted({min(each, len(leading)) for each in TRIAL_INPUTS}):
-        loss, network = whole.rough(count), Network.start(count, *TRIAL_UNITS)
+        loss, network = whole.rough(count), Network.start(whole.points[:count], whole.target, *TRIAL_UNITS)
         before, after = loss.target * loss.roots, loss.residuals(network.trained(loss, TRIAL_STEPS))
         before -= loss.basis @ (before @ loss.basis)
         # The noise is that of the rows which the network changes.
@@ -195,7 +193,7 @@ def _smooth(screen: CovariateScreen, target: Array, read: list[int]) -> Smooth:
     """The whole fit of `target`. The first steps are beside the lines alone, since rough terms hide a smooth shape."""
     sample, points, (lines, terms) = screen.sample, screen.columns.T[read], _beside(screen, target, read)
     units = np.ceil(UNITS * (len(sample) / screen.discount / REFERENCE_ROWS) ** GROWTH).astype(int)
-    network = Network.start(len(read), *units.tolist())
+    network = Network.start(points, target, *units.tolist())
     if _has_network(screen):  # what one has left shows only in many rows
         stages = [(terms, LATER_ROWS, FIRST_STEPS + LATER_STEPS)]
     else:

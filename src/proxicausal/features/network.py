@@ -21,6 +21,8 @@ FREE_STEPS = 8
 DAMPING, EASING, STIFFENING, TRIES = 30.0, 1 / 3, 4, 8
 # These keep each prior's variance away from zero and from infinity.
 LEAST_SQUARES, LEAST_PENALTY = 0.01, 0.02
+# A third moment under this is rounding error.
+NO_SKEW = 1e-9
 # Gradients are held for this many rows at a time.
 CHUNK_ROWS = 2000
 
@@ -37,10 +39,12 @@ class Network:
     steps: int = 0
 
     @classmethod
-    def start(cls, inputs: int, first: int, second: int) -> "Network":
+    def start(cls, points: Array, target: Array, first: int, second: int) -> "Network":
+        """It faces the way of each column's skew, so that no column's sign decides where the search leads."""
+        inputs, signs = len(points), np.copysign(1, np.mean(np.vstack([points, target]) ** 3, axis=1) + NO_SKEW)
         ranks, groups = 1 / (1 + RANK_DECAY * np.arange(inputs)), _groups(inputs, first, second)
-        of_first = FIRST_SPREAD * np.append(inputs**-0.5, ranks / np.linalg.norm(ranks))
-        spreads = np.append(of_first, [first**-0.5, OUTPUT_SPREAD])[groups]
+        of_first = FIRST_SPREAD * np.append(inputs**-0.5, signs[:-1] * ranks / np.linalg.norm(ranks))
+        spreads = np.append(of_first, [first**-0.5, signs[-1] * OUTPUT_SPREAD])[groups]
         weights = spreads * np.random.default_rng(0).standard_normal(len(groups))
         return cls(inputs, (first, second), weights, np.ones(len(groups)))
 

@@ -255,8 +255,7 @@ class CovariateScreen:
         net = self.net(targets)
         forms = whitener(self.sample, net)
         curves = (self.beyond_lines(targets) - net) @ forms
-        form = forms @ np.linalg.eigh(self.sample.gram(curves))[1][:, -1:].sum(axis=1)
-        return np.asarray(form * np.sign(form[np.abs(form).argmax()]))
+        return np.asarray(forms @ np.linalg.eigh(self.sample.gram(curves))[1][:, -1:].sum(axis=1))
 
     def leading_columns(self, targets: Array) -> list[int]:
         """The most curved; then the others, by how the residuals' spread varies with them, as a missed term's does."""
