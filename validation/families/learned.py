@@ -34,6 +34,11 @@ def slanted_checks(x):
     return 0.8 * np.sign(np.sin(2 * x[0] + x[1]) * np.cos(1.5 * x[2])) + 0.4 * np.abs(x[3])
 
 
+def hidden_wave(x):
+    """No column and no pair shows it."""
+    return 1.3 * np.sin(1.5 * (x[0] + x[1] - x[2]))
+
+
 def folded_sum(x):
     return 1.5 * np.abs(x.sum(axis=0) / np.sqrt(len(x)) + 0.4) - 1.3
 
@@ -47,6 +52,19 @@ def on_surface(surface, seed, n=4000, risk=False):
     y = rng.random(n) < special.expit(u + c - 1) if risk else y + a + u + 1.5 * c + 0.5 * x[6]
     columns = {"y": y, "a": a, "z": z + u + 0.5 * x[6] - 0.7 * c, "w": w + u + 0.5 * x[7] + 0.5 * c, **named}
     return pc.datasets.Simulation(columns, ROLES | {"covariates": list(named)}, float(not risk))
+
+
+def in_panel(seed, n=4000, visits=4):
+    """Kinks and a corner. Half of each covariate's variance is its unit's, and so is a further confounder."""
+    rng, unit = np.random.default_rng(seed), np.arange(n) // visits
+    (u, z, w, y), own = rng.standard_normal((4, n)), rng.standard_normal((6, n))[:, unit]
+    x, level = (own + rng.standard_normal((6, n))) / np.sqrt(2), np.sin(2 * own[0]) + own[1] ** 2 - 1
+    c = np.abs(x[0]) + x[1] * (x[2] > 0) + 1.5 * (x[3] > 0) * (x[4] > 0) - 1.2
+    named = {f"x{j + 1}": column for j, column in enumerate(x)}
+    a = rng.random(n) < special.expit(0.8 * u + 0.7 * c + 0.5 * level)
+    proxies = {"z": z + u - 0.7 * c + level, "w": w + u + 0.5 * c - level}
+    columns = {"y": y + a + u + 1.5 * c + 2 * level, "a": a, "unit": unit, **proxies, **named}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": list(named), "absorb": "unit"}, 1.0)
 
 
 def with_least_squares(data, **keywords):
@@ -66,6 +84,8 @@ DESIGNS = [
     TANGLED,
     replace(TANGLED, method="g-formula", keywords={}, runs=30),
     replace(RIPPLE, method="g-formula", keywords={}),
+    Design("g-formula", "a wave in a sum of three", partial(on_surface, hidden_wave), runs=30),
+    Design("g-formula", "kinks beside fixed effects", in_panel, runs=100),
     learned("logistic risk, a folded sum", partial(on_surface, folded_sum, risk=True), runs=30),
     *CURVED.at_sizes({50_000: 16}),
     *TANGLED.at_sizes({50_000: 12}),
