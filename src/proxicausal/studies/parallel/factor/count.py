@@ -53,7 +53,8 @@ class NestedFactorModels:
             position, problem = next(iter(residuals.unusable.items()))
             name = rows.layout.names("outcomes")[position]
             raise DataError(f"Outcome {name!r} {problem}, so it adds nothing. Leave it out.")
-        return cls(residuals, Spectrum.of(residuals.root), None if plain is rows else cls.of(plain, filling))
+        spectrum = Spectrum.of(residuals.root, residuals.df)
+        return cls(residuals, spectrum, None if plain is rows else cls.of(plain, filling))
 
     @classmethod
     def of_observed(cls, rows: Rows, given: int | None) -> "NestedFactorModels":

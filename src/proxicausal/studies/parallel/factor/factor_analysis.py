@@ -4,12 +4,13 @@ The root may be wider than long, and S is never formed: each step works in a thi
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from ....inference.rank import spare_moments
-from ....numerics.arrays import Array
+from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ..fixed_points import accelerate
 
 # Each variable keeps at least this share of its variance as noise, or one could become a factor by itself.
@@ -46,16 +47,26 @@ def _largest_eigenvalue(variables: int, df: float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """A root, with the eigenvalues of its correlation matrix in falling order and their left vectors."""
+    """A root, with the eigenvalues of its correlation matrix in falling order, their left vectors, and its `df`."""
 
     root: Array
     values: Array
     vectors: Array
+    df: float
 
     @classmethod
-    def of(cls, root: Array) -> "Spectrum":
+    def of(cls, root: Array, df: float = np.inf) -> "Spectrum":
         values, vectors = np.linalg.eigh(root @ root.T)
-        return cls(root, values[::-1], vectors[:, ::-1])
+        return cls(root, values[::-1], vectors[:, ::-1], df)
+
+    @cached_property
+    def unshared(self) -> Array | None:
+        """The share of each variable that the others do not predict, 1 / diag S⁻¹, if the rows can show it."""
+        p = self.root.shape[1]
+        if self.df < 2 * p or len(self.values) < p or self.values[p - 1] < COLLINEAR_SHARE:
+            return None
+        scaled = (self.vectors[:, :p] / self.values[:p]).T @ self.root
+        return np.asarray(np.maximum(1 / np.square(scaled).sum(axis=0), LEAST_NOISE))
 
 
 @dataclass(frozen=True)
@@ -91,7 +102,8 @@ class FactorModel:
             objective = np.sum(leading - 1 - np.log(leading)) - np.sum(log_noise + 1 / noise)
             return np.log(_unexplained(directions[:, :factors]))[None], np.array([objective])
 
-        start = np.log(_unexplained(directions[:, :factors]))[None]
+        # Among few variables, a late principal component is one variable's noise, and leads to a false peak.
+        start = np.log(_unexplained(directions[:, :factors]) if spectrum.unshared is None else spectrum.unshared)[None]
         tolerance = SETTLED if len(root) >= root.shape[1] else SETTLED_WIDE
         found, objective, moves = accelerate(step, start, lambda leap, _: leap.clip(np.log(LEAST_NOISE), 0), tolerance)
         return cls(directions, factors, np.exp(found[0]), float(objective[0]), bool(moves[0] < ON_A_RIDGE))
