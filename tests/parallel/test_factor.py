@@ -247,3 +247,23 @@ def test_the_middle_of_many_effects_is_not_taken_for_the_nulls():
             effects = fit(simulation.data).effects
             wrong += np.mean([simulation.truth["effects"][e.term] not in e.inference.confidence_set for e in effects])
     assert wrong / 30 < 0.1
+
+
+@pytest.mark.parametrize("seed", [100, 108, 114, 129])
+def test_a_faint_factor_is_fitted_in_place_of_one_outcomes_noise(seed):
+    result = fit(small_shifts(seed, n=4000, affected=0, third=0.15, outcomes=12).data, n_confounders=3)
+    assert result.diagnostics["hidden_factors"].p_value > 0.01
+
+
+def test_a_rival_set_of_nulls_that_another_clearly_beats_is_not_held(reference_data):
+    mice = pd.read_csv(reference_data("mice/micedata.csv"))
+    result = fit(mice, outcomes=list(mice.columns[1:38]), treatment="y")
+    table = result.tidy()
+    assert result.diagnostics["second_answer"].concern
+    assert ((table.conf_high - table.conf_low) / table.std_error).max() < 20
+
+
+def test_other_numbers_of_factors_are_shown_only_with_enough_nulls():
+    simulation = many_outcomes(2000, seed=704, outcomes=12, factors=3, affected=1, effect_size=0.5)
+    table = fit(simulation.data).tables["With other numbers of factors"]
+    assert (table.nulls >= table.factors).all()

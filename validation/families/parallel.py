@@ -212,9 +212,10 @@ TOO_WEAK, REVERSED, CONTINUUM = discrete("broken", 100, {
 (COVARIATES,) = discrete(
     "valid", 100, {"seven covariates": partial(with_noise_covariates, n=925, count=6)}, score=every_effect
 )
-FEW_SHIFTED, FAINT = factor("valid", 200, {
+FEW_SHIFTED, FAINT, HIDDEN_THIRD = factor("valid", 200, {
     "8 of 26 shifted a little": small_shifts,
     "the same, with a faint third factor": partial(small_shifts, n=4000, third=0.15),
+    "12 outcomes, a weak third factor": partial(small_shifts, n=1000, affected=2, third=0.3, outcomes=12),
 })  # fmt: skip
 # A majority of effects breaks the method's assumption, and small ones cannot always be seen to do so.
 MOST_SHIFTED, MAJORITY, FOLLOWING = factor("broken", 200, {
@@ -275,7 +276,10 @@ DESIGNS = [
         "a covariate on a curve": partial(ages_apart, method="factor"),
         "noise shared within 50 clinics": partial(small_shifts, shared=0.3),
     }),
-    *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 30}), FAINT,
+    *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 30}), FAINT, HIDDEN_THIRD,
+    *factor("weak", 100, {
+        "12 outcomes, a faint third factor": partial(small_shifts, n=4000, affected=2, third=0.15, outcomes=12),
+    }),
     *factor("weak", 200, {"12 of 30 with effects of 3 standard errors": {"affected": 12, "effect_size": 0.15}}),
     *factor("weak", 20, {"300 of 1,000 with half-size effects": {**WIDE, "affected": 300, "effect_size": 0.5}}),
     *MOST_SHIFTED.at_sizes({2000: 200, LARGE: 30}), MAJORITY, FOLLOWING,
@@ -293,7 +297,7 @@ ABLATIONS = [
     Ablation("further-levels", CONTINUUM),
     Ablation("many-slopes", COVARIATES),
     Ablation("level-matching", REVERSED),
-    Ablation("further-factors", FAINT),
+    Ablation("further-factors", HIDDEN_THIRD),
     Ablation("pooled-variances", *factor("valid", 100, {"100 outcomes of a lognormal dose": long_tailed_dose})),
     Ablation("identifying-nulls", MAJORITY),
     Ablation("false-nulls", *MOST_SHIFTED.at_sizes({3000: 200})),

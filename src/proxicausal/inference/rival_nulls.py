@@ -32,10 +32,14 @@ RIDGE = 1e-9
 
 @dataclass(frozen=True)
 class RivalNulls:
-    """The points on a second line. It is `better` if taking them for the nulls clearly raises the likelihood."""
+    """The points on a second line, and the `gain` in log-likelihood from taking them for the nulls."""
 
     members: Array
-    better: bool
+    gain: float
+
+    @property
+    def better(self) -> bool:
+        return self.gain > AS_GOOD
 
     @property
     def large(self) -> bool:
@@ -53,7 +57,7 @@ def rival_nulls(slopes: Array, loadings: Array, nulls: Array) -> list[RivalNulls
     weights, lines, likelihoods = _mixtures(slopes, loadings, np.vstack([nulls, starts]))
     members, gains = weights[1:] > 1 / 2, likelihoods[1:] - likelihoods[0]
     kept = (np.mean((lines[1:] - found) ** 2, axis=1) > APART**2) & (members.sum(axis=1) >= factors + LEAST_SPARE)
-    rivals = (RivalNulls(members[i], gains[i] > AS_GOOD) for i in np.flatnonzero(kept & (gains > -AS_GOOD)))
+    rivals = (RivalNulls(members[i], float(gains[i])) for i in np.flatnonzero(kept & (gains > -AS_GOOD)))
     return list({rival.members.tobytes(): rival for rival in rivals}.values())
 
 

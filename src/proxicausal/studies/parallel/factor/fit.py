@@ -194,6 +194,8 @@ def _across_factors(own: Shift, reported: Array, named: bool, fdr: float) -> pd.
     records = []
     for factors in range(max(model.factors - 1, 1), min(model.factors + 2, most) + 1):
         found = own if factors == model.factors else own.with_factors(factors, named)
+        if found.spare < 0:  # too few nulls are left to fix δ
+            continue
         discoveries = np.sum(_q_values(found.p_values()[reported]) <= fdr)
         move = np.median(np.nan_to_num(np.abs(found.estimates[0] - estimates) / std_errors))
         records.append((factors, int(found.nulls.sum()), int(discoveries), move))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ....inference.rank import RankPolicy, choose_rank
-from ....inference.rival_nulls import rival_nulls
+from ....inference.rival_nulls import AS_GOOD, rival_nulls
 from ....results import Diagnostic
 from ....results.wording import number, p_equals, plural
 from ....safeguards import Answer, Finding, Refit, Refuse, Safeguard, Union
@@ -125,7 +125,8 @@ class IdentifyingNulls(Safeguard[SparseEffectsFit]):
             if count >= needed:
                 verdict += f" But {doubt}." if (doubt := _no_majority(shift)) else ""
             if count < needed or doubt:
-                problem = f"too few outcomes look unaffected. {verdict} Name those known to be so in null_outcomes."
+                lead = "too few outcomes look unaffected" if count < needed else "no majority is clearly unaffected"
+                problem = f"{lead}. {verdict} Name those known to be so in null_outcomes."
         verdict += f" Some may have small effects ({p_equals(p_value)})." * (p_value < SUSPICION_LEVEL)
         diagnostic = replace(diagnostic, verdict=verdict, concern=bool(problem) or (named and p_value < MISFIT_LEVEL))
         return Finding(diagnostic, Refuse(f"The effects are not identified: {problem}") if problem else None)
@@ -204,11 +205,11 @@ def _second_answers(shift: Shift) -> list[Shift]:
     points = np.argsort(np.abs(problem.slopes))[:: math.ceil(len(shift.nulls) / SCORED_POINTS)]
     found = rival_nulls(problem.slopes[points] / scale, problem.loadings[points] / scale, shift.nulls[points])
     doubted = any(each.better for each in found) or shift.disagreement[1] < SUSPICION_LEVEL
-    return [
-        replace(shift, nulls=np.isin(np.arange(len(shift.nulls)), points[each.members]))
-        for each in found
-        if (each.large and each.members.sum() >= len(shift.delta) + RIVAL_SPARE) or (doubted and not many)
-    ]
+    if many or not doubted:
+        found = [each for each in found if each.large and each.members.sum() >= len(shift.delta) + RIVAL_SPARE]
+    # One that another clearly beats is ruled out. It is often a few points, whose line is wild beyond them.
+    best = [each for each in found if all(each.gain > other.gain - AS_GOOD for other in found)]
+    return [replace(shift, nulls=np.isin(np.arange(len(shift.nulls)), points[each.members])) for each in best]
 
 
 @dataclass(frozen=True)
