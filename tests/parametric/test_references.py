@@ -132,7 +132,9 @@ def test_haematocrit_cannot_be_balanced_but_the_nearest_weights_answer(rhc, meth
     assert main(found).estimate == pytest.approx(
         main(rhc(**call | {"method": "g-formula"})).estimate, abs=main(found).std_error
     )
-    assert rhc(method=method, estimand=estimand, **ALL_FOUR).confidence_set.bounded
+    # Among the treated, the second factor's F is under 3, which bounds nothing.
+    counted = rhc(**call | {"n_confounders": None if estimand == "ate" else 1})
+    assert counted.confidence_set.bounded
 
 
 @pytest.mark.parametrize(("interactions", "expected"), [(False, (0.118045, 0.102588)), (True, (0.161142, 0.069218))])
