@@ -261,3 +261,10 @@ def test_nor_is_it_a_difference_between_subgroups():
         return pc.proximal(data, **ROLES, by="high").heterogeneity().p_value < 0.05
 
     assert sum(map(rejects, range(12))) <= 2
+
+
+def test_a_network_serves_a_few_hundred_rows():
+    data, roles = on_surface(lambda x: np.sin(x[0] * x[1]) + 1.5 * np.cos(x[2] + x[3] + x[4]), 450)
+    oracle = main(pc.proximal(data, **ROLES, covariates="c", safeguards="none"))
+    found = main(pc.proximal(data, **roles, method="learned"))
+    assert found.estimate == pytest.approx(oracle.estimate, abs=1.5 * oracle.std_error)

@@ -38,7 +38,7 @@ FIRST_STEPS, LATER_STEPS, LAST_STEPS = 15, 10, 4
 # A trial network has these units and steps. Noise lowers its χ² by about 1 a weight, and seldom by the last number.
 TRIAL_INPUTS, TRIAL_UNITS, TRIAL_STEPS, CLEAR_GAIN = (3, 6), (8, 4), 8, 1.7
 # A network is fitted on up to this many times the screening's sample, and needs this many rows.
-LARGER_SAMPLE, FEWEST_ROWS = 5, 500
+LARGER_SAMPLE, FEWEST_ROWS = 5, 200
 
 
 @dataclass(frozen=True)
