@@ -17,7 +17,7 @@ test: $(VENV)/.has-test
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-validate: $(VENV)/.has-test
+validate: $(VENV)/.has-bench
 	$(BIN)/python -m validation $(ARGS)
 
 real: $(VENV)/.has-bench

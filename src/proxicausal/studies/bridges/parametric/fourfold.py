@@ -160,7 +160,7 @@ def _settled(space: Space, tables: Tables) -> tuple[Tables, Array]:
     narrow = np.column_stack([unit[0], unit[:, :size] @ tables.index, curves[:, 0]])
     if rows.reduce(tables.cells).min() < LEAST_ROWS * wide.shape[1]:
         raise NotIdentifiedError("The tables of the outcome and its proxy are too sparse.")
-    last, share, origin, direction = np.inf, 1.0, 0.0, 0.0
+    last, share = np.inf, 1.0
     for step in range(MOST_STEPS):
         gram = rows.reduce(tables.gram, len(unit)) / rows.n
         model = np.hstack([_fitted(gram, unit[:, -3:-1], wide), _fitted(gram, unit[:, -1:], narrow)])
@@ -169,7 +169,7 @@ def _settled(space: Space, tables: Tables) -> tuple[Tables, Array]:
         move = np.vecdot(change.T, change.T @ gram)[:2].max() / gram[0, 0]
         if step and move < SETTLED**2:
             return tables, gram
-        if move < last:
+        if not step or move < last:
             last, origin, direction = move, current, change
         else:  # a step overshoots where a cell is far more common than the model says
             last, share = 2 * last, share / 2
