@@ -83,6 +83,7 @@ DESIGNS = [
     replace(CURVED, method="g-formula", keywords={}),
     TANGLED,
     replace(TANGLED, method="g-formula", keywords={}, runs=30),
+    RIPPLE,
     replace(RIPPLE, method="g-formula", keywords={}),
     Design("g-formula", "a wave in a sum of three", partial(on_surface, hidden_wave), runs=30),
     Design("g-formula", "kinks beside fixed effects", in_panel, runs=100),
@@ -91,7 +92,6 @@ DESIGNS = [
     *TANGLED.at_sizes({50_000: 12}),
 ]
 ABLATIONS = [
-    Ablation("learner-bias", RIPPLE),
     Ablation("shared-misfit", CHECKS),
     Ablation(
         "second-learner",

@@ -21,7 +21,7 @@ from ..linear.shared_misfit import SharedMisfit
 from ..linear.sparse_levels import SparseLevels
 from ..question import Question
 from .conditional import conditional_effects
-from .safeguards import LearnerBias, SecondLearner
+from .safeguards import SecondLearner
 from .scores import Scorer
 
 # The screen pairs all covariates.
@@ -48,7 +48,7 @@ class Learned(LinearMethod):
     honours = ("estimand", "by", "effect_modifiers", "contrast", "scale", "n_confounders")
     safeguards = (
         *(SecondLearner(), SparseLevels(), *INTERVALS, HiddenFactors(), Overidentification()),
-        *(CurvedDose(), Ladder(), LearnerBias(), SharedMisfit(), Overlap()),
+        *(CurvedDose(), Ladder(), SharedMisfit(), Overlap()),
     )
 
     learner: Any = None

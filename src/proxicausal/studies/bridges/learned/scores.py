@@ -28,8 +28,6 @@ from ....numerics.newton import newton
 from ..sieve import MULTIPLIER
 from .learners import FOLDS, Learner, Values, cross_fit, cross_fit_regressor, remembered
 
-# The name of the scores that the last stage of the own learner adds.
-SURFACE = "scores of the surface"
 # With a ridge, a surface can have twice the landmarks of one that is fitted freely.
 LANDMARKS = 200
 # A propensity is kept above its arm's share times the first number, or the second over the root of the arm's
@@ -132,7 +130,7 @@ class Scorer:
         plain, with_surface = np.hsplit(levels(self.sample), 2)
         if np.allclose(plain, with_surface):
             return rows
-        return self._adding(rows, SURFACE, partial(_columns, levels, slice(width, None)))
+        return self._adding(rows, "scores of the surface", partial(_columns, levels, slice(width, None)))
 
     @property
     def _width(self) -> int:

@@ -6,7 +6,6 @@ import numpy as np
 
 from ....data import Derived
 from ....features.misfit import SLIGHT_MOVE
-from ....numerics.arrays import Array
 from ....results import Diagnostic
 from ....results.wording import number
 from ....safeguards import Answer, Finding, Safeguard, Union
@@ -34,13 +33,9 @@ class SharedMisfit(Safeguard[LinearFit]):
         shift[:, 1 : 1 + len(misfit.bias)] = -misfit.bias / SHOWN
         # The bias is one of the differences, so the mean outcome at the observed treatments stays.
         shift[:, 0] = -shift[:, 1:] @ (fit.factors.gram[0] @ fit.factors.forms("treatment"))
-        moved, bias = Moved(fit, shift.ravel()), -main_move(fit, shift.ravel())
+        moved = Moved(fit, shift.ravel())
+        before, after = (fit.averages.main_difference(each.estimates) for each in (fit, moved))
+        bias = float(before.values[0] - after.values[0])
         trigger = f"rows with like covariates have like residuals, which may mean a bias of {number(bias)}"
         diagnostic = Diagnostic("misfit", misfit.statistic, np.nan, f"{trigger.capitalize()}.", misfit.size > 1)
         return Finding(diagnostic, Union(lambda: [moved]), trigger, "The interval allows for it.")
-
-
-def main_move(fit: LinearFit, shift: Array) -> float:
-    """What a `shift` of the averages adds to the first contrast, as a difference."""
-    before, after = (fit.averages.main_difference(each.estimates) for each in (fit, Moved(fit, shift)))
-    return float(after.values[0] - before.values[0])
