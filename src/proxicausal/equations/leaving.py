@@ -11,7 +11,8 @@ from scipy import special
 from ..data import Block
 from ..data.cohort import DIED, LAST, LEFT, Cohort, Remaining
 from ..data.reweighting import reweighted
-from ..features.curves import MOST_KNOTS, ROWS_A_COEFFICIENT, numeric_covariates
+from ..features.curvature import numeric_covariates
+from ..features.curves import MOST_KNOTS, ROWS_A_COEFFICIENT
 from ..features.splines import AdditiveBlock, fit_splines
 from ..numerics.arrays import Array, row_products, weighted_gram
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from ..data import Layout, Rows
-from ..features.curves import SCREENED, Curvature, with_curves
+from ..features.curvature import Curvature
+from ..features.curves import SCREENED, with_curves
 from ..results import Diagnostic
 from ..results.wording import in_words, p_equals, plural
 from .answer import Answer, Fit

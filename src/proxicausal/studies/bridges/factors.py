@@ -9,7 +9,7 @@ import numpy as np
 from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
-from ...features.curves import Curvature, common_covariates, numeric_covariates
+from ...features.curvature import Curvature, common_covariates, numeric_covariates
 from ...inference.rank import ChiSquare
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand

@@ -14,7 +14,7 @@ import numpy as np
 from ...data import Block, Columns, Data, Role, Rows, TableKeywords
 from ...equations.m_estimation import Predictor, Quantities, solve_linear, summed
 from ...errors import DataError
-from ...features.curves import Curvature
+from ...features.curvature import Curvature
 from ...features.splines import fit_splines
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...data import Rows
-from ...features.curves import Curvature
+from ...features.curvature import Curvature
 from ...results import Diagnostic
 from ...results.estimand import Estimand, arm_pairs, dose_pair
 from ...safeguards import Answer, Finding, Unbounded

@@ -4,7 +4,8 @@ from typing import Unpack
 
 from ...data import Columns, Data, Role, TableKeywords, columns_of, listing, prepare
 from ...errors import DataError
-from ...features.curves import Curvature, with_curves
+from ...features.curvature import Curvature
+from ...features.curves import with_curves
 from ...safeguards import SafeguardNames
 from ..calls import Methods, study
 from .methods import CurvesFirst, SelectionMethod

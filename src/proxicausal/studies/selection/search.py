@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...data import Rows
-from ...features.curves import Curvature
+from ...features.curvature import Curvature
 from ...inference.estimates import Estimates
 from ...inference.intervals import Inference
 from ...numerics.arrays import Array

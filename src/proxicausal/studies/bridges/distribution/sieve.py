@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ....data import Rows, SampleSummary, Variable
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.estimates import Estimates, FirstStage
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array

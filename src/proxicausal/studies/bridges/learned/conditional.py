@@ -19,7 +19,8 @@ from scipy import linalg, special
 from ....data import Block, Derived, Layout, Role, Rows, without_copies
 from ....equations.iv import LinearIV
 from ....errors import DataError, NotIdentifiedError
-from ....features.curves import MOST_KNOTS, numeric_covariates, score_discounts
+from ....features.curvature import numeric_covariates
+from ....features.curves import MOST_KNOTS, score_discounts
 from ....features.screening import effective_rows, screening_sample
 from ....features.splines import AdditiveBlock, fit_splines
 from ....inference.estimates import Estimates

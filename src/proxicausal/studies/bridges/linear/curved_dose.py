@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ....data import Block, Derived, Rows, Variable
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....features.splines import AdditiveBlock, Heap, splines_and_heaps
 from ....numerics.arrays import Array, forms_beyond, residual_forms
 from ....results.wording import p_equals

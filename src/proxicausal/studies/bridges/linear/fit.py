@@ -10,7 +10,7 @@ import numpy as np
 
 from ....data import Rows
 from ....equations.iv import IVInference, LinearIV
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare

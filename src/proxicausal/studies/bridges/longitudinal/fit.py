@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ....data import Layout, Rows
-from ....features.curves import Curvature, with_curves
+from ....features.curvature import Curvature
+from ....features.curves import with_curves
 from ....results.wording import in_words
 from ....safeguards import Refit
 from ....safeguards.curved_covariates import CurvedCovariates

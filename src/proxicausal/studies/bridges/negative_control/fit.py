@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ....data import Rows
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.intervals import ConfidenceSet, Inference, wald_test
 from ....inference.rank import ChiSquare
 from ....inference.tails import cauchy_combination

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....data import Block, Rows, Variable
 from ....errors import DataError
-from ....features.curves import Curvature, common_covariates, numeric_covariates
+from ....features.curvature import Curvature, common_covariates, numeric_covariates
 from ....inference.estimates import Estimates
 from ....numerics.arrays import COLLINEAR_SHARE, Array, independent_columns, residual_forms
 

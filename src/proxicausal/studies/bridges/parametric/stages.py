@@ -9,7 +9,7 @@ import numpy as np
 
 from ....data import Block
 from ....equations.m_estimation import Quantities, RowValues, Solution
-from ....features.curves import Curvature, common_covariates, numeric_covariates
+from ....features.curvature import Curvature, common_covariates, numeric_covariates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array, residual_forms
 from ....results import Effect

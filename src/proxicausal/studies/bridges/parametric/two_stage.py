@@ -11,7 +11,7 @@ import pandas as pd
 from ....data import listing
 from ....equations.m_estimation import Quantities, Solution, chained, stacked_estimates, summed
 from ....errors import NotIdentifiedError
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms

@@ -5,7 +5,8 @@ from typing import Unpack
 
 from ....data import Columns, Data, Role, TableKeywords, as_names, columns_of, prepare
 from ....errors import DataError
-from ....features.curves import Curvature, with_curves
+from ....features.curvature import Curvature
+from ....features.curves import with_curves
 from ....results.estimand import Contrast, check_scale, check_treatment
 from ....safeguards import SafeguardNames, Safeguards
 from ....safeguards.curved_covariates import CurvedCovariates

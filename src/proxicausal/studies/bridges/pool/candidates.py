@@ -10,7 +10,7 @@ from scipy import linalg, special
 
 from ....data import Block, Rows
 from ....equations.links import BENDS, FAINT_Z, TESTED_BENDS, BentColumns, Links
-from ....features.curves import CURVE_LEVEL
+from ....features.curvature import CURVE_LEVEL
 from ....numerics.arrays import Array, orthonormal_forms, residual_forms
 
 ROLES = ("covariates", "candidates", "treatment", "outcome")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from ....errors import NotIdentifiedError
-from ....features.curves import CURVE_LEVEL
+from ....features.curvature import CURVE_LEVEL
 from ....numerics.arrays import COLLINEAR_SHARE, Array, weighted_gram
 from ....numerics.newton import newton
 from ....numerics.tables import reciprocal

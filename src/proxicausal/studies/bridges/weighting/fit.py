@@ -12,7 +12,7 @@ import numpy as np
 from ....data import Block, level_text, listing
 from ....equations.m_estimation import Predictor, Quantities, means
 from ....errors import NotIdentifiedError
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.estimates import Estimates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array

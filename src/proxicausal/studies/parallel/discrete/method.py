@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from ....data import Rows, Variable, level_text, listing
 from ....errors import DataError, NotIdentifiedError
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....results import Diagnostic, Diagnostics
 from ....results.wording import p_equals
 from ....safeguards.curved_covariates import CurvedCovariates

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....data import Layout, Rows, level_text
 from ....errors import DataError
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....numerics.arrays import Array
 from ....results import Diagnostics
 from ....results.estimand import arm_pairs

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ....data import Layout, Rows
 from ....errors import DataError, NotIdentifiedError
-from ....features.curves import Curvature
+from ....features.curvature import Curvature
 from ....inference.intervals import Inference
 from ....results import Diagnostics, Effect
 from ....results.wording import in_words, reasons, with_interval
