@@ -29,6 +29,7 @@ from ...results.wording import plural
 from ...safeguards.ladder import Floors
 from ...safeguards.weak_proxies import STRONG_F
 from .factors import ROLES, SIDES, Factors
+from .modifiers import modifying_indices
 
 # A bend's first stage falls as a power of the factor's, so those of later factors are never usable.
 CURVED_FACTORS = 2
@@ -106,14 +107,19 @@ class Sieve:
 
     @classmethod
     def of(cls, factors: Factors, rank: int, along_line: bool = False, by: Sequence[str] = ()) -> "Sieve | None":
-        """One pass, for the knots and the heaps; `None` where there are no further terms.
+        """Two passes, for the modifiers and then the knots and the heaps; `None` where there are no further terms.
 
         `along_line` also bends the line's own value, covariates and all, as the bridge of 1{Y ≤ t} does.
         Each subgroup of the `by` columns gets a slope of its own, if it is large enough to fix one.
         """
         rows, groups = factors.rows, np.hstack([_subgroup_forms(factors, by), _named(factors, [MULTIPLIER])])
         forms = _score_forms(factors, min(rank, CURVED_FACTORS), groups)
-        multipliers = _RoleScores.of(factors, "covariates", np.hstack([groups, forms["covariates"]]), False)
+        standing = np.hstack([groups, forms["covariates"]])
+        first, *later = modifying_indices(factors, *(forms[role] for role in SIDES), standing)
+        multipliers = [
+            _RoleScores.of(factors, "covariates", each, False) for each in (np.hstack([standing, first]), *later)
+        ]
+        forms["covariates"] = np.hstack([forms["covariates"], first, *later])
         if along_line := along_line and forms["covariates"].size > 0:
             lines = zip(SIDES, _line(factors, rank), strict=True)
             forms |= {role: np.hstack([forms[role], line]) for role, line in lines}
@@ -123,7 +129,7 @@ class Sieve:
         )
         owners = {part.name: role for role in SIDES for part, _ in rows.layout.parts[role]}
         heaps = {role: [h for h in found if h.share >= LEAST_HEAP and owners[h.name] == role] for role in SIDES}
-        ends = np.cumsum([0, *(each.forms.shape[1] for each in scores.values())])
+        ends = np.cumsum([0, *(each.width for each in scores.values())])
         parts = {}
         for (role, own), start, end in zip(scores.items(), ends, ends[1:], strict=False):
             for_proxies = () if role == "covariates" else (multipliers, heaps[role])
@@ -137,7 +143,7 @@ class Sieve:
             return None
         directions = factors.directions[:, :rank]
         floors = _hidden_share(rows, directions, heaps["outcome_proxies"]), float(factors.variates[2][0])
-        return cls(rows.adding(**parts), directions, multipliers.forms.shape[1], 1 + along_line, *floors)
+        return cls(rows.adding(**parts), directions, sum(each.width for each in multipliers), 1 + along_line, *floors)
 
     def floors(self, rungs: Sequence[Rung]) -> Floors:
         expected = self.rows.effective_n * (self.correlation**2 / 2) ** 2
@@ -273,31 +279,35 @@ class _RoleScores:
         spreads = np.sqrt(np.vecdot(centred.T, centred.T @ factors.gram)).clip(np.finfo(float).tiny)
         return cls(roles, np.vstack([centred[:1], factors.forms(*roles).T @ centred]) / spreads)
 
+    @property
+    def width(self) -> int:
+        return int(self.forms.shape[1])
+
     def __call__(self, block: Block) -> Array:
         return (self.forms.T @ block.matrix(*self.roles).T).T
 
 
 @dataclass(frozen=True, eq=False)
 class _FurtherTerms:
-    """The first score's products with the covariates' `indices`, each score's bends, and the scores' products.
+    """Each score's products with its own `indices` of the covariates, each score's bends, and the scores' products.
 
     Last comes a step at each of the `heaps`.
     """
 
     scores: _RoleScores
     splines: AdditiveBlock
-    indices: _RoleScores | None = None
+    indices: Sequence[_RoleScores] = ()
     heaps: Sequence[Heap] = ()
 
     @cached_property
     def size(self) -> int:
         count = self.splines.width
-        products = (self.indices.forms.shape[1] if self.indices else 0) + count * (count - 1) // 2
+        products = sum(each.width for each in self.indices) + count * (count - 1) // 2
         return products + self.splines.size - count + len(self.heaps)
 
     def __call__(self, block: Block) -> Array:
         scores = self.scores(block)
-        products = [self.indices(block).T * scores[:, 0]] if self.indices else []
+        products = [each(block).T * score for each, score in zip(self.indices, scores.T, strict=False) if each.width]
         pairs = [first * second for first, second in combinations(scores.T, 2)]
         steps = [heap.step(block.column(heap.name)) for heap in self.heaps]
         return np.vstack([*products, self.splines.bends(scores).T, *pairs, *steps]).T
