@@ -11,7 +11,7 @@ from ..numerics.arrays import Array, residual_forms
 from .covariate_terms import CovariateTerms
 from .curvature import Pair, design_effects
 from .misfit import SLIGHT_MOVE, Misfit, with_networks
-from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, residuals, screening_sample
+from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, least_squares, residuals, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
 
 # Further knots change a smooth curve by less than its noise at a million rows.
@@ -136,11 +136,13 @@ def _deciding(sample: Block, net: Array, targets: Array) -> Array:
 
 
 def _move(given: CovariateScreen, targets: Array, further: Array) -> float:
-    """How far some `further` terms move a pilot's effects, in standard errors."""
-    sample, net = given.sample, given.net(targets)
-    before, after = (PooledBridge.of(sample, each) for each in (net, residuals(sample, given.net(further), net)))
-    change = (after.residual - before.residual)[: len(after.errors), 0]
-    return float(np.max(np.abs(change) / after.errors.clip(np.finfo(float).tiny)))
+    """How far some `further` terms move a pilot's effects, in standard errors: alone, or in products with W."""
+    sample, net, further = given.sample, given.net(targets), given.net(further)
+    before, after = (PooledBridge.of(sample, each) for each in (net, residuals(sample, further, net)))
+    alone = (after.residual - before.residual)[: len(after.errors), 0]
+    slopes = further @ least_squares(sample, further, (net @ after.residual) * (net @ after.instrument))
+    in_products = sample.sum((net @ after.leverage) * (net @ after.score) * slopes) / sample.weight.sum()
+    return float(np.max(np.abs([alone, in_products]) / after.errors.clip(np.finfo(float).tiny)))
 
 
 def _products(pairs: Array, block: Block) -> Array:

@@ -367,12 +367,14 @@ class PooledBridge:
     Attributes:
         residual: Its form, whose part in the treatment is minus the effects.
         instrument: That of Z's leading direction.
+        score: That of W's, scaled to covary with it by 1; zero if Z does not predict it clearly.
         leverage: The forms whose products with the residual are the effects' influence.
         errors: The effects' standard errors, were the residual an outcome.
     """
 
     residual: Array
     instrument: Array
+    score: Array
     leverage: Array
     errors: Array
 
@@ -393,7 +395,7 @@ class PooledBridge:
         residual = y - of_w[:, :count] @ (of_z[:, :count].T @ gram @ y / correlations[:count, None])
         leverage = a @ inverse + of_z[:, :count] / correlations[:count] @ (a.T @ of_w[:, :count]).T
         errors = np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows)
-        return cls(residual, of_z[:, :1], leverage, errors)
+        return cls(residual, of_z[:, :1], of_w[:, :1] / correlations[0] if count else 0 * residual, leverage, errors)
 
 
 def whitener(sample: Block, centred: Array) -> Array:
