@@ -24,10 +24,44 @@ COMMON_SHARE = 0.05
 TRIPLE_REACH = 2
 # Rows are chosen by the digits of their covariates' sum beyond this factor, so their order does not matter.
 DIGITS = 1000 * np.pi
-# Products are many, so they are tried on the first outcome and the last column of the treatment alone.
-_PRODUCT_RESIDUALS = [1, -1]
 
 Pair: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """The forms of residuals given the covariates.
+
+    The first outcome's is also multiplied by the treatment's, to find a curve that has opposite signs in two arms;
+    and by any `instrument`, to find one along which a bridge's slope varies.
+    """
+
+    outcomes: Array
+    treatment: Array
+    instrument: Array
+
+    @classmethod
+    def of(cls, outcomes: Array, treatment: Array | None = None, instrument: Array | None = None) -> "Residuals":
+        return cls(outcomes, *(outcomes[:, :0] if each is None else each for each in (treatment, instrument)))
+
+    @property
+    def count(self) -> int:
+        return sum(each.shape[1] for each in (self.outcomes, self.treatment[:, :1], self.instrument, self.treatment))
+
+    @property
+    def in_products(self) -> Array:
+        """Products are many, so they are tried on few: the first outcome's, that with the instrument, and the last."""
+        with_instrument = self.count - self.treatment.shape[1] - 1
+        return np.array([0, *[with_instrument] * self.instrument.shape[1], self.count - 1])
+
+    def after(self, columns: int) -> "Residuals":
+        """As forms in features that begin with so many other columns."""
+        return Residuals(*(np.pad(forms, ((columns, 0), (0, 0))) for forms in vars(self).values()))
+
+    def __call__(self, matrix: Array) -> Array:
+        """1, the outcomes', their products, and the treatment's; one row each, as `matrix` has."""
+        own, imbalance, instrument = (forms.T @ matrix for forms in vars(self).values())
+        return np.vstack([matrix[:1], own, own[0] * imbalance[:1], own[0] * instrument, imbalance])
 
 
 @dataclass(frozen=True)
@@ -59,38 +93,35 @@ class Curvature:
         rows: Rows,
         features: Callable[[Block], Array],
         candidates: Mapping[int, Variable],
-        outcomes: Array,
-        treatment: Array | None = None,
+        residuals: Residuals,
         multiplied: Sequence[int] = (),
     ) -> "Curvature | None":
         """One pass, or `None` without candidates.
 
         `candidates` are numbers by their positions among the `features`, whose first is 1, and
         `multiplied` are the positions whose products are tried.
-        `outcomes` and `treatment` are the forms of residuals given the covariates.
         """
         if not candidates and len(multiplied) < 2:
             return None
-        treatment = outcomes[:, :0] if treatment is None else treatment
         if isinstance(features, Net):  # the bends are those of the columns themselves, and only the residuals are net
-            outcomes, treatment = (np.vstack([np.zeros_like(forms), forms]) for forms in (outcomes, treatment))
-            features = features.beside_raw
+            residuals, features = residuals.after(len(residuals.outcomes)), features.beside_raw
+        treatment, tried = residuals.treatment, residuals.in_products
         crosses, squares, gram, of_products, *of_triples = rows.reduce(
-            partial(_sums, features, list(candidates), list(multiplied), outcomes, treatment, SAMPLE_ROWS / rows.n)
+            partial(_sums, features, list(candidates), list(multiplied), residuals, SAMPLE_ROWS / rows.n)
         )
-        inflations, share = design_effects(rows, features, [*candidates, *multiplied], outcomes, treatment)
+        inflations, share = design_effects(rows, features, [*candidates, *multiplied], residuals)
         of_bends, of_factors = np.split(inflations, [len(candidates)])
         sizes = rows.effective_n / (1 + np.outer(of_bends - 1, share))
         bends = _Wanted.of(_explained(crosses, squares, gram), sizes, 2, treatment.shape[1])
         first, second = np.triu_indices(len(multiplied), 1)
         spreads, *moments = of_products[:, first, second].astype(float)
-        scales = np.outer(spreads, np.diag(gram)[_PRODUCT_RESIDUALS]).clip(np.finfo(float).tiny)
+        scales = np.outer(spreads, np.diag(gram)[1 + tried]).clip(np.finfo(float).tiny)
         of_pairs = np.minimum(of_factors[first], of_factors[second])
-        sizes = rows.effective_n / (1 + np.outer(of_pairs - 1, share[[0, -1]]))
+        sizes = rows.effective_n / (1 + np.outer(of_pairs - 1, share[tried]))
         pairs = _Wanted.of(np.square(moments).T / scales, sizes, 1, min(treatment.shape[1], 1))
         if of_triples and of_triples[-1] and not bends.terms and not pairs.terms:
             sums, variances, weight = of_triples
-            sizes = np.repeat(sizes, len(multiplied), axis=0) * weight / gram[0, 0]
+            sizes = np.repeat(sizes[:, [0, -1]], len(multiplied), axis=0) * weight / gram[0, 0]
             explained = sums**2 / (weight * variances).clip(np.finfo(float).eps)
             triples = _Wanted.of(explained, sizes, 1, min(treatment.shape[1], 1))
             if triples.terms:
@@ -114,7 +145,7 @@ class Curvature:
         gram = rows.role_gram(*read)
         unit, ends = np.eye(len(gram)), 1 + np.cumsum([rows.layout.width(role) for role in read])
         residuals = [residual_forms(gram, unit[:, start:end], unit[:, :start]) for start, end in pairwise(ends)]
-        return cls.of(rows, lambda block: block.matrix(*read), numeric, np.hstack(residuals))
+        return cls.of(rows, lambda block: block.matrix(*read), numeric, Residuals.of(np.hstack(residuals)))
 
     def names(self, layout: Layout) -> list[str]:
         labels = layout.labels("covariates") if self.products else []
@@ -145,27 +176,21 @@ class _Wanted:
 
 
 def design_effects(
-    rows: Rows, features: Callable[[Block], Array], positions: list[int], outcomes: Array, treatment: Array
+    rows: Rows, features: Callable[[Block], Array], positions: list[int], residuals: Residuals
 ) -> tuple[Array, Array]:
     """For Moulton's (1986) factor: each column's design effect, and each residual's correlation within clusters."""
-    count = outcomes.shape[1] + min(treatment.shape[1], 1) + treatment.shape[1]
+    count = residuals.count
     if not rows.sampling.clustered:
         return np.ones(len(positions)), np.zeros(count)
 
     def columns(block: Block) -> Array:
         matrix = features(block).T
-        return np.vstack([matrix[positions], _residuals(matrix, outcomes, treatment)[1:]]).T
+        return np.vstack([matrix[positions], residuals(matrix)[1:]]).T
 
     centres = rows.mean(columns)
     effects = np.array(rows.sampling.clear_design_effects(rows, lambda block: columns(block) - centres, len(centres)))
     within = (effects[-count:] - 1) / max(rows.effective_n / rows.units - 1, 1)
     return effects[:-count], within.clip(0, 1)
-
-
-def _residuals(matrix: Array, outcomes: Array, treatment: Array) -> Array:
-    """1, the outcomes', and the treatment's. Their product finds a curve that has opposite signs in two arms."""
-    own, imbalance = outcomes.T @ matrix, treatment.T @ matrix
-    return np.vstack([matrix[:1], own, *(own[0] * imbalance[:1]), imbalance])
 
 
 def common_covariates(layout: Layout) -> list[int]:
@@ -191,17 +216,16 @@ def _sums(
     features: Callable[[Block], Array],
     positions: list[int],
     multiplied: list[int],
-    outcomes: Array,
-    treatment: Array,
+    forms: Residuals,
     share: float,
     block: Block,
 ) -> tuple[Array, ...]:
     """Of the bends with (1, the residuals), and with (x, each other); of the residuals; and of the products.
 
-    Products of three are summed over about `share` of the rows.
+    Products of three are summed over about `share` of the rows, with the first residual and the last.
     """
     matrix = features(block).T
-    residuals = _residuals(matrix, outcomes, treatment)
+    residuals = forms(matrix)
     # Single precision halves the time, and a block's sums need few digits.
     x, single = _in_single(matrix, positions), residuals.T.astype(np.float32)
     terms = np.abs(x), x.clip(-1, 1), x
@@ -212,14 +236,14 @@ def _sums(
     scaled, squared = x * block.weight.astype(np.float32) if block.weighted else x, x * x
     products = [
         (scaled * x if block.weighted else squared) @ squared.T,
-        *((scaled * single[:, j]) @ x.T for j in _PRODUCT_RESIDUALS),
+        *((scaled * single[:, j]) @ x.T for j in 1 + forms.in_products),
     ]
     sums = crosses, squares, block.gram(residuals.T), np.array(products)
     if not 1 < len(multiplied) <= MOST_SEARCHED:
         return sums
     places = DIGITS * np.bincount(multiplied, minlength=len(matrix)) @ matrix + np.sqrt(0.5)
     own = np.flatnonzero(places - np.floor(places) < share)
-    return *sums, *_triple_sums(x.take(own, axis=1), single[own].T[_PRODUCT_RESIDUALS], block.weight[own])
+    return *sums, *_triple_sums(x.take(own, axis=1), single[own].T[[1, -1]], block.weight[own])
 
 
 def _triple_sums(x: Array, residuals: Array, weight: Array) -> tuple[Array, Array, Array]:

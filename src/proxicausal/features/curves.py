@@ -9,7 +9,7 @@ import numpy as np
 from ..data import Block, Derived, Layout, Role, Rows, Variable, without_copies
 from ..numerics.arrays import Array, residual_forms
 from .covariate_terms import CovariateTerms
-from .curvature import Pair, design_effects
+from .curvature import Pair, Residuals, design_effects
 from .misfit import SLIGHT_MOVE, Misfit, with_networks
 from .screening import BRIDGE_ROLES, CovariateScreen, PooledBridge, least_squares, residuals, screening_sample
 from .splines import KNOT_LEVELS, AdditiveBlock, fit_splines
@@ -77,7 +77,7 @@ def score_discounts(rows: Rows) -> Array:
     gram = rows.role_gram(*roles)
     given, targets = np.hsplit(np.eye(len(gram)), [1 + width])
     left = residual_forms(gram, targets, given)
-    own, shares = design_effects(rows, lambda block: block.matrix(*roles), [*range(1, 1 + width)], left, left[:, :0])
+    own, shares = design_effects(rows, lambda block: block.matrix(*roles), [*range(1, 1 + width)], Residuals.of(left))
     return 1 + (own - 1) * shares.max()
 
 
@@ -100,8 +100,9 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: in
     targets_of = _without_fixed_effects(rows)
     targets, first = targets_of(sample), given.values.shape[1]
     screen, misfit = given.fitted_to(targets, treatments), None
+    if bridged := tuple(target_roles(layout)) == BRIDGE_ROLES and all(map(layout.width, BRIDGE_ROLES)):
+        screen = screen.extended_for_slopes(targets)
     found = screen.values.shape[1] - first
-    bridged = tuple(target_roles(layout)) == BRIDGE_ROLES and all(map(layout.width, BRIDGE_ROLES))
     if bridged:
         screen, misfit = with_networks(rows, screen, targets_of)
     further = screen.values[:, first:]
@@ -131,8 +132,9 @@ def _without_fixed_effects(rows: Rows) -> Callable[[Block], Array]:
 
 def _deciding(sample: Block, net: Array, targets: Array) -> Array:
     """The proxies help to find a term, but it matters only if it predicts the treatment or the bridge's residual."""
-    residual, arms = PooledBridge.of(sample, net).residual, sample.layout.width("treatment")
-    return np.hstack([targets[:, : arms + 1], targets @ residual, net[:, :arms] * (net @ residual)])
+    pilot, arms = PooledBridge.of(sample, net), sample.layout.width("treatment")
+    products = net[:, :arms] * (net @ pilot.residual), pilot.slope_scores(net)
+    return np.hstack([targets[:, : arms + 1], targets @ pilot.residual, *products])
 
 
 def _move(given: CovariateScreen, targets: Array, further: Array) -> float:
@@ -140,7 +142,7 @@ def _move(given: CovariateScreen, targets: Array, further: Array) -> float:
     sample, net, further = given.sample, given.net(targets), given.net(further)
     before, after = (PooledBridge.of(sample, each) for each in (net, residuals(sample, further, net)))
     alone = (after.residual - before.residual)[: len(after.errors), 0]
-    slopes = further @ least_squares(sample, further, (net @ after.residual) * (net @ after.instrument))
+    slopes = further @ least_squares(sample, further, after.slope_scores(net))
     in_products = sample.sum((net @ after.leverage) * (net @ after.score) * slopes) / sample.weight.sum()
     return float(np.max(np.abs([alone, in_products]) / after.errors.clip(np.finfo(float).tiny)))
 

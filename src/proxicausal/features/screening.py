@@ -228,6 +228,11 @@ class CovariateScreen:
         found = search.find(targets, screen._basis, most, found) if found else []
         return screen.adding(Pieces(found)) if found else screen
 
+    def extended_for_slopes(self, targets: Array) -> "CovariateScreen":
+        """With the terms along which a bridge's slope in W varies. `targets` are the columns of `BRIDGE_ROLES`."""
+        net = self.net(targets)
+        return self.extended(PooledBridge.of(self.sample, net).slope_scores(net))
+
     def with_surface(self, targets: Array, most: int) -> "CovariateScreen":
         """With the smooth surface, in the leading curved columns, that best predicts the rest of `targets`."""
         sample, discount = self.sample, self.discount
@@ -396,6 +401,10 @@ class PooledBridge:
         leverage = a @ inverse + of_z[:, :count] / correlations[:count] @ (a.T @ of_w[:, :count]).T
         errors = np.sqrt(np.diag(inverse) * np.sum(residual.T @ gram @ residual) / rows)
         return cls(residual, of_z[:, :1], of_w[:, :1] / correlations[0] if count else 0 * residual, leverage, errors)
+
+    def slope_scores(self, net: Array) -> Array:
+        """The residual times the instrument. Its mean, given the covariates, shows how W's slope varies with them."""
+        return np.asarray((net @ self.residual) * (net @ self.instrument))
 
 
 def whitener(sample: Block, centred: Array) -> Array:

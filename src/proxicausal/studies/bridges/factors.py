@@ -9,7 +9,7 @@ import numpy as np
 from ...data import Block, Rows
 from ...equations.iv import rank_tests
 from ...errors import DataError
-from ...features.curvature import Curvature, common_covariates, numeric_covariates
+from ...features.curvature import Curvature, Residuals, common_covariates, numeric_covariates
 from ...inference.rank import ChiSquare
 from ...numerics.arrays import Array, canonical_forms, orthonormal_forms, residual_forms
 from ...results.estimand import Estimand
@@ -61,6 +61,15 @@ class Factors:
     def directions(self) -> Array:
         """W's variates as combinations of its columns, the best predicted first."""
         return self.forms("outcome_proxies").T @ self.variates[1]
+
+    def scores(self, count: int) -> tuple[Array, Array]:
+        """W's leading variates, covariates and all, and Z's predictions of them."""
+        x, w, z, y, a = map(self.forms, ROLES)
+        scores = w @ self.directions[:, :count]
+        # A variate's sign is arbitrary, and must not decide where the knots fall.
+        scores = scores * np.where(y.T @ self.gram @ self.net(scores) < 0, -1, 1)
+        given = np.hstack([np.eye(len(self.gram), 1), x, a, z])
+        return scores, z @ z.T @ (scores - residual_forms(self.gram, scores, given))
 
     @property
     def ranks(self) -> range:
@@ -117,13 +126,13 @@ class Factors:
         regressors, outcome = np.hstack([given, strong[:, : self.ranks[-1]]]), self.forms("outcome")
         instruments = orthonormal_forms(self.gram, np.hstack([given, self.forms("treatment_proxies")])).T @ self.gram
         residuals = outcome - regressors @ np.linalg.lstsq(instruments @ regressors, instruments @ outcome)[0]
+        instrument = residual_forms(self.gram, self.scores(min(strong.shape[1], 1))[1], given)
         numeric = numeric_covariates(self.rows.layout)
         return Curvature.of(
             self.rows,
             self.features,
             numeric,
-            residuals,
-            self.net(self.forms("treatment")),
+            Residuals(residuals, self.net(self.forms("treatment")), instrument),
             common_covariates(self.rows.layout),
         )
 

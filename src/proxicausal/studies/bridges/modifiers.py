@@ -24,21 +24,20 @@ from .factors import ROLES, Factors
 MOST_INDICES = 4
 
 
-def modifying_indices(factors: Factors, scores: Array, predictions: Array, fitted: Array) -> list[Array]:
-    """One pass: for each of W's `scores`, the indices of the covariates that should multiply it.
+def modifying_indices(factors: Factors, count: int, fitted: Array) -> list[Array]:
+    """One pass: for each of W's first `count` scores, the indices of the covariates that should multiply it.
 
-    `predictions` are Z's of the scores. The first score is already multiplied by the `fitted` indices.
+    The first score is already multiplied by the `fitted` indices.
     """
     gram, (x, w, z, y, a) = factors.gram, map(factors.forms, ROLES)
-    found = [x[:, :0]] * scores.shape[1]
+    found = [x[:, :0]] * count
     if not x.size:
         return found
-    a, y, w, z, scores, predictions = map(factors.net, (a, y[:, :1], w, z, scores, predictions))
+    a, y, w, z, scores, predictions = map(factors.net, (a, y[:, :1], w, z, *factors.scores(count)))
     pilot = PooledBridge.of_forms(gram, a, y, w, z, factors.rows.effective_n)
     instruments = predictions - a @ np.linalg.pinv(a.T @ gram @ a, hermitian=True) @ a.T @ gram @ predictions
-    count, arms = scores.shape[1], a.shape[1]
     left = np.hstack([np.tile(pilot.residual, count), np.repeat(pilot.leverage, count, axis=1)])
-    right = np.hstack([instruments, np.tile(scores, arms)])
+    right = np.hstack([instruments, np.tile(scores, a.shape[1])])
     moments = _Moments.of(factors, left, right)
     for target in range(left.shape[1]):
         score = target % count

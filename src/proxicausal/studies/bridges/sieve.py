@@ -115,7 +115,7 @@ class Sieve:
         rows, groups = factors.rows, np.hstack([_subgroup_forms(factors, by), _named(factors, [MULTIPLIER])])
         forms = _score_forms(factors, min(rank, CURVED_FACTORS), groups)
         standing = np.hstack([groups, forms["covariates"]])
-        first, *later = modifying_indices(factors, *(forms[role] for role in SIDES), standing)
+        first, *later = modifying_indices(factors, min(rank, CURVED_FACTORS), standing)
         multipliers = [
             _RoleScores.of(factors, "covariates", each, False) for each in (np.hstack([standing, first]), *later)
         ]
@@ -220,12 +220,9 @@ def _combined(role: str, forms: Array, block: Block) -> Array:
 
 def _score_forms(factors: Factors, count: int, groups: Array) -> dict[str, Array]:
     """W's leading variates; Z's predictions of them; and the covariates' predictions of Y and of the first."""
-    gram, (x, w, z, y, a) = factors.gram, map(factors.forms, ROLES)
-    scores = w @ factors.directions[:, :count]
-    # A variate's sign is arbitrary, and must not decide where the knots fall.
-    scores = scores * np.where(y.T @ gram @ factors.net(scores) < 0, -1, 1)
+    gram, (x, _, _, y, a) = factors.gram, map(factors.forms, ROLES)
+    scores, predictions = factors.scores(count)
     given = np.hstack([np.eye(len(gram), 1), x, a])
-    predictions = z @ z.T @ (scores - residual_forms(gram, scores, np.hstack([given, z])))
     targets = np.hstack([y, scores[:, :1]])
     indices = _centred(gram, x @ x.T @ (targets - residual_forms(gram, targets, given)))
     kept = _centred(gram, groups)

@@ -23,7 +23,7 @@ from .curves import PlugInMeans
 from .design import SAMPLE_ROWS, KernelDesign, KernelSettings
 from .doses import AtDose, dose_distribution
 from .inputs import KernelInputs
-from .pilot import dose_resolution, pilot_shapes, screened_by_design, screened_by_outcome
+from .pilot import dose_resolution, pilot_shapes, screened_by_design, screened_by_outcome, with_multipliers
 from .pmmr import BRIDGE_LENGTHS
 from .safeguards import DoseResolution, EvenScales, LinearProxies, ScreenedCovariates
 
@@ -49,7 +49,9 @@ class KernelAnalysis:
         sample = rows.sample(SAMPLE_ROWS)
         inputs = KernelInputs.of(sample, EvenScales.name in on)
         if ScreenedCovariates.name in on and rows.layout.width("covariates"):
-            inputs = screened_by_design(inputs, sample, question.by, score_discounts(rows))
+            inputs = with_multipliers(
+                screened_by_design(inputs, sample, question.by, score_discounts(rows)), rows, sample
+            )
         design = KernelDesign(rows, settings, on, sample, inputs)
         if inputs.arms:
             return cls(design, question.estimand_in(rows.layout), None)

@@ -54,10 +54,11 @@ class ProxyFeatures:
         own, context = getattr(points, proxy), points.context
         lengths = np.repeat([design.scaled(INSTRUMENT_LENGTHS, own).proxy, 1.0], [own.shape[1], context.shape[1]])
         nystrom = design.nystrom(Gaussian(lengths), np.hstack([own, context]), WITHOUT_DOSE)
-        linear = np.full(points.terms.shape[1] + own.shape[1], np.inf if proxy == "w" else 1.0)
+        lines = len(points.lines(own))
+        linear = np.full(points.terms.shape[1] + lines, np.inf if proxy == "w" else 1.0)
         linear[np.append(0, 1 + varying[varying < design.rows.layout.width("covariates")])] = np.inf
         if LinearProxies.name not in design.safeguards:
-            linear[-own.shape[1] :] = 0
+            linear[-lines:] = 0
         return cls(
             proxy, nystrom, np.append(np.ones(nystrom.size), linear), nystrom.size + np.arange(points.terms.shape[1])
         )
@@ -74,7 +75,8 @@ class ProxyFeatures:
     def __call__(self, points: Points) -> Array:
         """One row a feature."""
         proxies = getattr(points, self.proxy)
-        return np.vstack([self.nystrom.columns(np.hstack([proxies, points.context])).T, points.terms.T, proxies.T])
+        columns = self.nystrom.columns(np.hstack([proxies, points.context]))
+        return np.vstack([columns.T, points.terms.T, points.lines(proxies)])
 
 
 @dataclass(frozen=True)

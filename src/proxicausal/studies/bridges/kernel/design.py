@@ -104,7 +104,9 @@ class KernelDesign:
         """The covariates' terms, and lines in the treatment and in the first `proxies` columns of a proxy."""
         points, has_lines = self.candidates, LinearProxies.name in self.safeguards
         terms, varying = points.terms.shape[1], points.varying.shape[1]
-        wanted = np.zeros((points.treatment.shape[1], terms + varying + proxies), dtype=bool)
+        wanted = np.zeros(
+            (points.treatment.shape[1], terms + varying + points.multipliers.shape[1] + proxies), dtype=bool
+        )
         wanted[0, :terms] = has_lines or terms > 1
         wanted[1:, terms : terms + varying] = True
         wanted[1:, 0] = self.settings.linear_dose or (has_lines and (self.inputs.arms or every_treatment))

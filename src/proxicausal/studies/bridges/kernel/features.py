@@ -22,7 +22,7 @@ def padded(whitener: Array, size: int) -> Array:
 
 @dataclass(frozen=True)
 class LinearTerms:
-    """Unpenalised products of a column of `Points.treatment` with one of (`terms`, `varying`, proxies)."""
+    """Unpenalised products of a column of `Points.treatment` with one of (`terms`, `varying`, `lines`)."""
 
     by_treatment: Array
     by_column: Array
@@ -36,7 +36,7 @@ class LinearTerms:
 
     def other_factor(self, points: Points, proxies: Array) -> Array:
         """One row a term."""
-        return np.vstack([points.terms.T, points.varying.T, proxies.T])[self.by_column]
+        return np.vstack([points.terms.T, points.varying.T, points.lines(proxies)])[self.by_column]
 
     def __call__(self, points: Points, proxies: Array) -> Array:
         """One row a term."""

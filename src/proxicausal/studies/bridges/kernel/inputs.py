@@ -32,6 +32,7 @@ class Points:
         dose: The same without the 1 and evened out, for kernels.
         terms: The covariates' terms, 1 first.
         varying: The covariates whose slope may change with the treatment.
+        multipliers: The indices of the covariates along which the proxies' slopes may change.
         context: The covariates that enter the kernels, in units of their length scales.
         w, z: The outcome and treatment proxies.
     """
@@ -40,10 +41,15 @@ class Points:
     dose: Array
     terms: Array
     varying: Array
+    multipliers: Array
     context: Array
     w: Array
     z: Array
     y: Array
+
+    def lines(self, proxies: Array) -> Array:
+        """The first proxy's products with the `multipliers`, and then the proxies; one row each."""
+        return np.vstack([self.multipliers.T * proxies[:, 0], proxies.T])
 
     def take(self, rows: Array) -> "Points":
         return Points(*(values[rows] for values in vars(self).values()))
@@ -113,6 +119,7 @@ class KernelInputs:
         dose_warp: Evens out a continuous treatment; for arms it is the identity.
         modifiers: The covariates that enter the kernels.
         varying: The covariates whose slope may change with the treatment.
+        multipliers: `Points.multipliers`, as combinations of the leading terms.
     """
 
     layout: Layout
@@ -122,6 +129,7 @@ class KernelInputs:
     z: Proxies
     modifiers: Array
     varying: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
+    multipliers: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
     def of(cls, sample: Block, evened: bool) -> "KernelInputs":
@@ -150,8 +158,8 @@ class KernelInputs:
         """Reads only the treatment, the covariates and the outcome proxies."""
         treatment, (columns, terms), absent = block.matrix("treatment"), self.terms(block), np.empty((len(block), 0))
         varying, context = columns[:, self.varying], columns[:, self.modifiers] / self._context_lengths
-        dose = self.dose_warp(treatment[:, 1:])
-        return Points(treatment, dose, terms, varying, context, self.w(block, terms), absent, absent)
+        dose, multipliers = self.dose_warp(treatment[:, 1:]), terms[:, : len(self.multipliers)] @ self.multipliers
+        return Points(treatment, dose, terms, varying, multipliers, context, self.w(block, terms), absent, absent)
 
     def __call__(self, block: Block) -> Points:
         points = self.for_bridge(block)

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....data import Block
+from ....data import Block, Derived, Rows
 from ....features.covariate_terms import CovariateTerms
 from ....features.nystrom import Gaussian, Nystrom, thinned
-from ....features.screening import CovariateScreen, effective_rows, least_squares, residuals, standardised
-from ....numerics.arrays import Array, row_products
+from ....features.screening import BRIDGE_ROLES, CovariateScreen, effective_rows, least_squares, residuals, standardised
+from ....numerics.arrays import NEW_SHARE, Array, independent_columns, row_products
 from ....numerics.ridge import RidgePath, select_penalty
+from ..factors import Factors
+from ..modifiers import modifying_indices
 from .inputs import FARTHEST_PROXY, KernelInputs, Points, stretch
 
 # The pilot regression has to be quick, not sharp.
@@ -61,6 +63,25 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], d
         modifiers=subgroups,
         varying=np.union1d(predictors, subgroups),
     )
+
+
+def with_multipliers(inputs: KernelInputs, rows: Rows, sample: Block) -> KernelInputs:
+    """With the indices of its terms along which the confounding varies. A penalty would flatten that variation.
+
+    They are too few to overfit the outcome, so they are found once, on all the rows.
+    """
+    screen = CovariateScreen(sample, inputs.terms).extended_for_slopes(sample.matrix(*BRIDGE_ROLES)[:, 1:])
+    layout, terms, inputs = rows.layout, screen.values, replace(inputs, terms=screen.terms)
+    independent = np.flatnonzero(independent_columns(sample.gram(terms), NEW_SHARE))
+    stated = 1 + layout.width("covariates")
+    if (further := independent[independent >= stated]).size:
+        labels = [f"term {j}" for j in further]
+        part = Derived("terms", labels, layout.inputs("covariates"), layout, lambda b: inputs.terms(b)[1][:, further])
+        rows = rows.adding(covariates=part)
+    factors = Factors.of(rows)
+    (indices,) = modifying_indices(factors, 1, factors.forms("covariates")[:, :0])
+    places = np.eye(terms.shape[1])[:, np.r_[:stated, further]]
+    return replace(inputs, multipliers=places @ indices[: places.shape[1]])
 
 
 def screened_by_outcome(inputs: KernelInputs, sample: Block, shapes: Array) -> KernelInputs:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ....data import Block, Derived, Rows, Variable
-from ....features.curvature import Curvature
+from ....features.curvature import Curvature, Residuals
 from ....features.splines import AdditiveBlock, Heap, splines_and_heaps
 from ....numerics.arrays import Array, forms_beyond, residual_forms
 from ....results.wording import p_equals
@@ -38,7 +38,9 @@ class CurvedDose(Safeguard[LinearFit]):
         # A confounder that acts on a curve also bends the residual of a line.
         tested = _largest(fit)
         design = tested.design
-        found = Curvature.of(tested.rows, design.columns, {design.features.size: dose}, tested.model.residual[:, None])
+        found = Curvature.of(
+            tested.rows, design.columns, {design.features.size: dose}, Residuals.of(tested.model.residual[:, None])
+        )
         if found is None or not found.curved:
             return None
         bends = DoseBends.of(rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....data import Block, Rows, Variable
 from ....errors import DataError
-from ....features.curvature import Curvature, common_covariates, numeric_covariates
+from ....features.curvature import Curvature, Residuals, common_covariates, numeric_covariates
 from ....inference.estimates import Estimates
 from ....numerics.arrays import COLLINEAR_SHARE, Array, independent_columns, residual_forms
 
@@ -120,11 +120,9 @@ class Regressions:
     def curvature(self) -> Curvature | None:
         """Whether a covariate acts on a curve, or two in a product, on a response or on a cause."""
         responses, causes = sorted({one.response for one in self.tested}), sorted({one.cause for one in self.tested})
-        outcomes, treatments = (self.residuals(columns, "covariates") for columns in (responses, causes))
+        residuals = Residuals.of(*(self.residuals(columns, "covariates") for columns in (responses, causes)))
         layout = self.rows.layout
-        return Curvature.of(
-            self.rows, _columns, numeric_covariates(layout), outcomes, treatments, common_covariates(layout)
-        )
+        return Curvature.of(self.rows, _columns, numeric_covariates(layout), residuals, common_covariates(layout))
 
     @property
     def fewest_terms(self) -> float:

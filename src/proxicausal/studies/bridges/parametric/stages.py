@@ -9,7 +9,7 @@ import numpy as np
 
 from ....data import Block
 from ....equations.m_estimation import Quantities, RowValues, Solution
-from ....features.curvature import Curvature, common_covariates, numeric_covariates
+from ....features.curvature import Curvature, Residuals, common_covariates, numeric_covariates
 from ....inference.intervals import Inference
 from ....numerics.arrays import Array, residual_forms
 from ....results import Effect
@@ -123,7 +123,6 @@ class Stages(Problem):
             space.rows,
             with_residuals,
             numeric_covariates(space.layout),
-            outcomes,
-            treatment,
+            Residuals.of(outcomes, treatment),
             common_covariates(space.layout),
         )
