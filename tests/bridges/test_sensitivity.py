@@ -18,6 +18,8 @@ def study(request):
     keywords = dict(request.param)
     simulation = linear_proxies(3000, modification=0.5, dose=keywords.pop("dose", False))
     data = simulation.data.eval("z1 = 7 * z1 + 3\nw1 = w1 / 5\ny = 20 * y")
+    # A curve at the edge of significance would come and go as the data are changed.
+    keywords["safeguards"] = "default" if "method" in keywords else ["no-curved-covariates"]
     return data, lambda table: pc.proximal(table, **simulation.roles, **keywords)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -26,6 +26,15 @@ TRIPLE_REACH = 2
 DIGITS = 1000 * np.pi
 
 Pair: TypeAlias = tuple[int, int]
+
+
+class Responses(Protocol):
+    """Some functions of the features, which come and go one row each."""
+
+    @property
+    def count(self) -> int: ...
+
+    def __call__(self, matrix: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,9 @@ class Residuals:
         return Residuals(*(np.pad(forms, ((columns, 0), (0, 0))) for forms in vars(self).values()))
 
     def __call__(self, matrix: Array) -> Array:
-        """1, the outcomes', their products, and the treatment's; one row each, as `matrix` has."""
+        """The outcomes', their products, and the treatment's."""
         own, imbalance, instrument = (forms.T @ matrix for forms in vars(self).values())
-        return np.vstack([matrix[:1], own, own[0] * imbalance[:1], own[0] * instrument, imbalance])
+        return np.vstack([own, own[0] * imbalance[:1], own[0] * instrument, imbalance])
 
 
 @dataclass(frozen=True)
@@ -176,7 +185,7 @@ class _Wanted:
 
 
 def design_effects(
-    rows: Rows, features: Callable[[Block], Array], positions: list[int], residuals: Residuals
+    rows: Rows, features: Callable[[Block], Array], positions: list[int], residuals: Responses
 ) -> tuple[Array, Array]:
     """For Moulton's (1986) factor: each column's design effect, and each residual's correlation within clusters."""
     count = residuals.count
@@ -185,7 +194,7 @@ def design_effects(
 
     def columns(block: Block) -> Array:
         matrix = features(block).T
-        return np.vstack([matrix[positions], residuals(matrix)[1:]]).T
+        return np.vstack([matrix[positions], residuals(matrix)]).T
 
     centres = rows.mean(columns)
     effects = np.array(rows.sampling.clear_design_effects(rows, lambda block: columns(block) - centres, len(centres)))
@@ -225,7 +234,7 @@ def _sums(
     Products of three are summed over about `share` of the rows, with the first residual and the last.
     """
     matrix = features(block).T
-    residuals = forms(matrix)
+    residuals = np.vstack([matrix[:1], forms(matrix)])
     # Single precision halves the time, and a block's sums need few digits.
     x, single = _in_single(matrix, positions), residuals.T.astype(np.float32)
     terms = np.abs(x), x.clip(-1, 1), x

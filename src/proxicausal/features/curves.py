@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from ..data import Block, Derived, Layout, Role, Rows, Variable, without_copies
-from ..numerics.arrays import Array, residual_forms
+from ..numerics.arrays import Array, independent_columns, residual_forms
 from .covariate_terms import CovariateTerms
 from .curvature import Pair, Residuals, design_effects
 from .misfit import SLIGHT_MOVE, Misfit, with_networks
@@ -110,6 +111,9 @@ def _with_screened_terms(rows: Rows, screened: Array, discounts: Array, room: in
         return rows
     kept = given.needed(further, _deciding(sample, screen.net(targets), targets) if bridged else targets)
     kept = [*range(found, further.shape[1]), *(j for j in kept if j < found)][:room]
+    if treatments:  # a term that completes a copy of the treatment would leave no fit, and so no word on the overlap
+        columns = np.hstack([given.values, sample["treatment"], further[:, kept]])
+        kept = list(compress(kept, independent_columns(sample.gram(columns))[first + treatments :]))
     # Networks are fitted only to a pattern that moves the effect.
     if bridged and further.shape[1] == found and _move(given, targets, further[:, kept]) < SLIGHT_MOVE:
         return rows

@@ -14,7 +14,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import special
 
-from ..data import Block, Rows
+from ..data import Block, Layout, Rows
 from ..numerics.arrays import (
     NEW_SHARE,
     Array,
@@ -386,13 +386,11 @@ class PooledBridge:
     @classmethod
     def of(cls, sample: Block, net: Array) -> "PooledBridge":
         """`net` holds the columns of `BRIDGE_ROLES`, net of the covariates."""
-        gram = sample.gram(net) / sample.weight.sum()
-        a, y, w, z = np.hsplit(np.eye(len(gram)), np.cumsum([sample.layout.width(role) for role in BRIDGE_ROLES[:-1]]))
-        return cls.of_forms(gram, a, y, w, z, effective_rows(sample))
+        return cls.of_gram(sample.gram(net) / sample.weight.sum(), sample.layout, effective_rows(sample))
 
     @classmethod
-    def of_forms(cls, gram: Array, a: Array, y: Array, w: Array, z: Array, rows: float) -> "PooledBridge":
-        """From the forms of `BRIDGE_ROLES`, net of the covariates."""
+    def of_gram(cls, gram: Array, layout: Layout, rows: float) -> "PooledBridge":
+        a, y, w, z = np.hsplit(np.eye(len(gram)), np.cumsum([layout.width(role) for role in BRIDGE_ROLES[:-1]]))
         inverse = np.linalg.pinv(a.T @ gram @ a, hermitian=True)
         y, w, z = (each - a @ inverse @ a.T @ gram @ each for each in (y, w, z))
         of_w, of_z, correlations = canonical_forms(gram, w, z)

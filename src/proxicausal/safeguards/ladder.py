@@ -58,18 +58,25 @@ class HasRemainder(Fit, Protocol):
         """Whether the model has a bend in the proxies."""
 
     @property
-    def floors(self) -> "Floors": ...
+    def remainder(self) -> "Remainder": ...
 
     def moved_on(self, share: float) -> Any:
         """A rival in which the proxies move every estimate further, by this share of what they moved it."""
 
 
 @dataclass(frozen=True)
-class Floors:
-    """The share of the confounding that outcome proxies' floors hide from a line, and how much of it a bend leaves."""
+class Remainder:
+    """What a bridge may leave of the confounding.
+
+    Attributes:
+        hidden: The share that the outcome proxies' floors hide from a line.
+        left_by_bend: How much of that a bend leaves.
+        unbalanced: What products with the covariates that it lacks would add, as a signed share of what was removed.
+    """
 
     hidden: float = 0.0
     left_by_bend: float = 1.0
+    unbalanced: float = 0.0
 
     def left(self, bends: int) -> float:
         """After so many rungs of bends, as a share of what was removed."""
@@ -79,26 +86,33 @@ class Floors:
 
 @dataclass(frozen=True)
 class Unsettled(Safeguard[HasRemainder]):
-    """Where a proxy's floor, or bends that have not settled, show that confounding is left, the sets reach on past it.
+    """Where a proxy's floor, unsettled bends or an unbalanced product may leave confounding, the sets reach past it.
 
-    Noisy proxies identify few bends, and the ladder stops there. What is left has the sign of what was removed; a
+    Noisy proxies identify few bends, and the ladder stops there. What that leaves has the sign of what was removed; a
     rung that moves the estimate back has mended the bridge's shape, and is no sign of more.
     """
 
     name = "unsettled-ladder"
-    source = "Cochran (1968) for a floor; the Hermite series of a step; simulations of censored proxies and of steps"
+    source = "Cochran (1968) for a floor; the Hermite series of a step; Belloni, Chernozhukov and Hansen (2014)"
 
     def check(self, answer: Answer[HasRemainder]) -> Finding | None:
         fit = answer.fit
         try:
-            by_floors = fit.floors.left(sum(each.bent for each in fit.climbed))
+            remainder, bends = fit.remainder, sum(each.bent for each in fit.climbed)
         except UNFITTABLE:  # the data cannot bear even the sums from which a ladder is made
             return None
-        share, cause = max((by_floors, "a proxy's floor or ceiling"), (_after_bends(fit), "a sharper bend"))
-        if not (share > 0 and share * abs(fit.removed) > HARMLESS_BIAS * _error(fit)):
-            return None
-        trigger = f"{cause} may hide {number(round(100 * share))}% more confounding than was removed"
-        return Finding(action=Union(lambda: [fit.moved_on(share)]), trigger=trigger)
+        causes = (
+            max((remainder.left(bends), "a proxy's floor or ceiling"), (_after_bends(fit), "a sharper bend")),
+            (remainder.unbalanced, "a slope that varies with the covariates"),
+        )
+        found = [each for each in causes if each[0] and abs(each[0] * fit.removed) > HARMLESS_BIAS * _error(fit)]
+        trigger = "; ".join(
+            f"{cause} may hide {number(round(100 * abs(share)))}% {'more' if share > 0 else 'less'} confounding "
+            "than was removed"
+            for share, cause in found
+        )
+        rivals = Union(lambda: [fit.moved_on(share) for share, _ in found])
+        return Finding(action=rivals, trigger=trigger) if found else None
 
 
 def _after_bends(fit: HasRemainder) -> float:
@@ -113,7 +127,7 @@ def _after_bends(fit: HasRemainder) -> float:
     line, bent = fit.climbed[0], [each for each in fit.climbed if each.bent]
     variance = max(_error(fit) ** 2 - _error(line) ** 2, LEAST_MOVE_VARIANCE * _error(line) ** 2)
     by_chance = -special.ndtri(POSSIBLE_MOVE) * math.sqrt(variance) / abs(fit.removed)
-    if onwards(line) < max(by_chance, fit.floors.left(0)):
+    if onwards(line) < max(by_chance, fit.remainder.left(0)):
         return 0.0
     shares = [1.0, AFTER_ALL_BENDS * onwards(line)]
     with suppress(*UNFITTABLE):

@@ -26,10 +26,10 @@ from ...numerics.arrays import (
     residual_forms,
 )
 from ...results.wording import plural
-from ...safeguards.ladder import Floors
+from ...safeguards.ladder import Remainder
 from ...safeguards.weak_proxies import STRONG_F
 from .factors import ROLES, SIDES, Factors
-from .modifiers import modifying_indices
+from .modifiers import Modifiers
 
 # A bend's first stage falls as a power of the factor's, so those of later factors are never usable.
 CURVED_FACTORS = 2
@@ -96,6 +96,7 @@ class Sieve:
         directions: Those of W that the line has.
         hidden: The share of a normal confounder's variance that lies within the outcome proxies' floors.
         correlation: That of the two kinds of proxy.
+        unbalanced: As `Modifiers` has it.
     """
 
     rows: Rows
@@ -104,6 +105,7 @@ class Sieve:
     bends_a_rung: int
     hidden: float
     correlation: float
+    unbalanced: float
 
     @classmethod
     def of(cls, factors: Factors, rank: int, along_line: bool = False, by: Sequence[str] = ()) -> "Sieve | None":
@@ -115,7 +117,8 @@ class Sieve:
         rows, groups = factors.rows, np.hstack([_subgroup_forms(factors, by), _named(factors, [MULTIPLIER])])
         forms = _score_forms(factors, min(rank, CURVED_FACTORS), groups)
         standing = np.hstack([groups, forms["covariates"]])
-        first, *later = modifying_indices(factors, min(rank, CURVED_FACTORS), standing)
+        modifiers = Modifiers.of(factors, min(rank, CURVED_FACTORS), standing)
+        first, *later = modifiers.indices
         multipliers = [
             _RoleScores.of(factors, "covariates", each, False) for each in (np.hstack([standing, first]), *later)
         ]
@@ -142,14 +145,18 @@ class Sieve:
         if not parts.keys() >= set(SIDES):
             return None
         directions = factors.directions[:, :rank]
-        floors = _hidden_share(rows, directions, heaps["outcome_proxies"]), float(factors.variates[2][0])
-        return cls(rows.adding(**parts), directions, sum(each.width for each in multipliers), 1 + along_line, *floors)
+        left = (
+            _hidden_share(rows, directions, heaps["outcome_proxies"]),
+            float(factors.variates[2][0]),
+            modifiers.unbalanced,
+        )
+        return cls(rows.adding(**parts), directions, sum(each.width for each in multipliers), 1 + along_line, *left)
 
-    def floors(self, rungs: Sequence[Rung]) -> Floors:
+    def remainder(self, rungs: Sequence[Rung]) -> Remainder:
         expected = self.rows.effective_n * (self.correlation**2 / 2) ** 2
         if expected > UNMISSABLE_BEND and not any(rung.bends for rung in rungs):
-            return Floors()
-        return Floors(self.hidden, max(self.correlation**0.5, LEAST_LEFT_BY_BEND))
+            return Remainder(unbalanced=self.unbalanced)
+        return Remainder(self.hidden, max(self.correlation**0.5, LEAST_LEFT_BY_BEND), self.unbalanced)
 
     def rungs(self, gram: Array | None = None, may_overidentify: bool = False) -> list[Rung]:
         """Each holds the last. `gram` is that of `ROLES` in these rows, where a pass has given it already.

@@ -103,7 +103,7 @@ class Laws:
         for own, crude, straight in zip(self.curves, unaided.curves, line.curves, strict=True):
             gap, bent = own.heights - crude.heights, AFTER_ALL_BENDS * (own.heights - straight.heights)
             tail = np.minimum(own.heights, 1 - own.heights)
-            ends = np.sort([share * gap, share * gap / (2 * tail).clip(min(share, 1), 1)], axis=0)
+            ends = np.sort([share * gap, share * gap / (2 * tail).clip(min(abs(share), 1), 1)], axis=0)
             curves.append(replace(own, heights=own.heights + bent.clip(*ends)))
         values = np.array([curve.raw(at) for curve, at in zip(curves, self.thresholds, strict=True)])
         return replace(self, curves=curves, sums=replace(self.sums, values=values))

@@ -20,7 +20,7 @@ from ....results.estimand import Estimand
 from ....results.wording import plural
 from ....safeguards.curved_covariates import CurvedCovariates
 from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.ladder import Floors, Ladder
+from ....safeguards.ladder import Ladder, Remainder
 from ....safeguards.overidentification import Overidentification
 from ....safeguards.overlap import Extrapolation, Overlap
 from ....safeguards.rules import UNFITTABLE
@@ -147,9 +147,9 @@ class SieveFit(DistributionFit):
         return bool(self.ladder and self.ladder[0].bends)
 
     @property
-    def floors(self) -> Floors:
+    def remainder(self) -> Remainder:
         line = self.line or self
-        return line._sieve.floors([fit.ladder[0] for fit in line._rungs]) if line._sieve else Floors()
+        return line._sieve.remainder([fit.ladder[0] for fit in line._rungs]) if line._sieve else Remainder()
 
     @cached_property
     def _sieve(self) -> Sieve | None:

@@ -15,7 +15,7 @@ from ....numerics.arrays import COLLINEAR_SHARE, Array
 from ....results.estimand import Estimand
 from ....safeguards import Answer
 from ....safeguards.hidden_factors import HiddenFactors
-from ....safeguards.ladder import Floors
+from ....safeguards.ladder import Remainder
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import LeverageCorrection, may_be_scarce
 from ....safeguards.weak_proxies import Strength
@@ -125,10 +125,10 @@ class KernelBridgeFit(BridgeFit):
         return True
 
     @cached_property
-    def floors(self) -> Floors:
+    def remainder(self) -> Remainder:
         factors = Factors.of(self.rows)
         sieve = Sieve.of(factors, min(self.rank, factors.ranks[-1]))
-        return sieve.floors(sieve.rungs()) if sieve and sieve.hidden else Floors()
+        return sieve.remainder(sieve.rungs() if sieve.hidden else ()) if sieve else Remainder()
 
     def moved_on(self, share: float) -> "KernelBridgeFit":
         means = [MovedMeans(*pair, share) for pair in zip(self.estimated.means, self.comparators[0], strict=True)]

@@ -13,7 +13,7 @@ from ....features.screening import BRIDGE_ROLES, CovariateScreen, effective_rows
 from ....numerics.arrays import NEW_SHARE, Array, independent_columns, row_products
 from ....numerics.ridge import RidgePath, select_penalty
 from ..factors import Factors
-from ..modifiers import modifying_indices
+from ..modifiers import Modifiers
 from .inputs import FARTHEST_PROXY, KernelInputs, Points, stretch
 
 # The pilot regression has to be quick, not sharp.
@@ -68,20 +68,27 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], d
 def with_multipliers(inputs: KernelInputs, rows: Rows, sample: Block) -> KernelInputs:
     """With the indices of its terms along which the confounding varies. A penalty would flatten that variation.
 
-    They are too few to overfit the outcome, so they are found once, on all the rows.
+    They are too few to overfit the outcome, so they are found on all the rows. Where there is one, the terms are
+    screened for its kinks and steps.
     """
-    screen = CovariateScreen(sample, inputs.terms).extended_for_slopes(sample.matrix(*BRIDGE_ROLES)[:, 1:])
-    layout, terms, inputs = rows.layout, screen.values, replace(inputs, terms=screen.terms)
-    independent = np.flatnonzero(independent_columns(sample.gram(terms), NEW_SHARE))
-    stated = 1 + layout.width("covariates")
+    if not (found := _multipliers(inputs.terms, rows, sample)).size:
+        return inputs
+    terms = CovariateScreen(sample, inputs.terms).extended_for_slopes(sample.matrix(*BRIDGE_ROLES)[:, 1:]).terms
+    return replace(
+        inputs, terms=terms, multipliers=found if terms is inputs.terms else _multipliers(terms, rows, sample)
+    )
+
+
+def _multipliers(terms: CovariateTerms, rows: Rows, sample: Block) -> Array:
+    layout, gram = rows.layout, sample.gram(terms(sample)[1])
+    stated, independent = 1 + layout.width("covariates"), np.flatnonzero(independent_columns(gram, NEW_SHARE))
     if (further := independent[independent >= stated]).size:
         labels = [f"term {j}" for j in further]
-        part = Derived("terms", labels, layout.inputs("covariates"), layout, lambda b: inputs.terms(b)[1][:, further])
+        part = Derived("terms", labels, layout.inputs("covariates"), layout, lambda block: terms(block)[1][:, further])
         rows = rows.adding(covariates=part)
-    factors = Factors.of(rows)
-    (indices,) = modifying_indices(factors, 1, factors.forms("covariates")[:, :0])
-    places = np.eye(terms.shape[1])[:, np.r_[:stated, further]]
-    return replace(inputs, multipliers=places @ indices[: places.shape[1]])
+    factors, places = Factors.of(rows), np.eye(len(gram))[:, np.r_[:stated, further]]
+    (indices,) = Modifiers.of(factors, 1, factors.forms("covariates")[:, :0]).indices
+    return np.asarray(places @ indices[: places.shape[1]])
 
 
 def screened_by_outcome(inputs: KernelInputs, sample: Block, shapes: Array) -> KernelInputs:

@@ -16,7 +16,7 @@ from ....inference.intervals import Inference
 from ....inference.rank import ChiSquare
 from ....numerics.arrays import Array
 from ....safeguards import Answer
-from ....safeguards.ladder import Floors, Moved
+from ....safeguards.ladder import Moved, Remainder
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.small_samples import LeverageCorrection
@@ -194,9 +194,11 @@ class LinearFit(BridgeFit):
         return bool(self.ladder and self.ladder[0].bends)
 
     @property
-    def floors(self) -> Floors:
+    def remainder(self) -> Remainder:
         line = self.line or self
-        return line._sieve.floors(lowest.ladder if (lowest := line._next_rung) else ()) if line._sieve else Floors()
+        return (
+            line._sieve.remainder(lowest.ladder if (lowest := line._next_rung) else ()) if line._sieve else Remainder()
+        )
 
     @property
     def removed(self) -> float:

@@ -18,7 +18,7 @@ from ....numerics.arrays import Array, canonical_forms, residual_forms
 from ....results import Diagnostic, Effect
 from ....safeguards import Answer
 from ....safeguards.confounding import confounding
-from ....safeguards.ladder import Floors, Moved, from_highest_affordable
+from ....safeguards.ladder import Moved, Remainder, from_highest_affordable
 from ....safeguards.rules import UNFITTABLE
 from ....safeguards.weak_proxies import Strength
 from ..factors import require_proxies_for
@@ -154,7 +154,7 @@ class StackedFit(BridgeFit):
         return from_highest_affordable(self, self._offered[0])
 
     @cached_property
-    def _offered(self) -> tuple[Sequence[Self], Floors]:
+    def _offered(self) -> tuple[Sequence[Self], Remainder]:
         sieves = Sieves.of(self.problem.views, self.rank)
         problem = replace(self.problem, rows=sieves.added_to(self.rows)) if any(sieves.sieves) else self.problem
         rungs, floors = sieves.rungs(problem.space)
@@ -172,7 +172,7 @@ class StackedFit(BridgeFit):
         return bool(self.rung and self.rung.bends)
 
     @property
-    def floors(self) -> Floors:
+    def remainder(self) -> Remainder:
         return self.base._offered[1]
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....data import Rows
 from ....numerics.arrays import Array
-from ....safeguards.ladder import Floors
+from ....safeguards.ladder import Remainder
 from ..factors import ROLES
 from ..sieve import Rung, Sieve
 from .space import ADDED, Space, View
@@ -43,13 +43,13 @@ class Sieves:
                 roles[_added(t, role)] = sieve.rows.layout.roles[role][len(own) :] if sieve else ()
         return replace(rows, layout=replace(rows.layout, roles=roles))
 
-    def rungs(self, space: Space) -> tuple[list[FurtherTerms], Floors]:
+    def rungs(self, space: Space) -> tuple[list[FurtherTerms], Remainder]:
         """Each takes every visit's next rung, or its last. `space` is that of the rows with the terms added.
 
-        The floors are those of the visit where they hide most.
+        The remainder is that of the visit where it is largest.
         """
         ladders = [self._ladder(space, t) for t in range(len(self.views))]
-        floors = [sieve.floors(each) for sieve, each in zip(self.sieves, ladders, strict=True) if sieve]
+        left = [sieve.remainder(each) for sieve, each in zip(self.sieves, ladders, strict=True) if sieve]
         longest, nothing = max(ladders, key=len), (space.constant[:, :0],) * 3
         return [
             FurtherTerms(
@@ -59,7 +59,7 @@ class Sieves:
                 "bend" in rung.form,
             )
             for j, rung in enumerate(longest)
-        ], max(floors, key=lambda each: each.hidden, default=Floors())
+        ], max(left, key=lambda each: abs(each.hidden) + abs(each.unbalanced), default=Remainder())
 
     def _ladder(self, space: Space, t: int) -> list[Rung]:
         if (sieve := self.sieves[t]) is None:

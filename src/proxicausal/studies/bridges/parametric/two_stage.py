@@ -17,7 +17,7 @@ from ....inference.intervals import Inference
 from ....numerics.arrays import COLLINEAR_SHARE, Array, residual_forms
 from ....results import Effect
 from ....results.estimand import Estimand
-from ....safeguards.ladder import Floors
+from ....safeguards.ladder import Remainder
 from ....safeguards.overlap import Extrapolation
 from ....safeguards.small_samples import LeverageCorrection
 from .fit import Stack, StackedFit, spare_moments
@@ -89,11 +89,11 @@ class RegressionFit(StackedFit):
         )
 
     @cached_property
-    def _offered(self) -> tuple[Sequence[Self], Floors]:
+    def _offered(self) -> tuple[Sequence[Self], Remainder]:
         """A categorical proxy has too few values for a bridge to the odds, unless the confounder has as few."""
         if not self.problem.first.held:
             return super()._offered
-        return [self.variant(rung=FOURFOLD, line=self)] if self.rank == 1 else [], Floors()
+        return [self.variant(rung=FOURFOLD, line=self)] if self.rank == 1 else [], Remainder()
 
     def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
         """Counts need a bend; a bridge without one would not hold their two stages."""

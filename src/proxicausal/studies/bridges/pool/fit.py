@@ -14,7 +14,7 @@ from ....inference.intervals import Inference
 from ....results.estimand import Estimand
 from ....results.wording import in_words, number, plural
 from ....safeguards import Answer
-from ....safeguards.ladder import Floors
+from ....safeguards.ladder import Remainder
 from ..linear.fit import LinearFit
 from ..question import Question
 from .bridges import Allowance, PoolCurve, ScoreBridge, averaged, both_ways
@@ -101,8 +101,8 @@ class PoolFit:
         return self.bends > 0
 
     @property
-    def floors(self) -> Floors:
-        return Floors()
+    def remainder(self) -> Remainder:
+        return Remainder()
 
     def moved_on(self, share: float) -> "PoolFit":
         return self.allowing((self.slope[0] + share * self.removed, self.slope[1]))
