@@ -68,15 +68,13 @@ def screened_by_design(inputs: KernelInputs, sample: Block, by: Sequence[str], d
 def with_multipliers(inputs: KernelInputs, rows: Rows, sample: Block) -> KernelInputs:
     """With the indices of its terms along which the confounding varies. A penalty would flatten that variation.
 
-    They are too few to overfit the outcome, so they are found on all the rows. Where there is one, the terms are
-    screened for its kinks and steps.
+    They are too few to overfit the outcome, so they are found on all the rows. The terms are first screened for
+    their kinks and steps; with a dose only if there is an index already, since the pilot lacks the dose's curve.
     """
-    if not (found := _multipliers(inputs.terms, rows, sample)).size:
+    if not (inputs.arms or _multipliers(inputs.terms, rows, sample).size):
         return inputs
     terms = CovariateScreen(sample, inputs.terms).extended_for_slopes(sample.matrix(*BRIDGE_ROLES)[:, 1:]).terms
-    return replace(
-        inputs, terms=terms, multipliers=found if terms is inputs.terms else _multipliers(terms, rows, sample)
-    )
+    return replace(inputs, terms=terms, multipliers=_multipliers(terms, rows, sample))
 
 
 def _multipliers(terms: CovariateTerms, rows: Rows, sample: Block) -> Array:
