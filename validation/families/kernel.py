@@ -9,6 +9,7 @@ from proxicausal.datasets.kernel import curved_arms, curved_dose, demand_proxies
 
 from ..design import Ablation, Design
 from ..pages import Figure
+from .linear import varying_confounding
 
 TITLE = "Kernel bridges"
 DOSE_RUNS, ARM_RUNS, FEW_RUNS, LARGE_RUNS = 50, 150, 25, 6
@@ -144,6 +145,7 @@ def band(name, simulate, **others):
 
 WU = partial(wu_proxies, 1000)
 FAINT_CURVE = own("binary, a faint cube", faint_curve)
+VARYING = partial(varying_confounding, kind="in the proxies, by sex")
 FAINT_DOSE = partial(faint_factor, dose=True)
 DESIGNS = [
     curve("Wu", WU),
@@ -166,6 +168,7 @@ DESIGNS = [
     own("binary, on the treated", curved_arms, runs=100, keywords={"estimand": "att"}, score=effect_on_treated),
     *FAINT_CURVE.at_sizes({2_000: ARM_RUNS}),
     *own("binary, a faint second factor", faint_factor, "weak").at_sizes({2_000: DOSE_RUNS, 50_000: FEW_RUNS}),
+    *own("binary, the proxies' loadings vary by sex", VARYING).at_sizes({3_000: 100, 50_000: FEW_RUNS}),
     own("binary", curved_arms, method="pmmr", runs=100),
 ]
 ABLATIONS = [

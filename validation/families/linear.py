@@ -196,6 +196,26 @@ def confounded_by_region(seed, n=2000):
     return pc.datasets.Simulation(columns, ROLES | {"by": "region"}, 1.0)
 
 
+def varying_confounding(seed, kind, n=3000):
+    """The confounder's effects, or the proxies' loadings, vary with a covariate that has no effect of its own."""
+    rng = np.random.default_rng(seed)
+    (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((12, n))
+    sex, site, age = rng.random(n) < 0.5, rng.integers(8, size=n), rng.uniform(30, 90, n)
+    on_treatment, on_outcome, on_proxies = {
+        "by sex": (sex - 0.5, sex - 0.5, 0),
+        "by site": (0.6 * np.sin(2 * site), 0.7 * np.sin(2 * site), 0),
+        "from age 70": (age >= 70, 1.2 * (age >= 70), 0),
+        "a little with each of ten covariates": (0.12 * x[2:].sum(axis=0), 0.1 * x[2:].sum(axis=0), 0),
+        "too faintly to be seen in the outcome": (x[2], 4 * x[2] / np.sqrt(n), 0),
+        "in the proxies, by sex": (0, 0, 0.8 * (sex - 0.5)),
+    }[kind]
+    a = rng.random(n) < special.expit((0.9 + on_treatment) * u + 0.5 * x[0] - 0.4)
+    covariates = {f"x{j}": column for j, column in enumerate(x)} | {"sex": sex, "site": site, "age": age}
+    proxies = {"z": (1 + on_proxies) * u + 0.7 * z, "w": (1 + on_proxies) * u + 0.3 * x[1] + 0.7 * w}
+    columns = {"y": a + (1 + on_outcome) * u + 0.5 * (x[0] + x[1]) + y, "a": a, **proxies, **covariates}
+    return pc.datasets.Simulation(columns, ROLES | {"covariates": list(covariates), "categorical": "site"}, 1.0)
+
+
 def subgroup_effects(result, simulation):
     found = [each.inference for each in result.effects if each.group]
     return [(each.estimate, each.confidence_set, simulation.effect) for each in found]
@@ -250,6 +270,13 @@ OFTEN_ZERO = {
         *("below a limit of detection", "below a limit in four rows of five"),
     )
 }
+VARYING = {
+    kind: own(f"confounding varies {kind}", partial(varying_confounding, kind=kind))
+    for kind in (
+        *("by sex", "by site", "from age 70", "a little with each of ten covariates"),
+        *("too faintly to be seen in the outcome", "in the proxies, by sex"),
+    )
+}
 FAINT = own("a faint second factor", faint_factor, "weak")
 COSTS = own("skewed costs, small arm", skewed_costs, "weak")
 TWO_CLUSTERS = own("2 of 40 clusters treated", partial(few_treated_clusters, treated=2), "weak")
@@ -277,6 +304,7 @@ DESIGNS += [
     *own("subgroups, confounded unequally", confounded_by_region, score=subgroup_effects).at_sizes(
         {2_000: 400, 50_000: 100}
     ),
+    *(each for design in VARYING.values() for each in design.at_sizes({3_000: 200, 50_000: 60})),
     *FAINT.at_sizes({2_000: 400, 50_000: 100}),
     own("a faint second factor that changes the effect", doubtful_modifier, "weak"),
     SEPARATED,

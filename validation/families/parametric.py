@@ -16,7 +16,7 @@ from proxicausal.datasets.parametric import (
 )
 
 from ..design import Ablation, Design
-from .linear import often_zero
+from .linear import often_zero, varying_confounding
 
 TITLE = "Weights, ratios, survival and time"
 RUNS = 200
@@ -196,6 +196,7 @@ DESIGNS = [
         "proxies below a limit of detection", partial(often_zero, kind="below a limit of detection"), "weak"
     ).at_sizes(SIZES),
     *robust("a faint second factor", faint_factor, "weak").at_sizes(SIZES),
+    *robust("confounding varies by site", partial(varying_confounding, kind="by site")).at_sizes(SIZES),
     robust("redundant proxies", partial(linear_proxies, treatment_proxies=2, outcome_proxies=2)),
     robust("40 clusters", partial(linear_proxies, clusters=40)),
     robust("sampling weights", partial(linear_proxies, modification=1.0, oversample=True)),
