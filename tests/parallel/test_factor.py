@@ -1,4 +1,5 @@
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from benchmarks.families.parallel import fit_leukaemia, leukaemia
 from proxicausal.datasets.parallel import many_outcomes
 from proxicausal.studies.parallel.factor import residuals
 from proxicausal.studies.parallel.factor.factor_analysis import FactorModel, Spectrum
-from validation.families.parallel import small_shifts
+from validation.families.parallel import loading_by_sex, small_shifts
 
 
 def fit(data, **keywords):
@@ -267,3 +268,10 @@ def test_other_numbers_of_factors_are_shown_only_with_enough_nulls():
     simulation = many_outcomes(2000, seed=704, outcomes=12, factors=3, affected=1, effect_size=0.5)
     table = fit(simulation.data).tables["With other numbers of factors"]
     assert (table.nulls >= table.factors).all()
+
+
+def test_a_loading_that_varies_with_a_covariate_is_adjusted_for():
+    simulation = loading_by_sex(0, n=5000)
+    fit = partial(pc.parallel_outcomes, simulation.data, **simulation.roles)
+    assert simulation.effect not in fit(safeguards=["no-varying-loadings"]).effects[0].inference.confidence_set
+    assert fit().effects[0].inference.estimate == pytest.approx(simulation.effect, abs=0.04)

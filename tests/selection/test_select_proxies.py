@@ -10,6 +10,7 @@ import proxicausal as pc
 from benchmarks.baselines import selection as paper_style
 from proxicausal.cli import main
 from proxicausal.datasets.selection import linked_treatments, many_treatments, six_treatments
+from validation.families.selection import by_sex
 
 MANY_ROWS = 10**9
 # The rows of `exact_covariance` have the right covariances, but their noises are not independent.
@@ -327,3 +328,9 @@ def test_on_the_mouse_data_the_seed_changes_nothing(reference_data):
     pd.testing.assert_frame_equal(first.tidy(), second.tidy())
     assert first.n_confounders == second.n_confounders
     assert first.diagnostics["hidden_confounders"].p_value > 0.01
+
+
+def test_confounding_that_differs_by_sex_gets_no_effect():
+    alike, unlike = (pc.select_proxies(each.data, **each.roles) for each in (by_sex(0, gap=0), by_sex(0, gap=0.6)))
+    assert alike.tidy().estimate[0] == pytest.approx(0.5, abs=0.06)
+    assert "a slope that varies with the covariates" in unlike.tidy().reason[0]

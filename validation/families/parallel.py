@@ -110,6 +110,17 @@ def long_tailed_dose(seed, n=100):
     return replace(simulation, data=simulation.data.assign(x=np.exp(simulation.data["x"])))
 
 
+def loading_by_sex(seed, n=2000, outcomes=30):
+    """In one sex the confounder moves the treatment more, and the first outcome too."""
+    rng = np.random.default_rng(seed)
+    (u, x, age), sex, noise = rng.standard_normal((3, n)), rng.random(n) < 0.5, rng.standard_normal((outcomes, n))
+    x += (0.4 + 0.8 * sex) * u
+    y = np.outer(np.linspace(0.6, 1.4, outcomes), u) + 0.3 * age + noise
+    y[0] += 0.5 * x + sex * u
+    columns = {"x": x, "sex": sex, "age": age} | {f"y{j}": each for j, each in enumerate(y, 1)}
+    return named(columns, [0.5, *[0.0] * (outcomes - 1)], "factor", covariates=["sex", "age"])
+
+
 def blurred(seed, n=200, outcomes=500):
     """Weak traces of further confounders, one in each outcome, that no factor can take up."""
     simulation = many_outcomes(n, seed=seed, outcomes=outcomes, affected=0)
@@ -223,6 +234,7 @@ MOST_SHIFTED, MAJORITY, FOLLOWING = factor("broken", 200, {
     "26 of 30 affected": {"affected": 26},
     "18 of 30 with effects of 6 standard errors": {"affected": 18, "effect_size": 0.3},
 }, most_wrong=0.15)  # fmt: skip
+BY_SEX = Design("factor", "one outcome's loading differs by sex", loading_by_sex, "weak", "parallel_outcomes", runs=200)
 
 DESIGNS = [
     *BASIC_LINEAR,
@@ -277,6 +289,7 @@ DESIGNS = [
         "noise shared within 50 clinics": partial(small_shifts, shared=0.3),
     }),
     *FEW_SHIFTED.at_sizes({2000: 200, LARGE: 30}), FAINT, HIDDEN_THIRD,
+    *BY_SEX.at_sizes({2000: 200, LARGE: 60}),
     *factor("weak", 100, {
         "12 outcomes, a faint third factor": partial(small_shifts, n=4000, affected=2, third=0.15, outcomes=12),
     }),
@@ -297,6 +310,7 @@ ABLATIONS = [
     Ablation("further-levels", CONTINUUM),
     Ablation("many-slopes", COVARIATES),
     Ablation("level-matching", REVERSED),
+    Ablation("varying-loadings", BY_SEX),
     Ablation("further-factors", HIDDEN_THIRD),
     Ablation("pooled-variances", *factor("valid", 100, {"100 outcomes of a lognormal dose": long_tailed_dose})),
     Ablation("identifying-nulls", MAJORITY),

@@ -44,6 +44,18 @@ def with_noise_columns(seed):
     return replace(simulation, data=simulation.data.assign(**extra), roles=roles | {"targets": roles["treatments"][:6]})
 
 
+def by_sex(seed, gap, n=5000):
+    """The confounder moves the first treatment and the outcome more in one sex, by `gap`."""
+    rng = np.random.default_rng(seed)
+    (u, y, age), sex = rng.standard_normal((3, n)), rng.random(n) < 0.5
+    x = np.outer(np.linspace(0.8, 1.3, 6), u) + 0.3 * age + rng.standard_normal((6, n))
+    x[0] += gap * sex * u
+    treatments = {f"x{j}": each for j, each in enumerate(x, 1)}
+    data = pd.DataFrame({"y": 0.5 * x[0] + (1 + gap * sex) * u + y, "sex": sex, "age": age, **treatments})
+    roles = {"outcome": "y", "treatments": list(treatments), "targets": "x1", "covariates": ["sex", "age"]}
+    return Simulation(data, roles, 0.5, {"total": {"x1": 0.5}})
+
+
 def with_local_confounder(seed, noise):
     """x7 moves only x1, x2 and the outcome, and is then hidden."""
     simulation = linked_treatments(treatments=7, edges=[(7, 1), (7, 2)], causes=[7, 2], seed=seed, noise=noise)
@@ -145,6 +157,8 @@ DESIGNS = [
     design("auto", "17 treatments, two confounders, skewed", many(17, confounders=2), runs=60),
     design("auto", "17 treatments, Gaussian, direct effects", many(17, noise=GAUSSIAN), runs=60, effect="direct"),
     design("auto", "100 treatments, two confounders, skewed", many(100, confounders=2), runs=10),
+    design("auto", "six treatments, two covariates", partial(by_sex, gap=0), runs=100),
+    design("auto", "the confounding differs by sex", partial(by_sex, gap=0.6), "broken", runs=100),
     design("auto", "three treatments, skewed", graph(3, [(2, 1)], [1]), targets="x1"),
     design("auto", "a chain and a collider, skewed", graph(10, CHAIN, [1, 3, 6]), runs=100),
     design("auto", "covariate, clusters, unequal variances", surveyed, runs=100),

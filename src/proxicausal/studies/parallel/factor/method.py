@@ -38,6 +38,7 @@ from .safeguards import (
     ModeratedVariances,
     PooledVariances,
 )
+from .varying_loadings import VaryingLoadings
 
 SHARED_CHECKS = ("linearity", "hidden_factors", "detection_limits")
 # Three samples against three leave this many degrees of freedom beside one covariate.
@@ -72,6 +73,7 @@ class Factor(ParallelMethod):
     least_rows = 2 + FEWEST_DF
     safeguards = (
         CurvedCovariates(),
+        VaryingLoadings(),
         FurtherFactors(),
         PooledVariances(),
         ModeratedVariances(),

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....data import Block
 from ....equations.links import TESTED_BENDS, BentColumns, Residuals, knots
+from ....features.covarying import ProductMoments
 from ....inference.rank import ChiSquare, chi_square
 from ....numerics.arrays import Array
 from ....results import Diagnostic
@@ -18,19 +19,18 @@ from ..search import TargetEffect
 from .effects import CHANCE, Structure, StructureSearch
 from .linked_factors import POLICY, LinkedFactors
 
-CURVED = (
-    "No valid proxy under a linear model: the outcome depends on the hidden confounding through a curve. For one "
+NOT_LINEAR = (
+    "No valid proxy under a linear model: the outcome depends on the hidden confounding through {}. For one "
     "treatment, use proximal_pool, with the others as its candidates."
 )
 KNOT = "No valid proxy: {} may share a further hidden confounder, which would pass for an effect of each."
 HUB = "No valid proxy: it is linked to most of the treatments, and those with no direct effect could agree by chance."
 
 
-def bend_test(structure: Structure) -> ChiSquare | None:
-    """The test that the outcome, less its direct effects and a line in the confounders, is free of their bends.
+def halves_and_outcome(structure: Structure) -> Standardiser | None:
+    """The confounders' scores in one half of the treatments, those in the other, and the outcome less its effects.
 
-    With independent noises that holds whatever their laws are, since the line is fitted in one half of the
-    treatments and the bends are those of the other. `None` if the links leave no two such halves.
+    `None` if the links leave no two such halves.
     """
     moments, fit, count = structure.moments, structure.fit, structure.fit.factors
     halves = _halves(fit)
@@ -39,7 +39,30 @@ def bend_test(structure: Structure) -> ChiSquare | None:
     scores = [(fit.loadings.T / fit.noise.diagonal() * half).T for half in halves]
     forms = np.block([[*scores, -structure.nulls.effects[: moments.size, None]], [np.eye(2 * count + 1)[-1:]]])
     forms /= np.sqrt(np.vecdot(forms.T, forms.T @ moments.correlation))
-    variables = Standardiser(moments.variables.roles, moments.variables.forms @ forms)
+    return Standardiser(moments.variables.roles, moments.variables.forms @ forms)
+
+
+def slopes_vary(structure: Structure, variables: Standardiser) -> bool:
+    """Whether the outcome's slope in the confounders varies with the covariates."""
+    rows, count = structure.moments.rows, structure.fit.factors
+    if not rows.layout.width("covariates"):
+        return False
+    covariance = variables.forms.T @ rows.role_gram(*variables.roles) @ variables.forms
+    first, second, outcome = np.hsplit(np.eye(len(covariance)), [count, 2 * count])
+    residual = outcome - first @ np.linalg.lstsq(second.T @ covariance @ first, second.T @ covariance @ outcome)[0]
+    # One product, in the direction that confounds the outcome, keeps false alarms as rare whatever the count is.
+    pair = np.hstack([residual, second @ second.T @ covariance @ outcome])
+    moments = ProductMoments.of_pairs(rows, lambda block: pair.T @ variables(block), 1)
+    return moments.index(0).size > 0
+
+
+def bend_test(structure: Structure, variables: Standardiser) -> ChiSquare | None:
+    """The test that the outcome, less its direct effects and a line in the confounders, is free of their bends.
+
+    With independent noises that holds whatever their laws are, since the line is fitted in one half of the
+    treatments and the bends are those of the other.
+    """
+    moments, count = structure.moments, structure.fit.factors
     columns = BentColumns.of(moments.rows, variables, size := 2 * count + 1)
     places = np.arange((1 + TESTED_BENDS) * size).reshape(-1, size)
     chosen = np.r_[size - 1, places[:, :count].ravel(), places[:, count:-1].ravel()]
@@ -69,7 +92,7 @@ def _halves(fit: LinkedFactors) -> Array:
 
 @dataclass(frozen=True)
 class LinearOutcome(Safeguard[StructureSearch | RuleSearch]):
-    """Give no effect if the outcome is curved in the confounders, since a line leaves the rest of their effect."""
+    """Give no effect if the outcome is curved in the confounders, or its slope in them varies with the covariates."""
 
     name = "linear-outcome"
     source = "Ramsey (1969); Hausman, Newey and Powell (1995)"
@@ -79,15 +102,22 @@ class LinearOutcome(Safeguard[StructureSearch | RuleSearch]):
             structure = None if fit.obstacle else fit.structure
         else:
             structure = None if not fit.guide or fit.guide.fault else fit.guide
-        test = bend_test(structure) if structure else None
-        if test is None or test.p_value >= POLICY.possible:
+        if structure is None or (variables := halves_and_outcome(structure)) is None:
             return None
-        verdict = f"The outcome is curved in the hidden confounding ({p_equals(test.p_value)})."
-        notes = (*fit.notes, Diagnostic("linear_outcome", test.statistic, test.p_value, verdict, True))
-        trigger = f"a curve, {p_equals(test.p_value)}"
+        if (test := bend_test(structure, variables)) and test.p_value < POLICY.possible:
+            verdict = f"The outcome is curved in the hidden confounding ({p_equals(test.p_value)})."
+            note = Diagnostic("linear_outcome", test.statistic, test.p_value, verdict, True)
+            trigger, reason = f"a curve, {p_equals(test.p_value)}", NOT_LINEAR.format("a curve")
+        elif slopes_vary(structure, variables):
+            trigger = "a slope that varies with the covariates"
+            note = Diagnostic("linear_outcome", np.nan, np.nan, f"The hidden confounding has {trigger}.", True)
+            reason = NOT_LINEAR.format(trigger)
+        else:
+            return None
+        notes = (*fit.notes, note)
         if isinstance(fit, StructureSearch):
-            return Refit(replace(fit, withheld=CURVED, notes=notes), trigger)
-        return Refit(replace(fit, found=dict.fromkeys(fit.found, TargetEffect(reason=CURVED)), notes=notes), trigger)
+            return Refit(replace(fit, withheld=reason, notes=notes), trigger)
+        return Refit(replace(fit, found=dict.fromkeys(fit.found, TargetEffect(reason=reason)), notes=notes), trigger)
 
 
 @dataclass(frozen=True)
