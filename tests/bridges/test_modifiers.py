@@ -65,3 +65,18 @@ def test_the_answer_does_not_depend_on_order_or_units():
     first = main(fit(simulation))
     second = main(fit(simulation, changed, covariates=simulation.roles["covariates"][::-1]))
     assert (second.estimate, second.std_error) == pytest.approx((first.estimate, first.std_error), rel=1e-3)
+
+
+def test_clustering_by_site_does_not_hide_confounding_that_varies_by_site():
+    simulation = varying_confounding(0, "by site", n=8000)
+    assert main(fit(simulation, cluster="site")).estimate == pytest.approx(main(fit(simulation)).estimate, abs=0.05)
+
+
+def test_a_kernel_bridge_does_not_depend_on_the_order_of_the_treatment_proxies():
+    simulation = varying_confounding(0, "by sex")
+    data = pd.DataFrame(simulation.data).assign(noise=np.random.default_rng(1).standard_normal(3000))
+    first, second = (
+        main(fit(simulation, data, method="kernel", treatment_proxies=names)).estimate
+        for names in (["z", "noise"], ["noise", "z"])
+    )
+    assert first == pytest.approx(second, abs=1e-4)

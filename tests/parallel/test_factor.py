@@ -36,7 +36,9 @@ def population(effects):
 @pytest.mark.parametrize("nulls", [None, "y1?"])
 def test_a_population_gives_the_exact_effects(multiplier, nulls):
     effects = np.r_[0.02, -0.4, np.linspace(0.5, 1, 6), np.zeros(12)]
-    result = fit(population(effects), covariates="v", null_outcomes=nulls, **{multiplier: "count"})
+    # The product of two of a Hadamard matrix's rows is a third, so only the covariances are those of the model.
+    settings = {multiplier: "count", "safeguards": ["no-varying-loadings"]}
+    result = fit(population(effects), covariates="v", null_outcomes=nulls, **settings)
     assert result.details["n_confounders"] == 2
     np.testing.assert_allclose(result.tidy().estimate, effects, atol=1e-7)
 

@@ -1,7 +1,7 @@
 """The index of the covariates along which a covariance changes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,17 +17,19 @@ from .screening import MOST_TERMS
 
 @dataclass(frozen=True)
 class Products:
-    """Of each `left` form with its `right` one."""
+    """Of each `left` form with its `right` one, `less` any third."""
 
     left: Array
     right: Array
+    less: Array | None = None
 
     @property
     def count(self) -> int:
         return int(self.left.shape[1])
 
     def __call__(self, matrix: Array) -> Array:
-        return np.asarray((self.left.T @ matrix) * (self.right.T @ matrix))
+        values: Array = (self.left.T @ matrix) * (self.right.T @ matrix)
+        return values if self.less is None else values - self.less.T @ matrix[: len(self.less)]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class ProductMoments:
         crosses, of_squares, fourth_powers, squares = (each / rows.n for each in sums)
         spreads = np.diag(gram)[1:end] - centres**2
         usable = np.flatnonzero(rows.effective_n * spreads**2 > fewest_rows * fourth_powers.clip(tiny))
+        if rows.sampling.clustered:  # what the covariates explain of a cluster's products is the signal, not noise
+            products = replace(products, less=np.linalg.lstsq(gram[:end, :end], crosses)[0])
         of_columns, within = design_effects(rows, features, (1 + usable).tolist(), products)
         variances = np.maximum(of_squares[usable] / spreads[usable, None], squares.clip(tiny))
         return cls(

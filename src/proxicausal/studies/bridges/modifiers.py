@@ -51,7 +51,9 @@ class Modifiers:
         instruments = predictions - least_squares @ a.T @ gram @ predictions
         left = np.hstack([np.repeat(np.hstack([net @ pilot.residual[:, :1], leverage]), count, axis=1), instruments])
         products = Products(left, np.hstack([instruments, np.tile(scores, a.shape[1] + 1)]))
-        moments = ProductMoments.of(rows, factors.features, gram, products, _rows_for_first_stage(factors))
+        # A covariate must rest on the rows for a strong first stage of its own.
+        fewest_rows = STRONG_F / max(factors.variates[2][0] ** 2, NEW_SHARE)
+        moments = ProductMoments.of(rows, factors.features, gram, products, fewest_rows)
 
         indices, moves = [], np.zeros(a.shape[1])
         for score, first_stage in enumerate(np.diag(instruments.T @ gram @ scores).clip(NEW_SHARE)):
@@ -71,11 +73,5 @@ class Modifiers:
             indices.append(found)
         arm = int(np.argmax(np.abs(moves) / pilot.errors.clip(np.finfo(float).tiny)))
         removed = (leverage - least_squares)[:, arm] @ gram @ factors.forms("outcome")[:, 0]
-        return cls(indices, float(moves[arm] * np.sign(removed) / max(abs(removed), abs(moves[arm]), NEW_SHARE)))
-
-
-def _rows_for_first_stage(factors: Factors) -> float:
-    """The rows that a covariate must rest on, so that in the smallest arm it has a strong first stage of its own."""
-    treatment = factors.rows.layout.variable("treatment")
-    smallest = min(treatment.counts) / sum(treatment.counts) if treatment.levels else 1
-    return float(STRONG_F / max(smallest * factors.variates[2][0] ** 2, NEW_SHARE))
+        share = moves[arm] * np.sign(removed) / max(abs(removed), abs(moves[arm]), NEW_SHARE)
+        return cls(indices, float(share))

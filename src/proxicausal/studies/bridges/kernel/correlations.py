@@ -179,7 +179,7 @@ class CanonicalCorrelations:
         """With `rank` directions of W, and Z reduced to one more: a redundant proxy only adds noise to a kernel."""
         factors, (own, _) = self.flexible, self._instruments
         w = replace(inputs.w, axes=factors.directions[:, :rank])
-        if own.shape[1] <= rank + 1:
+        if own.shape[1] <= rank + 1 and not inputs.multipliers.size:  # those multiply the leading direction
             return replace(inputs, w=w)
         variates = canonical_forms(
             factors.gram, factors.net(self._z), factors.net(factors.forms("outcome_proxies", "treatment"))

@@ -70,8 +70,8 @@ class SequenceFit(RegimeFit):
         )
 
     def larger(self, offered: Sequence[FurtherTerms]) -> Sequence[FurtherTerms]:
-        """Only the first bend, since every history fits each term again."""
-        return [each for each in offered if each.bends][:1] or offered
+        """Only as far as the first bend, since every history fits each term again."""
+        return offered[: 1 + sum(not each.bends for each in offered)]
 
     def among_the_treated(self) -> None:
         return None
