@@ -200,7 +200,7 @@ def varying_confounding(seed, kind, n=3000):
     """The confounder's effects, or the proxies' loadings, vary with a covariate that has no effect of its own."""
     rng = np.random.default_rng(seed)
     (u, z, w, y), x = rng.standard_normal((4, n)), rng.standard_normal((12, n))
-    sex, site, age = rng.random(n) < 0.5, rng.integers(8, size=n), rng.uniform(30, 90, n)
+    sex, site, age = rng.random(n) < 0.5, rng.integers(12, size=n), rng.uniform(30, 90, n)
     on_treatment, on_outcome, on_proxies = {
         "by sex": (sex - 0.5, sex - 0.5, 0),
         "by site": (0.6 * np.sin(2 * site), 0.7 * np.sin(2 * site), 0),
