@@ -331,6 +331,6 @@ def test_on_the_mouse_data_the_seed_changes_nothing(reference_data):
 
 
 def test_confounding_that_differs_by_sex_gets_no_effect():
-    alike, unlike = (pc.select_proxies(each.data, **each.roles) for each in (by_sex(1, gap=0), by_sex(1, gap=0.6)))
+    alike, unlike = (pc.select_proxies(each.data, **each.roles) for each in (by_sex(2, gap=0), by_sex(2, gap=0.6)))
     assert alike.tidy().estimate[0] == pytest.approx(0.5, abs=0.06)
     assert "a slope that varies with the covariates" in unlike.tidy().reason[0]
