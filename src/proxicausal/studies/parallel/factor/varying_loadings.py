@@ -13,6 +13,7 @@ from ....safeguards import Refit, Safeguard
 from ....safeguards.rules import UNFITTABLE
 from .fit import SparseEffectsFit
 from .holes import DESIGN
+from .null_search import gram_inverse
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class _Scores:
     def of(cls, fit: SparseEffectsFit) -> "_Scores":
         residuals, model = fit.models.residuals, fit.models[fit.factors]
         size, weighted = 1 + fit.rows.layout.width("covariates"), model.loadings / model.noise[:, None]
-        scoring = weighted @ np.linalg.pinv(model.loadings.T @ weighted, hermitian=True)
+        scoring = weighted @ gram_inverse(model.loadings.T @ weighted)
         of_outcomes = np.zeros((fit.rows.layout.width("outcomes"), fit.factors))
         of_outcomes[residuals.used] = scoring / residuals.spread[:, None]
         gram = np.linalg.inv(residuals.inverse)
